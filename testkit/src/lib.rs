@@ -1,1 +1,76 @@
-//! Placeholder.
+//! A real local Kubernetes control plane and fault proxies, for tests. Needs no Docker and no root.
+//!
+//! ```no_run
+//! use serde_json::json;
+//! use watchkeep_testkit::{Kind, Pool, TcpProxy, ensure_eq, eventually, rule};
+//!
+//! static POOL: Pool = Pool::new();
+//! const CONFIG_MAP: Kind = ("v1", "ConfigMap");
+//!
+//! # async fn example() -> watchkeep_testkit::Result<()> {
+//! let plane = POOL.lease().await?;
+//! let namespace = plane.fresh_namespace().await?;
+//!
+//! // The code under test gets rights of its own, and a connection that the test can break.
+//! let operator = plane.identity([rule(&[""], &["configmaps"], &["list", "watch", "patch"])]).await?;
+//! let proxy = TcpProxy::start(plane.addr()).await?;
+//! # fn run_operator(_: kube::Client) {}
+//! run_operator(operator.via(&proxy).client()?);
+//!
+//! proxy.disconnect();
+//! let metadata = json!({"namespace": namespace, "name": "a"});
+//! plane.create(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})).await?;
+//! proxy.heal();
+//!
+//! eventually("the operator marks the ConfigMap", async || {
+//!     let object = plane.get(CONFIG_MAP, &format!("{namespace}/a")).await?.ok_or("absent")?;
+//!     ensure_eq!(object["data"]["seen"], "yes");
+//!     Ok(())
+//! })
+//! .await;
+//! assert_eq!(operator.writes().await?.len(), 1);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Get an API server | [`Pool`], or [`ControlPlane`] for one of your own |
+//! | Arrange and inspect objects, install CRDs, force a 410 | the methods of [`ControlPlane`] |
+//! | Run with given rights, and count what was sent | [`Identity`], [`Access`] |
+//! | Break connections | [`TcpProxy`] |
+//! | Break requests and watch events | [`HttpProxy`] |
+//! | Run a program and read its endpoints | [`Process`], [`free_addr`], [`http_get`], [`Metrics`] |
+//! | Wait | [`eventually`], [`consistently`], [`wait_for`] |
+//!
+//! A control plane is etcd and kube-apiserver alone ([`Binaries`] says where they come from). With
+//! no controller manager, nothing is garbage collected and no Pod runs. Processes and temporary
+//! folders go when their handle is dropped or the test process ends, even by SIGKILL. Linux and
+//! macOS only.
+//!
+//! Cancelling any async method is safe, but what it has already sent to the server stays done.
+
+mod access;
+mod audit;
+mod binaries;
+mod error;
+mod identity;
+mod metrics;
+mod net;
+mod plane;
+mod pool;
+mod process;
+mod wait;
+mod watchdog;
+
+pub use access::Access;
+pub use audit::Request;
+pub use binaries::{Binaries, Progress};
+pub use error::{Error, Result};
+pub use identity::{Identity, Scope, rule};
+pub use metrics::Metrics;
+pub use net::{Reply, free_addr, http_get};
+pub use plane::{Builder, ControlPlane, Crds, Kind, parse_yaml};
+pub use pool::{Lease, Pool};
+pub use process::{Process, Signal};
+pub use wait::{Check, DEADLINE, consistently, eventually, eventually_within, wait_for};

@@ -1,0 +1,238 @@
+//! Finds the server binaries, or fetches them into the cache.
+
+mod bundle;
+
+use std::{
+    env, fmt,
+    fs::{self, File, TryLockError},
+    path::{Path, PathBuf},
+    process::Command,
+    time::Duration,
+};
+
+use self::bundle::Bundle;
+use crate::{Error, Process, Result, error::IoContext, wait::Poll};
+
+const DEFAULT_VERSION: &str = "1.34.3";
+const FETCH_DEADLINE: Duration = Duration::from_secs(20 * 60);
+
+type Report<'a> = &'a (dyn Fn(Progress) + Sync);
+
+/// A step of fetching the binaries. Displays as a line for a user.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Progress {
+    /// Another test or process is fetching them.
+    Waiting,
+    /// They are being installed from conda-forge.
+    Installing {
+        /// `micromamba`, `mamba` or `conda`.
+        tool: PathBuf,
+        /// The Kubernetes version.
+        version: String,
+    },
+    /// The envtest bundle is being downloaded. Reported every 10 MiB.
+    Downloading {
+        /// How much has arrived.
+        bytes: u64,
+    },
+    /// The bundle has passed its checksum and is being unpacked.
+    Unpacking,
+}
+
+impl fmt::Display for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Waiting => {
+                write!(f, "waiting for another process to fetch the Kubernetes binaries")
+            }
+            Self::Installing { tool, version } => {
+                write!(
+                    f,
+                    "installing Kubernetes {version} and etcd from conda-forge with {}",
+                    tool.display()
+                )
+            }
+            Self::Downloading { bytes } => {
+                write!(f, "downloading the envtest bundle: {} MiB", bytes >> 20)
+            }
+            Self::Unpacking => write!(f, "unpacking the envtest bundle"),
+        }
+    }
+}
+
+/// A folder that holds `etcd` and `kube-apiserver`.
+///
+/// The first of these is used:
+///
+/// 1. The folder named by `KUBEBUILDER_ASSETS`.
+/// 2. The cache: `watchkeep` in `XDG_CACHE_HOME`, else in `~/.cache`.
+/// 3. conda-forge, if `micromamba`, `mamba` or `conda` is on `PATH`. `WATCHKEEP_TEST_KUBERNETES`
+///    picks a version other than 1.34.3.
+/// 4. The envtest bundle of Kubernetes 1.34.1 from GitHub, checked against its SHA-512, unless
+///    another version was asked for. Of the other binaries it has only `kubectl`. This download is
+///    tested against a local server only.
+#[derive(Clone, Debug)]
+pub struct Binaries {
+    folder: PathBuf,
+}
+
+impl Binaries {
+    /// Finds the binaries, and fetches them if need be, telling `progress` how that goes.
+    ///
+    /// Several processes may do so at once. A cancelled or killed fetch leaves the cache usable.
+    pub async fn find(progress: impl Fn(Progress) + Sync) -> Result<Self> {
+        Sources::from_env().find(&progress).await
+    }
+
+    /// The path of a binary in the folder, such as `kubectl` or `kube-scheduler`.
+    pub fn path(&self, name: &str) -> Result<PathBuf> {
+        Some(self.folder.join(name))
+            .filter(|path| path.is_file())
+            .ok_or_else(|| Error::NoBinary { name: name.to_owned(), folder: self.folder.clone() })
+    }
+
+    fn in_folder(folder: &Path) -> Result<Self> {
+        match ["etcd", "kube-apiserver"].into_iter().find(|name| !folder.join(name).is_file()) {
+            Some(name) => {
+                Err(Error::NoBinaries { cause: format!("{} holds no {name}", folder.display()) })
+            }
+            None => {
+                Ok(Self { folder: std::path::absolute(folder).doing("find the current folder")? })
+            }
+        }
+    }
+}
+
+struct Sources {
+    assets: Option<PathBuf>,
+    cache: Option<PathBuf>,
+    version: String,
+    conda: Option<PathBuf>,
+    bundle: Option<Bundle>,
+}
+
+impl Sources {
+    fn from_env() -> Self {
+        let version = path_variable("WATCHKEEP_TEST_KUBERNETES")
+            .map_or(DEFAULT_VERSION.to_owned(), |version| {
+                version.to_string_lossy().trim_start_matches('v').to_owned()
+            });
+        let folders: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
+        let cache =
+            path_variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
+        Self {
+            assets: path_variable("KUBEBUILDER_ASSETS"),
+            cache: cache.map(|cache| cache.join("watchkeep")),
+            conda: ["micromamba", "mamba", "conda"]
+                .into_iter()
+                .flat_map(|tool| folders.iter().map(move |folder| folder.join(tool)))
+                .find(|path| path.is_file()),
+            bundle: Bundle::official().filter(|_| version == DEFAULT_VERSION),
+            version,
+        }
+    }
+
+    async fn find(&self, report: Report<'_>) -> Result<Binaries> {
+        if let Some(assets) = &self.assets {
+            return Binaries::in_folder(assets);
+        }
+        if self.version.is_empty() || !self.version.chars().all(|c| c.is_ascii_digit() || c == '.')
+        {
+            let cause = format!("{:?} is not a version such as {DEFAULT_VERSION}", self.version);
+            return Err(Error::invalid("WATCHKEEP_TEST_KUBERNETES", cause));
+        }
+        let Some(cache) = &self.cache else {
+            return Err(Error::NoBinaries {
+                cause: "neither XDG_CACHE_HOME nor HOME is set".to_owned(),
+            });
+        };
+        let home = cache.join(format!("kubernetes-{}", self.version));
+        let cached = || Binaries::in_folder(&home.join("bin"));
+        if let Ok(binaries) = cached() {
+            return Ok(binaries);
+        }
+        let _lock = lock(cache, report).await?;
+        if cached().is_err() {
+            // Only a complete folder ever gets the final name.
+            let partial = cache.join("partial");
+            self.fetch(&partial, report).await?;
+            Binaries::in_folder(&partial.join("bin"))?;
+            remove(&home)?;
+            fs::rename(&partial, &home).doing(format_args!("create {}", home.display()))?;
+        }
+        cached()
+    }
+
+    async fn fetch(&self, into: &Path, report: Report<'_>) -> Result<()> {
+        remove(into)?;
+        let mut cause = match &self.conda {
+            Some(tool) => match self.install(tool, into, report).await {
+                Ok(()) => return Ok(()),
+                Err(error) => error.to_string(),
+            },
+            None => "no micromamba, mamba or conda is on PATH".to_owned(),
+        };
+        if let Some(bundle) = &self.bundle {
+            remove(into)?;
+            match bundle.fetch(&into.join("bin"), report).await {
+                Ok(()) => return Ok(()),
+                Err(error) => cause = format!("{cause}, and {error}"),
+            }
+        }
+        Err(Error::NoBinaries { cause })
+    }
+
+    async fn install(&self, tool: &Path, prefix: &Path, report: Report<'_>) -> Result<()> {
+        report(Progress::Installing { tool: tool.to_owned(), version: self.version.clone() });
+        let process = Process::spawn(
+            Command::new(tool)
+                .args([
+                    "create",
+                    "--yes",
+                    "--quiet",
+                    "--override-channels",
+                    "--channel",
+                    "conda-forge",
+                    "--prefix",
+                ])
+                .arg(prefix)
+                .args(
+                    ["kubernetes-server", "kubernetes-client"]
+                        .map(|package| format!("{package}={}", self.version)),
+                )
+                .arg("etcd"),
+        )?;
+        let status = process.wait(FETCH_DEADLINE).await?;
+        if status.success() { Ok(()) } else { Err(process.exited(status)) }
+    }
+}
+
+/// An environment variable, where empty means unset.
+pub(crate) fn path_variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// Takes the cache's lock, which the kernel frees if its holder is killed.
+async fn lock(cache: &Path, report: Report<'_>) -> Result<File> {
+    let action = format!("lock the cache folder {}", cache.display());
+    let file =
+        fs::create_dir_all(cache).and_then(|()| File::create(cache.join("lock"))).doing(&action)?;
+    let mut poll = Poll::within(2 * FETCH_DEADLINE, &action);
+    let mut waiting = Some(Progress::Waiting);
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::Error(error)) => return Err(error).doing(action),
+            Err(TryLockError::WouldBlock) => waiting.take().into_iter().for_each(report),
+        }
+        poll.again("another process holds it").await?;
+    }
+}
+
+fn remove(folder: &Path) -> Result<()> {
+    match fs::remove_dir_all(folder) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        result => result.doing(format_args!("remove {}", folder.display())),
+    }
+}

@@ -1,0 +1,82 @@
+//! Forcing a real 410.
+
+use std::time::Duration;
+
+use http::Method;
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use super::{
+    ControlPlane, Kind,
+    crds::CRD,
+    rest::{JSON, Resource},
+};
+use crate::{Reply, Result, wait::Poll, watchdog::unique};
+
+/// A watch that says nothing for this long is taken to be alive, and tried again.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+impl ControlPlane {
+    /// Makes the server answer 410 to any watch of this kind that resumes from before this call.
+    ///
+    /// Call it while the client is [disconnected](crate::TcpProxy::disconnect), after the changes
+    /// that it is to miss. For a custom resource this edits a description in the CRD, which is
+    /// quick. For a built-in kind it **restarts the API server**, which takes seconds and affects
+    /// all kinds. It returns once it has seen the 410 itself, so the kind needs a watch cache,
+    /// which Events lack.
+    pub async fn expire_watches(&self, kind: Kind<'_>) -> Result<()> {
+        let resource = self.resource(kind).await?;
+        let crd = match kind.0.split_once('/') {
+            Some((group, _)) => self.get(CRD, &format!("{}.{group}", resource.plural)).await?,
+            None => None,
+        };
+        // Either write moves etcd past every version that a client can hold; the new cache starts there.
+        let written = match &crd {
+            Some(crd) => {
+                let mut versions = crd["spec"]["versions"].clone();
+                for version in versions.as_array_mut().into_iter().flatten() {
+                    version["schema"]["openAPIV3Schema"]["description"] = json!(unique("expired"));
+                }
+                let name = crd["metadata"]["name"].as_str().unwrap_or_default();
+                self.patch(CRD, name, &json!({"spec": {"versions": versions}})).await?
+            }
+            None => {
+                let patch =
+                    json!({"metadata": {"annotations": {"watchkeep-testkit": unique("expired")}}});
+                let written = self
+                    .patch(("rbac.authorization.k8s.io/v1", "ClusterRole"), "view", &patch)
+                    .await?;
+                self.restart_server().await?;
+                written
+            }
+        };
+        self.wait_until_expired(&resource, &written).await
+    }
+
+    /// Waits until a watch from just before the write that returned `written` gets a 410.
+    pub(super) async fn wait_until_expired(
+        &self,
+        resource: &Resource,
+        written: &Value,
+    ) -> Result<()> {
+        let version = written["metadata"]["resourceVersion"].as_str().unwrap_or_default();
+        let version: u64 =
+            version.parse().map_err(|error| crate::Error::invalid("resourceVersion", error))?;
+        let path = format!(
+            "{}?watch=true&resourceVersion={}",
+            resource.collection(None),
+            version.saturating_sub(1)
+        );
+        let mut poll = Poll::new(format_args!("old watches of {} expire", resource.plural));
+        loop {
+            let response = self.open(&Method::GET, &path, JSON, None).await?;
+            if let Ok(Ok(reply)) = timeout(PATIENCE, Reply::read(&path, response)).await
+                && serde_json::from_str::<Value>(&reply.body)
+                    .is_ok_and(|event| event["object"]["code"] == 410)
+            {
+                return Ok(());
+            }
+            poll.again("an old watch still resumes").await?;
+        }
+    }
+}
