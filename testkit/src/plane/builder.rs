@@ -57,8 +57,7 @@ impl Builder {
     async fn attempt(&self, binaries: &Binaries) -> Result<ControlPlane> {
         let scratch = Arc::new(Scratch::new()?);
         let pki = Arc::new(Pki::generate().map_err(|error| Error::invalid("certificate", error))?);
-        let token =
-            Pki::token().map_err(|_| Error::invalid("token", "the system gave no random bytes"))?;
+        let token = pki.token();
         let (etcd_addr, addr) = (free_addr()?, free_addr()?);
         let etcd = self.start_etcd(binaries, &scratch, etcd_addr).await?;
 
