@@ -3,13 +3,18 @@ use std::{
     io,
     net::{Ipv4Addr, SocketAddr, TcpListener},
     ops::Range,
+    time::Duration,
 };
 
 use http::{Request, Response, Uri, uri::Scheme};
 use http_body_util::{BodyExt, Limited};
 use kube::{Client, Config, client::Body};
 use parking_lot::Mutex;
-use tokio::time::timeout;
+use tokio::{
+    net::TcpStream,
+    time::{sleep, timeout},
+};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{DEADLINE, Error, Result, error::IoContext, watchdog::random};
 
@@ -32,6 +37,44 @@ pub fn free_addr() -> Result<SocketAddr> {
         }
     }
     Err(failure).doing("find a free port")
+}
+
+/// A server on a loopback port. Dropping it closes the port and every connection.
+#[derive(Debug)]
+pub(crate) struct Server {
+    pub(crate) addr: SocketAddr,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Server {
+    pub(crate) async fn start<F>(
+        mut serve: impl FnMut(TcpStream) -> F + Send + 'static,
+    ) -> Result<Self>
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        const ACTION: &str = "listen on loopback";
+        let socket = tokio::net::TcpSocket::new_v4().doing(ACTION)?;
+        socket.bind((Ipv4Addr::LOCALHOST, 0).into()).doing(ACTION)?;
+        // Hundreds of watches may reconnect at once.
+        let listener = socket.listen(4096).doing(ACTION)?;
+        let addr = listener.local_addr().doing(ACTION)?;
+        let task = tokio::spawn(async move {
+            let mut connections = tokio::task::JoinSet::new();
+            loop {
+                match listener.accept().await {
+                    Ok((stream, _)) => {
+                        let _ = stream.set_nodelay(true);
+                        connections.spawn(serve(stream));
+                    }
+                    // Out of file descriptors, most likely, which passes.
+                    Err(_) => sleep(Duration::from_millis(10)).await,
+                }
+                while connections.try_join_next().is_some() {}
+            }
+        });
+        Ok(Self { addr, _task: AbortOnDropHandle::new(task) })
+    }
 }
 
 /// An HTTP response, read to its end.

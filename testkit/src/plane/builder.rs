@@ -116,7 +116,9 @@ impl Builder {
             .current_dir(scratch.path())
             // An etcd that lacks this setting ignores the variable, but would refuse the flag.
             .env("ETCD_UNSAFE_NO_FSYNC", "true")
-            .args(["--data-dir=etcd", "--heartbeat-interval=20", "--election-timeout=100"])
+            .arg("--data-dir")
+            .arg(scratch.path().join("etcd"))
+            .args(["--heartbeat-interval=20", "--election-timeout=100"])
             .arg(format!("--listen-client-urls=http://{addr}"))
             .arg(format!("--advertise-client-urls=http://{addr}"))
             .arg("--listen-peer-urls=http://127.0.0.1:0")

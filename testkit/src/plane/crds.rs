@@ -277,8 +277,10 @@ impl ControlPlane {
 
     async fn try_watch(&self, kind: Kind<'_>) -> Result<()> {
         let resource = self.resource(kind).await?;
-        let path =
-            format!("{}?watch=true&resourceVersion=0&timeoutSeconds=1", resource.collection(None));
+        let collection = resource.collection(None);
+        let list = self.list_metadata(&format!("{collection}?limit=1")).await?;
+        let version = list.metadata.resource_version.unwrap_or_default();
+        let path = format!("{collection}?watch=true&resourceVersion={version}&timeoutSeconds=1");
         let response = self.open(&Method::GET, &path, JSON, None).await?;
         if response.status().is_success() {
             Ok(())

@@ -1,0 +1,136 @@
+//! The path of one request through the proxy.
+
+use std::{sync::Arc, time::Instant};
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
+use http::{
+    Request, Response, Uri, Version,
+    header::{
+        ACCEPT_ENCODING, AUTHORIZATION, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HOST,
+        TRANSFER_ENCODING,
+    },
+    request::Parts,
+};
+use http_body_util::{BodyExt, Limited, StreamBody};
+use hyper::body::{Frame, Incoming};
+use parking_lot::Mutex;
+use tokio::time::sleep;
+
+use super::{Answer, Fault, RECORDED_REQUESTS, Seen, Shared};
+use crate::{Error, error::BoxError};
+
+/// Far more than the server takes, so that it is the one to refuse.
+const LARGEST_REQUEST: usize = 64 << 20;
+
+pub(super) type Chunks = BoxStream<'static, Result<Bytes, BoxError>>;
+type Body = StreamBody<BoxStream<'static, Result<Frame<Bytes>, BoxError>>>;
+
+impl Shared {
+    pub(super) async fn handle(
+        self: Arc<Self>,
+        connection: usize,
+        request: Request<Incoming>,
+    ) -> Result<Response<Body>, BoxError> {
+        let at = Instant::now();
+        let (head, body) = request.into_parts();
+        let body = Limited::new(body, LARGEST_REQUEST).collect().await?.to_bytes();
+        let mut headers = head.headers.clone();
+        headers.remove(AUTHORIZATION);
+        let seen = Seen {
+            method: head.method.to_string(),
+            path: head.uri.path().to_owned(),
+            query: form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes())
+                .into_owned()
+                .collect(),
+            headers,
+            body,
+            http2: head.version == Version::HTTP_2,
+            connection,
+            at,
+            code: None,
+        };
+        let recorded = self.record(seen.clone());
+        let response = self.respond(head, seen).await;
+        recorded.lock().code = Some(response.status().as_u16());
+        Ok(response.map(|chunks| StreamBody::new(chunks.map_ok(Frame::data).boxed())))
+    }
+
+    fn record(&self, seen: Seen) -> Arc<Mutex<Seen>> {
+        let (entry, mut record) = (Arc::new(Mutex::new(seen)), self.seen.lock());
+        if record.len() == RECORDED_REQUESTS {
+            record.pop_front();
+        }
+        record.push_back(entry.clone());
+        entry
+    }
+
+    async fn respond(&self, head: Parts, seen: Seen) -> Response<Chunks> {
+        let Some(rule) = self.rules.for_request(&seen) else {
+            return self.forward(head, seen).await;
+        };
+        match rule.fault() {
+            Fault::Answer(answer) => return answer.response(),
+            Fault::Delay(delay) => sleep(*delay).await,
+            Fault::Hang => rule.removed().await,
+            _ => {}
+        }
+        let response = self.forward(head, seen).await;
+        match rule.fault() {
+            Fault::AnswerAfter(answer) => answer.response(),
+            Fault::Truncate(bytes) => response.map(|chunks| first_bytes(chunks, *bytes)),
+            Fault::Stall(bytes) => {
+                response.map(|chunks| first_bytes(chunks, *bytes).chain(stream::pending()).boxed())
+            }
+            _ => response,
+        }
+    }
+
+    async fn forward(&self, mut head: Parts, seen: Seen) -> Response<Chunks> {
+        head.uri = head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
+        head.version = Version::HTTP_11;
+        head.extensions.clear();
+        // Without compression, faults act on the bytes that the client will parse.
+        for name in [ACCEPT_ENCODING, CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING] {
+            head.headers.remove(name);
+        }
+        let mut response =
+            match self.upstream.send(Request::from_parts(head, seen.body.clone().into())).await {
+                Ok(response) => {
+                    response.map(|body| body.into_data_stream().map_err(BoxError::from).boxed())
+                }
+                Err(error) => {
+                    return Answer::raw(
+                        502,
+                        "text/plain",
+                        Error::transport("forwarding", error).to_string(),
+                    )
+                    .response();
+                }
+            };
+        for name in [CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING] {
+            response.headers_mut().remove(name);
+        }
+        // Only JSON has an event on each line. Go clients may ask for protobuf.
+        let json = response
+            .headers()
+            .get(CONTENT_TYPE)
+            .is_some_and(|value| value.as_bytes().starts_with(b"application/json"));
+        if seen.is_watch() && json && response.status().is_success() {
+            return response.map(|chunks| self.watches.relay(seen, chunks, self.rules.clone()));
+        }
+        response
+    }
+}
+
+fn first_bytes(chunks: Chunks, limit: usize) -> Chunks {
+    stream::try_unfold((chunks, limit), |(mut chunks, left)| async move {
+        let next = if left == 0 { None } else { chunks.try_next().await? };
+        Ok(next.map(|mut chunk| {
+            chunk.truncate(left);
+            let left = left - chunk.len();
+            (chunk, (chunks, left))
+        }))
+    })
+    .boxed()
+}

@@ -1,0 +1,218 @@
+//! A proxy that ends TLS, to break single requests and watch events.
+
+mod answer;
+mod forward;
+mod rules;
+mod watches;
+
+use std::{collections::VecDeque, fmt, net::SocketAddr, sync::Arc, time::Instant};
+
+use bytes::Bytes;
+use hyper::service::service_fn;
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo},
+    server::conn::auto,
+};
+use parking_lot::Mutex;
+use rustls::{ServerConfig, pki_types::PrivatePkcs8KeyDer};
+use tokio_rustls::TlsAcceptor;
+
+pub use self::{
+    answer::Answer,
+    rules::{Fault, Match, Rule},
+};
+use self::{rules::Rules, watches::Watches};
+use crate::{ControlPlane, Error, Result, net::Server, plane::Pki};
+
+/// What kube-apiserver allows on one connection, so that a client which ignores it fails here too.
+const STREAMS: u32 = 100;
+const RECORDED_REQUESTS: usize = 100_000;
+
+/// A proxy that breaks chosen requests, and watch events.
+///
+/// It serves the API server's certificate and passes credentials on, so any [`Access`](crate::Access)
+/// works through it. It runs on the runtime that started it, and dropping it closes all its
+/// connections. To break those too, put a [`TcpProxy`](crate::TcpProxy) in front.
+///
+/// ```no_run
+/// # use watchkeep_testkit::{Answer, ControlPlane, Fault, HttpProxy, Match};
+/// # async fn example(plane: ControlPlane) -> watchkeep_testkit::Result<()> {
+/// let proxy = HttpProxy::start(&plane).await?;
+/// let client = plane.access().via(&proxy).client()?;
+///
+/// // The next create is performed, but its client is told otherwise.
+/// proxy.add(Match::path("/configmaps").method("POST").times(1), Fault::AnswerAfter(Answer::status(503)));
+/// // Watches hear nothing until the rule is removed.
+/// let hold = proxy.add(Match::path("/configmaps"), Fault::HoldEvents);
+/// // ...
+/// hold.remove();
+/// assert_eq!(proxy.seen(Match::any().method("POST")).len(), 1);
+/// # Ok(())
+/// # }
+/// ```
+pub struct HttpProxy {
+    server: Server,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    /// Speaks HTTP/1.1, with a connection for each open watch, so their number has no limit.
+    upstream: kube::Client,
+    rules: Rules,
+    watches: Watches,
+    seen: Mutex<VecDeque<Arc<Mutex<Seen>>>>,
+}
+
+/// A request that reached an [`HttpProxy`].
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Seen {
+    /// Such as `GET`.
+    pub method: String,
+    /// The path, without the query.
+    pub path: String,
+    /// The query's parameters, decoded.
+    pub query: Vec<(String, String)>,
+    /// The request's headers, without `Authorization`.
+    pub headers: http::HeaderMap,
+    /// The request's body.
+    pub body: Bytes,
+    /// Whether it came over HTTP/2.
+    pub http2: bool,
+    /// Which of the proxy's connections it came on, counted from 0.
+    pub connection: usize,
+    /// When it arrived.
+    pub at: Instant,
+    /// The status code that the client was given; `None` until then.
+    pub code: Option<u16>,
+}
+
+impl Seen {
+    /// The value of a query parameter.
+    pub fn param(&self, name: &str) -> Option<&str> {
+        self.query.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    /// Whether it asks for a watch.
+    pub fn is_watch(&self) -> bool {
+        self.param("watch").is_some_and(|value| value != "false" && value != "0")
+    }
+}
+
+/// Short, since failed assertions print whole lists of these.
+impl fmt::Debug for Seen {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} {:?} -> {:?}", self.method, self.path, self.query, self.code)
+    }
+}
+
+impl HttpProxy {
+    /// Starts a proxy that offers clients HTTP/2 and HTTP/1.1.
+    pub async fn start(plane: &ControlPlane) -> Result<Self> {
+        Self::offering(plane, &["h2", "http/1.1"]).await
+    }
+
+    /// Starts a proxy that offers only HTTP/1.1, as some load balancers do.
+    pub async fn start_http1(plane: &ControlPlane) -> Result<Self> {
+        Self::offering(plane, &["http/1.1"]).await
+    }
+
+    async fn offering(plane: &ControlPlane, protocols: &[&str]) -> Result<Self> {
+        let access = plane.access().with_token(None);
+        let tls = acceptor(&access.pki, protocols)
+            .map_err(|error| Error::invalid("TLS settings", error))?;
+        let shared = Arc::new(Shared {
+            upstream: access.client()?,
+            rules: Rules::default(),
+            watches: Watches::default(),
+            seen: Mutex::default(),
+        });
+        let (for_server, mut connections) = (shared.clone(), 0);
+        let server = Server::start(move |stream| {
+            let (tls, shared, connection) = (tls.clone(), for_server.clone(), connections);
+            connections += 1;
+            async move {
+                let Ok(stream) = tls.accept(stream).await else { return };
+                let service = service_fn(move |request| shared.clone().handle(connection, request));
+                let mut http = auto::Builder::new(TokioExecutor::new());
+                http.http2().max_concurrent_streams(STREAMS);
+                // A broken connection is the client's to notice.
+                let _ = http.serve_connection(TokioIo::new(stream), service).await;
+            }
+        })
+        .await?;
+        Ok(Self { server, shared })
+    }
+
+    /// Where the proxy listens.
+    pub fn addr(&self) -> SocketAddr {
+        self.server.addr
+    }
+
+    /// Applies a fault to matching requests from now on. Where several rules match, the oldest wins.
+    pub fn add(&self, requests: Match, fault: Fault) -> Rule {
+        self.shared.rules.add(requests, fault)
+    }
+
+    /// Removes all rules.
+    pub fn heal(&self) {
+        self.shared.rules.clear();
+    }
+
+    /// Sends a line of any content on each matching open watch, and tells on how many.
+    ///
+    /// It goes between two events, and ahead of those that are held or delayed.
+    pub async fn inject(&self, watches: Match, line: impl AsRef<[u8]>) -> usize {
+        self.shared.watches.inject(&watches, [line.as_ref(), b"\n"].concat().into()).await
+    }
+
+    /// Ends the matching open watches cleanly, as the server's timeout would, and tells how many.
+    ///
+    /// Events that are held or delayed are not delivered.
+    pub fn end_watches(&self, watches: Match) -> usize {
+        self.shared.watches.end(&watches)
+    }
+
+    /// How many matching watches are open.
+    pub fn open_watches(&self, watches: Match) -> usize {
+        self.shared.watches.count(&watches)
+    }
+
+    /// The matching requests among the last 100,000, oldest first.
+    pub fn seen(&self, requests: Match) -> Vec<Seen> {
+        let record = self.shared.seen.lock();
+        record
+            .iter()
+            .map(|seen| seen.lock())
+            .filter(|seen| requests.matches(seen))
+            .map(|seen| seen.clone())
+            .collect()
+    }
+}
+
+impl From<&HttpProxy> for SocketAddr {
+    fn from(proxy: &HttpProxy) -> Self {
+        proxy.addr()
+    }
+}
+
+impl fmt::Debug for HttpProxy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HttpProxy").field("addr", &self.addr()).finish_non_exhaustive()
+    }
+}
+
+fn acceptor(pki: &Pki, protocols: &[&str]) -> Result<TlsAcceptor, rustls::Error> {
+    #[allow(
+        deprecated,
+        reason = "kube uses ring, and a second provider in the build makes it panic"
+    )]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let key = PrivatePkcs8KeyDer::from(pki.server_key.serialize_der());
+    let mut config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(vec![pki.server.der().clone()], key.into())?;
+    config.alpn_protocols = protocols.iter().map(|protocol| protocol.as_bytes().to_vec()).collect();
+    Ok(Arc::new(config).into())
+}

@@ -1,0 +1,111 @@
+//! Open watches, relayed event by event.
+
+use std::sync::Arc;
+
+use bytes::{Bytes, BytesMut};
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{Match, Seen, forward::Chunks, rules::Rules};
+use crate::{DEADLINE, error::BoxError};
+
+/// Per watch. Beyond it the server is held up, and may end the watch.
+const HELD_EVENTS: usize = 100_000;
+
+type Line = Result<Bytes, BoxError>;
+
+#[derive(Default)]
+pub(super) struct Watches(Mutex<Vec<Arc<Watch>>>);
+
+struct Watch {
+    request: Seen,
+    /// Weak, because the client's body ends when the last sender goes.
+    client: mpsc::WeakSender<Line>,
+    ended: CancellationToken,
+}
+
+impl Watches {
+    /// Returns the body for the client.
+    pub(super) fn relay(&self, request: Seen, upstream: Chunks, rules: Rules) -> Chunks {
+        let (client, mut lines) = mpsc::channel(16);
+        let watch = Arc::new(Watch {
+            request,
+            client: client.downgrade(),
+            ended: CancellationToken::new(),
+        });
+        let mut watches = self.0.lock();
+        watches.retain(|watch| !watch.ended.is_cancelled());
+        watches.push(watch.clone());
+        tokio::spawn(async move {
+            let (queue, mut queued) = mpsc::channel(HELD_EVENTS);
+            let deliver = async {
+                while let Some((arrived, line)) = queued.recv().await {
+                    rules.release_event(&watch.request, arrived).await;
+                    let _ = client.send(line).await;
+                }
+            };
+            tokio::select! {
+                biased;
+                () = watch.ended.cancelled() => {}
+                () = client.closed() => {}
+                _ = futures::future::join(split_lines(upstream, queue), deliver) => {}
+            }
+            watch.ended.cancel();
+        });
+        stream::poll_fn(move |context| lines.poll_recv(context)).boxed()
+    }
+
+    pub(super) async fn inject(&self, watches: &Match, line: Bytes) -> usize {
+        let mut reached = 0;
+        for watch in self.open(watches) {
+            if let Some(client) = watch.client.upgrade()
+                && let Ok(Ok(())) = timeout(DEADLINE, client.send(Ok(line.clone()))).await
+            {
+                reached += 1;
+            }
+        }
+        reached
+    }
+
+    pub(super) fn end(&self, watches: &Match) -> usize {
+        let open = self.open(watches);
+        open.iter().for_each(|watch| watch.ended.cancel());
+        open.len()
+    }
+
+    pub(super) fn count(&self, watches: &Match) -> usize {
+        self.open(watches).len()
+    }
+
+    fn open(&self, watches: &Match) -> Vec<Arc<Watch>> {
+        self.0
+            .lock()
+            .iter()
+            .filter(|watch| !watch.ended.is_cancelled() && watches.matches(&watch.request))
+            .cloned()
+            .collect()
+    }
+}
+
+/// Reads ahead of delivery, so that each event's delay counts from its own arrival.
+async fn split_lines(mut upstream: Chunks, queue: mpsc::Sender<(Instant, Line)>) {
+    // Holds one event at most, whose size the server limits.
+    let mut line = BytesMut::new();
+    while let Some(chunk) = upstream.next().await {
+        let chunk = match chunk {
+            Ok(chunk) => chunk,
+            Err(error) => return drop(queue.send((Instant::now(), Err(error))).await),
+        };
+        for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
+            line.extend_from_slice(piece);
+            if piece.ends_with(b"\n") {
+                let _ = queue.send((Instant::now(), Ok(line.split().freeze()))).await;
+            }
+        }
+    }
+}
