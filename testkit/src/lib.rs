@@ -45,8 +45,11 @@
 //!
 //! A control plane is etcd and kube-apiserver alone ([`Binaries`] says where they come from). With
 //! no controller manager, nothing is garbage collected and no Pod runs. Processes and temporary
-//! folders go when their handle is dropped or the test process ends, even by SIGKILL. Linux and
-//! macOS only.
+//! folders go when their handle is dropped or the test process ends, even by SIGKILL. It needs a
+//! Unix, and is tested on Linux.
+//!
+//! Start a watch from a list's `resourceVersion`. Kubernetes 1.34 takes `0`, or none, as a request
+//! for a streaming list, which fails on conda-forge's etcd 3.4.
 //!
 //! Cancelling any async method is safe, but what it has already sent to the server stays done.
 

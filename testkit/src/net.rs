@@ -9,6 +9,7 @@ use std::{
 use http::{Request, Response, Uri, uri::Scheme};
 use http_body_util::{BodyExt, Limited};
 use kube::{Client, Config, client::Body};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use parking_lot::Mutex;
 use tokio::{
     net::TcpStream,
@@ -54,6 +55,7 @@ impl Server {
         F: Future<Output = ()> + Send + 'static,
     {
         const ACTION: &str = "listen on loopback";
+        allow_many_files();
         let socket = tokio::net::TcpSocket::new_v4().doing(ACTION)?;
         socket.bind((Ipv4Addr::LOCALHOST, 0).into()).doing(ACTION)?;
         // Hundreds of watches may reconnect at once.
@@ -74,6 +76,15 @@ impl Server {
             }
         });
         Ok(Self { addr, _task: AbortOnDropHandle::new(task) })
+    }
+}
+
+/// A proxied watch takes three descriptors or more, and the usual soft limit is 256 or 1024.
+fn allow_many_files() {
+    // The most that macOS accepts.
+    const WANTED: nix::libc::rlim_t = 10_240;
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(WANTED.min(hard)), hard);
     }
 }
 

@@ -1,6 +1,8 @@
 //! Finds the server binaries, or fetches them into the cache.
 
 mod bundle;
+#[cfg(test)]
+mod tests;
 
 use std::{
     env, fmt,

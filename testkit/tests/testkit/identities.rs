@@ -55,7 +55,9 @@ async fn every_answered_request_is_on_record_with_its_code() -> Outcome {
     }
 
     identity.clear_requests()?;
-    let _open = api.watch(&WatchParams::default(), "0").await?;
+    let latest = plane.create(&config_map(&namespace, "latest")).await?;
+    let version = latest["metadata"]["resourceVersion"].as_str().ok_or("no version")?;
+    let _open = api.watch(&WatchParams::default(), version).await?;
     assert_eq!(refusal(api.get("c1").await), Some(403));
     let requests = identity.requests().await?;
     let seen: Vec<_> = requests.iter().map(|request| (&*request.verb, request.code)).collect();

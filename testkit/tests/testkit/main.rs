@@ -1,9 +1,14 @@
 //! The testkit against a real API server.
 
+#[cfg(target_os = "linux")]
+mod cleanup;
 mod http_proxy;
 mod identities;
+mod metrics;
 mod objects;
+mod processes;
 mod tcp_proxy;
+mod waits;
 
 use std::time::Duration;
 
