@@ -96,6 +96,7 @@ impl Builder {
             client: Mutex::default(),
             resources: Mutex::default(),
             parsed_crds: Mutex::default(),
+            served_crds: Mutex::default(),
             access: Access { addr, token: Some(token), token_file: None, pki, scratch },
         }));
         plane.start_server().await?;

@@ -8,6 +8,7 @@ use std::{
 };
 
 use http::Method;
+use kube::core::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -82,7 +83,7 @@ impl From<&Path> for Crds {
 /// The parts of a CRD that matter here. Skipping the schema keeps a large one quick to read.
 #[derive(Deserialize)]
 struct Summary {
-    metadata: kube::core::ObjectMeta,
+    metadata: ObjectMeta,
     spec: Spec,
 }
 
@@ -109,10 +110,10 @@ impl Summary {
         let served = self.spec.versions.iter().filter(|version| version.served);
         served.map(|version| format!("{}/{}", self.spec.group, version.name)).collect()
     }
+}
 
-    fn fingerprint(&self) -> Option<&String> {
-        self.metadata.annotations.as_ref()?.get(FINGERPRINT)
-    }
+fn fingerprint(metadata: &ObjectMeta) -> Option<&String> {
+    metadata.annotations.as_ref()?.get(FINGERPRINT)
 }
 
 pub(super) struct Definition {
@@ -203,7 +204,26 @@ impl ControlPlane {
         optional(self.json(Method::GET, &self.object_path(CRD, name).await?, None).await)
     }
 
+    /// A CRD's metadata alone, which is far smaller than the whole.
+    async fn crd_metadata(&self, name: &str) -> Result<ObjectMeta> {
+        let query = form_urlencoded::Serializer::new(String::new())
+            .append_pair("fieldSelector", &format!("metadata.name={name}"))
+            .finish();
+        let mut list = self
+            .list_metadata(&format!("{}?{query}", self.resource(CRD).await?.collection(None)))
+            .await?;
+        Ok(list.items.pop().map(|crd| crd.metadata).unwrap_or_default())
+    }
+
     async fn install(&self, definition: &Definition) -> Result<()> {
+        let current = self.crd_metadata(&definition.name).await?;
+        if fingerprint(&current) == fingerprint(&definition.summary.metadata)
+            && current
+                .resource_version
+                .is_some_and(|version| self.0.served_crds.lock().contains(&version))
+        {
+            return Ok(());
+        }
         let mut poll = Poll::new(format_args!("the CRD {} is served", definition.name));
         // Tests that share a plane may install the same CRD at once.
         while let Err(error) = self.store(definition).await {
@@ -222,6 +242,8 @@ impl ControlPlane {
                 poll.again(error).await?;
             }
         }
+        let served = self.crd_metadata(&definition.name).await?;
+        self.0.served_crds.lock().extend(served.resource_version);
         Ok(())
     }
 
@@ -229,7 +251,7 @@ impl ControlPlane {
         let Some(current) = self.summary(&definition.name).await? else {
             return self.create(&definition.object).await.map(drop);
         };
-        if current.fingerprint() == definition.summary.fingerprint() {
+        if fingerprint(&current.metadata) == fingerprint(&definition.summary.metadata) {
             return Ok(());
         }
         let mut object = definition.object.clone();
@@ -255,7 +277,7 @@ impl ControlPlane {
         const LONG_AGO: &str = "2020-01-01T00:00:00Z";
         #[derive(Deserialize)]
         struct State {
-            metadata: kube::core::ObjectMeta,
+            metadata: ObjectMeta,
             status: Value,
         }
         let State { metadata, mut status } =

@@ -9,7 +9,12 @@ mod pki;
 mod rest;
 
 use std::{
-    collections::HashMap, fmt, net::SocketAddr, process::Command, sync::Arc, time::Duration,
+    collections::{HashMap, HashSet},
+    fmt,
+    net::SocketAddr,
+    process::Command,
+    sync::Arc,
+    time::Duration,
 };
 
 use http::Method;
@@ -49,6 +54,8 @@ struct Inner {
     client: Mutex<Option<(runtime::Id, Client)>>,
     resources: Mutex<HashMap<(String, String), rest::Resource>>,
     parsed_crds: Mutex<HashMap<String, Arc<[crds::Definition]>>>,
+    /// The resourceVersions of the CRDs that this run of the server has been seen to serve.
+    served_crds: Mutex<HashSet<String>>,
     access: Access,
 }
 
@@ -94,6 +101,7 @@ impl ControlPlane {
     pub fn stop_server(&self) {
         *self.0.server.lock() = None;
         *self.0.client.lock() = None;
+        self.0.served_crds.lock().clear();
     }
 
     /// Starts the API server unless it runs, and waits until it is ready. Cancelling leaves it starting.
