@@ -1,0 +1,46 @@
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+const FIRST: Duration = Duration::from_millis(800);
+const RESET_AFTER: Duration = Duration::from_secs(120);
+
+/// The reflector's waits. Success does not reset them, so a flapping server is not hammered.
+pub(crate) struct Backoff {
+    base: Duration,
+    cap: Duration,
+    previous: Instant,
+}
+
+impl Backoff {
+    pub fn new(cap: Duration) -> Self {
+        Self { base: FIRST, cap, previous: Instant::now() }
+    }
+
+    pub fn next(&mut self) -> Duration {
+        if self.previous.elapsed() > RESET_AFTER {
+            self.base = FIRST;
+        }
+        self.previous = Instant::now();
+        let base = self.base.min(self.cap);
+        self.base = base.saturating_mul(2);
+        base.mul_f64(1.0 + fastrand::f64())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn waits_double_up_to_the_cap_and_reset_after_two_quiet_minutes() {
+        let mut backoff = Backoff::new(Duration::from_secs(30));
+        for base in [0.8, 1.6, 3.2, 6.4, 12.8, 25.6, 30.0, 30.0] {
+            let wait = backoff.next();
+            assert!((base..2.0 * base).contains(&wait.as_secs_f64()), "{wait:?} at {base}");
+            tokio::time::advance(wait).await;
+        }
+        tokio::time::advance(RESET_AFTER).await;
+        assert!(backoff.next() < 2 * FIRST);
+    }
+}

@@ -1,0 +1,147 @@
+use std::{
+    fmt,
+    sync::{Arc, Weak},
+};
+
+use parking_lot::Mutex;
+use prometheus::{
+    GaugeVec, IntCounter, IntCounterVec, Opts, Registry,
+    core::{Collector, Desc},
+    proto::MetricFamily,
+};
+
+use crate::{
+    hub::{Owner, Report},
+    kind::Kind,
+};
+
+const LABELS: [&str; 2] = ["cluster", "resource"];
+
+/// A gauge's name and help, and how it folds one informer into the value for its cluster and resource.
+type Gauge = (&'static str, &'static str, fn(f64, &Report) -> f64);
+
+const GAUGES: [Gauge; 6] = [
+    ("objects", "Objects in the cache.", |sum, r| sum + r.objects as f64),
+    ("undecodable_objects", "Objects that do not fit their type.", |sum, r| {
+        sum + r.unreadable.len() as f64
+    }),
+    ("watches", "Watches kept: one per informer and namespace.", |sum, r| {
+        sum + r.scopes.len() as f64
+    }),
+    ("failing_watches", "Watches whose latest list or watch call failed.", |sum, r| {
+        sum + r.scopes.iter().filter(|scope| scope.status.error().is_some()).count() as f64
+    }),
+    ("seconds_since_last_contact", "The longest that a watch has heard nothing.", |most, r| {
+        r.scopes.iter().map(|scope| scope.since_contact.as_secs_f64()).fold(most, f64::max)
+    }),
+    ("subscriber_backlog", "Keys with changes that streams have not read.", |sum, r| {
+        sum + r.backlog as f64
+    }),
+];
+
+/// The `watchkeep_informer_*` metrics, labelled `cluster` and `resource`. Pass it in [`Options`](crate::Options).
+#[derive(Clone)]
+pub struct InformerMetrics(Arc<Families>);
+
+struct Families {
+    /// Gauges are read from these at each scrape, so a stopped informer leaves nothing behind.
+    informers: Mutex<Vec<Weak<Owner>>>,
+    gauges: Vec<GaugeVec>,
+    scraping: Mutex<()>,
+    relists: IntCounterVec,
+    watch_restarts: IntCounterVec,
+    panics: IntCounterVec,
+}
+
+fn opts(name: &str, help: &str) -> Opts {
+    Opts::new(format!("watchkeep_informer_{name}"), help)
+}
+
+impl InformerMetrics {
+    /// Adds the metrics to `registry`. Fails if it has them already.
+    pub fn register(registry: &Registry) -> prometheus::Result<Self> {
+        let counter = |name, help| {
+            let family = IntCounterVec::new(opts(name, help), &LABELS)?;
+            registry.register(Box::new(family.clone())).map(|()| family)
+        };
+        let gauges = GAUGES.iter().map(|(name, help, _)| GaugeVec::new(opts(name, help), &LABELS));
+        let families = Arc::new(Families {
+            informers: Mutex::default(),
+            gauges: gauges.collect::<Result<_, _>>()?,
+            scraping: Mutex::default(),
+            relists: counter("relists_total", "Lists completed after the first.")?,
+            watch_restarts: counter("watch_restarts_total", "Open watches that ended.")?,
+            panics: counter("panics_total", "Panics in mappers, handlers and index functions.")?,
+        });
+        registry.register(Box::new(Gauges(families.clone())))?;
+        Ok(Self(families))
+    }
+
+    pub(crate) fn track(&self, owner: &Arc<Owner>) {
+        let mut informers = self.0.informers.lock();
+        informers.retain(|other| other.strong_count() > 0);
+        informers.push(Arc::downgrade(owner));
+    }
+
+    /// Each running informer's cluster and state.
+    #[doc(hidden)]
+    pub fn reports(&self) -> Vec<(String, Report)> {
+        self.0.reports()
+    }
+}
+
+impl fmt::Debug for InformerMetrics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InformerMetrics").finish_non_exhaustive()
+    }
+}
+
+impl Families {
+    fn reports(&self) -> Vec<(String, Report)> {
+        let running = Vec::from_iter(self.informers.lock().iter().filter_map(Weak::upgrade));
+        running.iter().map(|o| (o.0.wire.options.cluster_name.clone(), o.0.report())).collect()
+    }
+}
+
+struct Gauges(Arc<Families>);
+
+impl Collector for Gauges {
+    fn desc(&self) -> Vec<&Desc> {
+        self.0.gauges.iter().flat_map(Collector::desc).collect()
+    }
+
+    fn collect(&self) -> Vec<MetricFamily> {
+        let reports = self.0.reports();
+        let _scraping = self.0.scraping.lock();
+        let fill = |(family, (.., fold)): (&GaugeVec, &Gauge)| {
+            family.reset();
+            for (cluster, report) in &reports {
+                let gauge = family.with_label_values(&[cluster, &report.resource]);
+                gauge.set(fold(gauge.get(), report));
+            }
+            family.collect()
+        };
+        self.0.gauges.iter().zip(&GAUGES).flat_map(fill).collect()
+    }
+}
+
+/// One informer's counters.
+pub(crate) struct Counters {
+    pub relists: IntCounter,
+    pub watch_restarts: IntCounter,
+    pub panics: IntCounter,
+}
+
+impl Counters {
+    pub fn new(metrics: Option<&InformerMetrics>, cluster: &str, kind: &Kind) -> Self {
+        let counter = |family: fn(&Families) -> &IntCounterVec| match metrics {
+            Some(metrics) => family(&metrics.0).with_label_values(&[cluster, &kind.to_string()]),
+            None => IntCounter::new("unrecorded", "Unrecorded.").expect("the name is valid"),
+        };
+        Self {
+            relists: counter(|families| &families.relists),
+            watch_restarts: counter(|families| &families.watch_restarts),
+            panics: counter(|families| &families.panics),
+        }
+    }
+}

@@ -1,0 +1,294 @@
+//! Cuts response bodies into objects as the bytes arrive, holding at most one object at a time.
+
+use memchr::{memchr, memchr2};
+use serde::Deserialize;
+
+use crate::{ApiError, wire::too_large};
+
+type Emit<'a> = &'a mut dyn FnMut(&[u8]) -> Result<(), ApiError>;
+
+/// The start of something that a later chunk will finish.
+struct Partial {
+    bytes: Vec<u8>,
+    limit: usize,
+}
+
+impl Partial {
+    fn new(limit: usize) -> Self {
+        Self { bytes: Vec::new(), limit }
+    }
+
+    fn push(&mut self, more: &[u8]) -> Result<(), ApiError> {
+        if self.bytes.len() + more.len() > self.limit {
+            return Err(too_large(self.limit));
+        }
+        self.bytes.extend_from_slice(more);
+        Ok(())
+    }
+
+    fn finish(&mut self, end: &[u8], emit: Emit) -> Result<(), ApiError> {
+        if self.bytes.is_empty() && end.len() <= self.limit {
+            return emit(end);
+        }
+        self.push(end)?;
+        // Taken, not cleared: an idle watch should not keep its largest event's buffer.
+        emit(&std::mem::take(&mut self.bytes))
+    }
+}
+
+/// Splits a watch, which has one event on each line.
+pub(crate) struct Lines(Partial);
+
+impl Lines {
+    pub fn new(limit: usize) -> Self {
+        Self(Partial::new(limit))
+    }
+
+    pub fn feed(&mut self, mut chunk: &[u8], emit: Emit) -> Result<(), ApiError> {
+        while let Some(end) = memchr(b'\n', chunk) {
+            let mut unless_blank =
+                |line: &[u8]| if line.trim_ascii().is_empty() { Ok(()) } else { emit(line) };
+            self.0.finish(&chunk[..end], &mut unless_blank)?;
+            chunk = &chunk[end + 1..];
+        }
+        self.0.push(chunk)
+    }
+
+    pub fn finish(self) -> Result<(), ApiError> {
+        match self.0.bytes.trim_ascii() {
+            [] => Ok(()),
+            _ => Err(ApiError::bad_reply("the watch ended in the middle of an event")),
+        }
+    }
+}
+
+/// Tracks nesting without recursion, so that no depth is too deep to skip.
+#[derive(Default)]
+struct Nesting {
+    depth: usize,
+    in_string: bool,
+    escaped: bool,
+}
+
+impl Nesting {
+    /// Advances just past the next bracket outside a string and returns it, or to the end of `chunk`.
+    fn next_bracket(&mut self, chunk: &[u8], at: &mut usize) -> Option<u8> {
+        while let Some(&byte) = chunk.get(*at) {
+            if self.escaped {
+                self.escaped = false;
+            } else if self.in_string {
+                let Some(offset) = memchr2(b'"', b'\\', &chunk[*at..]) else { break };
+                *at += offset;
+                self.escaped = chunk[*at] == b'\\';
+                self.in_string = self.escaped;
+            } else if byte == b'"' {
+                self.in_string = true;
+            } else if let b'{' | b'[' | b'}' | b']' = byte {
+                let opens = matches!(byte, b'{' | b'[');
+                self.depth = if opens { self.depth + 1 } else { self.depth.saturating_sub(1) };
+                *at += 1;
+                return Some(byte);
+            }
+            *at += 1;
+        }
+        *at = chunk.len();
+        None
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Shell,
+    BetweenItems,
+    Item,
+}
+
+/// Splits one page of a list into its items and the shell around them.
+pub(crate) struct Items {
+    nesting: Nesting,
+    place: Place,
+    shell: Partial,
+    item: Partial,
+}
+
+#[derive(Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct PageMeta {
+    #[serde(default)]
+    pub resource_version: String,
+    #[serde(default, rename = "continue")]
+    pub next: String,
+}
+
+fn not_a_list() -> ApiError {
+    ApiError::bad_reply("the body is not a Kubernetes list")
+}
+
+impl Items {
+    pub fn new(limit: usize) -> Self {
+        let (shell, item) = (Partial::new(limit), Partial::new(limit));
+        Self { nesting: Nesting::default(), place: Place::Shell, shell, item }
+    }
+
+    pub fn feed(&mut self, chunk: &[u8], emit: Emit) -> Result<(), ApiError> {
+        let (mut start, mut at) = (0, 0);
+        while let Some(bracket) = self.nesting.next_bracket(chunk, &mut at) {
+            match (self.place, bracket, self.nesting.depth) {
+                (Place::Item, _, 2) => {
+                    self.item.finish(&chunk[start..at], emit)?;
+                    (self.place, start) = (Place::BetweenItems, at);
+                }
+                (Place::Shell, b'[', 2) => {
+                    self.keep(&chunk[start..at])?;
+                    start = at;
+                    if self.shell_opened_items() {
+                        self.place = Place::BetweenItems;
+                    }
+                }
+                (Place::BetweenItems, ..) => {
+                    self.keep(&chunk[start..at - 1])?;
+                    start = at - 1;
+                    self.place = if bracket == b']' { Place::Shell } else { Place::Item };
+                }
+                _ => {}
+            }
+        }
+        self.keep(&chunk[start..])
+    }
+
+    fn keep(&mut self, bytes: &[u8]) -> Result<(), ApiError> {
+        match self.place {
+            Place::Item => self.item.push(bytes),
+            Place::Shell => {
+                self.shell.push(bytes)?;
+                let is_object = matches!(self.shell.bytes.trim_ascii_start(), [] | [b'{', ..]);
+                is_object.then_some(()).ok_or_else(not_a_list)
+            }
+            Place::BetweenItems => {
+                let filler = bytes.iter().all(|&b| b == b',' || b.is_ascii_whitespace());
+                filler.then_some(()).ok_or_else(not_a_list)
+            }
+        }
+    }
+
+    fn shell_opened_items(&self) -> bool {
+        let tokens: [&[u8]; 3] = [b"[", b":", b"\"items\""];
+        let shell = &self.shell.bytes[..];
+        tokens
+            .iter()
+            .try_fold(shell, |rest, end| rest.trim_ascii_end().strip_suffix(*end))
+            .is_some()
+    }
+
+    pub fn finish(self) -> Result<PageMeta, ApiError> {
+        // `kind` is required: a stray `{}` must not pass for "there are no objects".
+        #[derive(Deserialize)]
+        struct Shell {
+            kind: String,
+            metadata: PageMeta,
+        }
+        if self.nesting.depth > 0 {
+            return Err(ApiError::bad_reply("the list is truncated"));
+        }
+        let shell: Shell = serde_json::from_slice(&self.shell.bytes).map_err(|_| not_a_list())?;
+        (shell.kind != "Status").then_some(shell.metadata).ok_or_else(not_a_list)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn random_json(rng: &mut fastrand::Rng, depth: u8) -> Value {
+        let text = |rng: &mut fastrand::Rng| -> String {
+            (0..rng.usize(..6))
+                .filter_map(|_| rng.choice(r#"{}[]"\,:é"#.chars().collect::<Vec<_>>()))
+                .collect()
+        };
+        match rng.u8(..if depth == 0 { 2 } else { 4 }) {
+            0 => json!(text(rng) + "\n"),
+            1 => json!(rng.i32(..)),
+            2 => (0..rng.usize(..3)).map(|_| random_json(rng, depth - 1)).collect(),
+            _ => json!({"items": [random_json(rng, depth - 1)], text(rng): null}),
+        }
+    }
+
+    fn cut<'a>(rng: &mut fastrand::Rng, mut bytes: &'a [u8]) -> Vec<&'a [u8]> {
+        let longest = rng.usize(1..200);
+        let mut chunks = Vec::new();
+        while !bytes.is_empty() {
+            let (chunk, rest) = bytes.split_at(rng.usize(..=longest).min(bytes.len()));
+            chunks.push(chunk);
+            bytes = rest;
+        }
+        chunks
+    }
+
+    fn page(chunks: &[&[u8]], limit: usize) -> Result<(Vec<Vec<u8>>, PageMeta), ApiError> {
+        let (mut items, mut found) = (Items::new(limit), Vec::new());
+        for chunk in chunks {
+            items.feed(chunk, &mut |item| {
+                found.push(item.to_vec());
+                Ok(())
+            })?;
+        }
+        Ok((found, items.finish()?))
+    }
+
+    #[test]
+    fn lists_and_watches_give_the_same_objects_however_the_bytes_are_split() {
+        for seed in 0..300 {
+            let rng = &mut fastrand::Rng::with_seed(seed);
+            let objects: Vec<Value> =
+                (0..rng.usize(..5)).map(|_| json!({"spec": random_json(rng, 4)})).collect();
+            let parse = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).unwrap();
+
+            let metadata = json!({"resourceVersion": "7", "continue": "[{"});
+            let list = json!({"a": [{}], "kind": "L", "items": objects, "metadata": metadata});
+            let list = if rng.bool() { format!("{list}") } else { format!("{list:#}") };
+            let (found, meta) = page(&cut(rng, list.as_bytes()), 1 << 20).unwrap();
+            assert_eq!(Vec::from_iter(found.iter().map(|item| parse(item))), objects, "{seed}");
+            assert_eq!((&*meta.resource_version, &*meta.next), ("7", "[{"));
+
+            let watch: String = objects.iter().map(|object| format!("{object}\n")).collect();
+            let (mut lines, mut found) = (Lines::new(1 << 20), Vec::new());
+            for chunk in cut(rng, watch.as_bytes()) {
+                let mut collect = |line: &[u8]| {
+                    found.push(parse(line));
+                    Ok(())
+                };
+                lines.feed(chunk, &mut collect).unwrap();
+            }
+            lines.finish().unwrap();
+            assert_eq!(found, objects, "{seed}");
+        }
+    }
+
+    #[test]
+    fn no_prefix_of_a_list_passes_for_a_list() {
+        let list = br#"{"kind":"L","metadata":{"resourceVersion":"1"},"items":[{"a":1},{"b":2}]}"#;
+        assert_eq!(page(&[list], 100).unwrap().0.len(), 2);
+        for end in 0..list.len() {
+            assert!(page(&[&list[..end]], 100).is_err(), "{end}");
+        }
+    }
+
+    #[test]
+    fn other_bodies_do_not_pass_for_an_empty_list() {
+        let status = r#"{"kind":"Status","metadata":{}}"#;
+        let scalars = r#"{"kind":"L","metadata":{},"items":[1]}"#;
+        for body in ["<html>", "{}", "[]", "}", status, scalars] {
+            assert!(page(&[body.as_bytes()], 100).is_err(), "{body}");
+        }
+    }
+
+    #[test]
+    fn an_object_over_the_limit_is_refused_before_it_ends() {
+        let filler = [b'x'; 60];
+        let error = page(&[br#"{"items":[{"a":""#, &filler, &filler], 100).unwrap_err();
+        assert!(error.to_string().contains("limit of 100 bytes"), "{error}");
+        assert!(Lines::new(50).feed(&filler, &mut |_| Ok(())).is_err());
+    }
+}

@@ -1,0 +1,81 @@
+//! Spreads requests over connections.
+//!
+//! An API server allows about 100 streams on an HTTP/2 connection, and hyper never opens a second: the
+//! 101st request would hang. So each *lane* is a hyper client of its own with half that many.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use http::{Request, Response, Version};
+use http_body_util::{BodyExt, combinators::BoxBody};
+use hyper_util::client::legacy::{Builder, Client, connect::Connect};
+use kube::client::Body;
+use parking_lot::Mutex;
+use tower::BoxError;
+use watchkeep_informer::internal::Pinged;
+
+const STREAMS_PER_LANE: usize = 50;
+/// A caller that gives up after this long has probably met a silent connection.
+const SUSPICIOUS_WAIT: Duration = Duration::from_millis(500);
+
+pub(super) struct Pool<C> {
+    builder: Builder,
+    connector: C,
+    /// Each request holds a clone of its lane, so the reference count is the load.
+    lanes: Mutex<Vec<Arc<Client<C, Body>>>>,
+}
+
+/// Retires a lane if its request is abandoned, so that the next one does not wait on the same connection.
+struct Unanswered<'a, C> {
+    pool: &'a Pool<C>,
+    lane: &'a Arc<Client<C, Body>>,
+    since: Option<Instant>,
+}
+
+impl<C> Drop for Unanswered<'_, C> {
+    fn drop(&mut self) {
+        if self.since.is_some_and(|since| since.elapsed() >= SUSPICIOUS_WAIT) {
+            self.pool.lanes.lock().retain(|lane| !Arc::ptr_eq(lane, self.lane));
+        }
+    }
+}
+
+impl<C: Connect + Clone + Send + Sync + 'static> Pool<C> {
+    pub fn new(builder: Builder, connector: C) -> Arc<Self> {
+        Arc::new(Self { builder, connector, lanes: Mutex::default() })
+    }
+
+    fn lane(&self) -> Arc<Client<C, Body>> {
+        let mut lanes = self.lanes.lock();
+        let with_room = lanes.iter().find(|lane| Arc::strong_count(lane) <= STREAMS_PER_LANE).cloned();
+        lanes.retain(|lane| Arc::strong_count(lane) > 1);
+        with_room.unwrap_or_else(|| {
+            let lane = Arc::new(self.builder.build(self.connector.clone()));
+            lanes.push(lane.clone());
+            lane
+        })
+    }
+
+    pub async fn send(
+        self: Arc<Self>,
+        request: Request<Body>,
+    ) -> Result<Response<BoxBody<bytes::Bytes, hyper::Error>>, BoxError> {
+        let lane = self.lane();
+        let mut unanswered = Unanswered { pool: &self, lane: &lane, since: Some(Instant::now()) };
+        let mut response = lane.request(request).await?;
+        unanswered.since = None;
+        drop(unanswered);
+        if response.version() == Version::HTTP_2 {
+            response.extensions_mut().insert(Pinged);
+        }
+        Ok(response.map(|body| {
+            let keep_lane = move |frame| {
+                let _ = &lane;
+                frame
+            };
+            body.map_frame(keep_lane).boxed()
+        }))
+    }
+}

@@ -1,0 +1,96 @@
+//! controller-runtime's controller metrics, and the count of dropped keys.
+
+use prometheus::{
+    Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Registry,
+    register_histogram_vec_with_registry as histogram,
+    register_int_counter_vec_with_registry as counter, register_int_gauge_vec_with_registry as gauge,
+};
+use watchkeep_workqueue::QueueMetrics;
+
+#[rustfmt::skip]
+const SECONDS: [f64; 40] = [
+    0.005, 0.01, 0.025, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.6, 0.7, 0.8, 0.9, 1.,
+    1.25, 1.5, 1.75, 2., 2.5, 3., 3.5, 4., 4.5, 5., 6., 7., 8., 9., 10., 15., 20., 25., 30., 40., 50., 60.,
+];
+
+pub(crate) struct ControllerMetrics {
+    pub(super) queues: QueueMetrics,
+    results: IntCounterVec,
+    errors: IntCounterVec,
+    terminal_errors: IntCounterVec,
+    panics: IntCounterVec,
+    timeouts: IntCounterVec,
+    drops: IntCounterVec,
+    time: HistogramVec,
+    workers: IntGaugeVec,
+    active: IntGaugeVec,
+}
+
+/// One controller's series.
+pub(super) struct Series {
+    pub succeeded: IntCounter,
+    pub requeued_after: IntCounter,
+    pub failed: IntCounter,
+    pub errors: IntCounter,
+    pub terminal_errors: IntCounter,
+    pub panics: IntCounter,
+    pub timeouts: IntCounter,
+    pub drops: IntCounter,
+    pub time: Histogram,
+    pub active: IntGauge,
+}
+
+impl ControllerMetrics {
+    pub fn register(registry: &Registry) -> prometheus::Result<Self> {
+        let full = |name: &str| format!("controller_runtime_{name}");
+        let count = |name, help: &str| counter!(full(name), help, &["controller"], registry);
+        let level = |name, help: &str| gauge!(full(name), help, &["controller"], registry);
+        Ok(Self {
+            queues: QueueMetrics::register(registry)?,
+            results: counter!(
+                full("reconcile_total"),
+                "Syncs, by result.",
+                &["controller", "result"],
+                registry
+            )?,
+            errors: count("reconcile_errors_total", "Syncs that failed, for any reason.")?,
+            terminal_errors: count("terminal_reconcile_errors_total", "Syncs that failed for good.")?,
+            panics: count("reconcile_panics_total", "Syncs that panicked.")?,
+            timeouts: count("reconcile_timeouts_total", "Syncs that overran their deadline.")?,
+            drops: counter!(
+                "workqueue_drops_total",
+                "Keys dropped after their last retry.",
+                &["name", "controller"],
+                registry
+            )?,
+            time: histogram!(
+                full("reconcile_time_seconds"),
+                "How long syncs took.",
+                &["controller"],
+                SECONDS.into(),
+                registry
+            )?,
+            workers: level("max_concurrent_reconciles", "Workers.")?,
+            active: level("active_workers", "Workers that hold a key.")?,
+        })
+    }
+
+    pub(super) fn series(&self, name: &str, workers: usize) -> Series {
+        self.workers.with_label_values(&[name]).set(workers.try_into().unwrap_or(i64::MAX));
+        let result = |result| self.results.with_label_values(&[name, result]);
+        // No sync ends this way, but dashboards expect the series.
+        result("requeue");
+        Series {
+            succeeded: result("success"),
+            requeued_after: result("requeue_after"),
+            failed: result("error"),
+            errors: self.errors.with_label_values(&[name]),
+            terminal_errors: self.terminal_errors.with_label_values(&[name]),
+            panics: self.panics.with_label_values(&[name]),
+            timeouts: self.timeouts.with_label_values(&[name]),
+            drops: self.drops.with_label_values(&[name, name]),
+            time: self.time.with_label_values(&[name]),
+            active: self.active.with_label_values(&[name]),
+        }
+    }
+}

@@ -1,0 +1,130 @@
+use std::{error::Error as StdError, fmt, iter::successors};
+
+use watchkeep_informer::{ApiError, internal::describe};
+
+type BoxError = Box<dyn StdError + Send + Sync>;
+
+/// The result of a sync.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a sync failed. `?` converts any error, or a string, into one. It prints with all its causes.
+pub struct Error {
+    inner: BoxError,
+    terminal: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{what}")]
+struct Context {
+    what: String,
+    source: BoxError,
+}
+
+impl Error {
+    /// An error that retrying cannot mend, such as an invalid spec. The key waits for its next trigger.
+    pub fn terminal(error: impl Into<Self>) -> Self {
+        Self { terminal: true, ..error.into() }
+    }
+
+    /// Puts `what` in front of the message, keeping the error as the cause.
+    pub fn context(self, what: impl Into<String>) -> Self {
+        Self { inner: Box::new(Context { what: what.into(), source: self.inner }), ..self }
+    }
+
+    /// Whether it was made by [`terminal`](Self::terminal).
+    pub fn is_terminal(&self) -> bool {
+        self.terminal
+    }
+
+    /// The outermost error of type `E` among this one and its causes.
+    pub fn find<E: StdError + 'static>(&self) -> Option<&E> {
+        let first: &dyn StdError = &*self.inner;
+        successors(Some(first), |&error| error.source()).find_map(|error| error.downcast_ref())
+    }
+
+    /// Whether a write lost a race: see [`ApiError::is_conflict`].
+    pub fn is_conflict(&self) -> bool {
+        self.find().is_some_and(ApiError::is_conflict)
+    }
+}
+
+impl<E: Into<BoxError>> From<E> for Error {
+    fn from(error: E) -> Self {
+        Self { inner: error.into(), terminal: false }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&describe(&*self.inner))
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Why a manager or a connection could not be set up. It prints as one line that names the cause.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SetupError {
+    /// A setting has a value that cannot work.
+    #[error("{flag}: {problem}")]
+    #[non_exhaustive]
+    Setting {
+        /// The setting, as its flag.
+        flag: &'static str,
+        /// What is wrong.
+        problem: String,
+    },
+    /// The kubeconfig is missing or unusable. The text never quotes its credentials.
+    #[error("{0}")]
+    Kubeconfig(String),
+    /// An endpoint's address could not be bound.
+    #[error("{flag}: cannot listen on {address}: {source}")]
+    #[non_exhaustive]
+    Listen {
+        /// The setting, as its flag.
+        flag: &'static str,
+        /// The address.
+        address: String,
+        /// The system's answer.
+        source: std::io::Error,
+    },
+    /// The registry already has a metric of ours.
+    #[error("cannot register the metrics: {0}")]
+    Metrics(#[from] prometheus::Error),
+}
+
+/// Why a manager stopped without being asked to.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RunError {
+    /// The Lease could not be renewed in time. Exit, and let the restarted process stand again.
+    #[error("leader election lost")]
+    LeadershipLost,
+    /// Two controllers have this name, so their metrics and logs could not be told apart.
+    #[error("two controllers are named {0:?}")]
+    DuplicateName(String),
+    /// A controller's trigger stream or a background task panicked.
+    #[error("a task failed: {0}")]
+    Task(#[source] tokio::task::JoinError),
+    /// The signal handlers could not be installed.
+    #[error("cannot listen for signals: {0}")]
+    Signals(#[source] std::io::Error),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn context_keeps_the_cause_and_the_kind() {
+        let conflict = ApiError::foreseen(409, "Conflict", "stale".into());
+        let error = Error::terminal(conflict).context("failed to write");
+        assert_eq!(error.to_string(), "failed to write: stale");
+        assert!(error.is_conflict() && error.is_terminal());
+    }
+}
