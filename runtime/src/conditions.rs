@@ -120,7 +120,8 @@ impl Conditions {
         if stored.status != condition.status || stored.last_transition_time.is_none() {
             (stored.status, stored.last_transition_time) = (condition.status, now);
         }
-        let texts = [(&mut stored.reason, condition.reason), (&mut stored.message, condition.message)];
+        let texts =
+            [(&mut stored.reason, condition.reason), (&mut stored.message, condition.message)];
         for (stored, wanted) in texts {
             if stored.as_deref().unwrap_or("") != wanted.as_deref().unwrap_or("") {
                 *stored = wanted;
@@ -208,13 +209,17 @@ mod tests {
 
     #[test]
     fn the_time_moves_only_with_the_status() {
-        let entry = |status, reason, time| {
-            json!([{"type": "A", "status": status, "reason": reason, "lastTransitionTime": time}])
-        };
+        let entry = |status, reason, time| json!([{"type": "A", "status": status, "reason": reason, "lastTransitionTime": time}]);
         let (now, wanted) = ("2030-01-02T03:04:05Z", || Condition::new("A", true).reason("New"));
         assert_eq!(merged(json!(null), wanted()), (entry("True", "New", now), true));
-        assert_eq!(merged(entry("False", "New", "then"), wanted()), (entry("True", "New", now), true));
-        assert_eq!(merged(entry("True", "Old", "then"), wanted()), (entry("True", "New", "then"), true));
+        assert_eq!(
+            merged(entry("False", "New", "then"), wanted()),
+            (entry("True", "New", now), true)
+        );
+        assert_eq!(
+            merged(entry("True", "Old", "then"), wanted()),
+            (entry("True", "New", "then"), true)
+        );
         assert!(!merged(entry("True", "New", "then"), wanted()).1);
     }
 

@@ -18,7 +18,8 @@ pub async fn load(path: Option<&Path>, context: Option<&str>) -> Result<Config, 
         (Some(path), _) => vec![path.into()],
         (None, Some(list)) => {
             // As in kubectl, a listed file may be missing, so long as one is there.
-            let (present, missing): (Vec<_>, _) = std::env::split_paths(&list).partition(|p| p.exists());
+            let (present, missing): (Vec<_>, _) =
+                std::env::split_paths(&list).partition(|p| p.exists());
             if present.is_empty() { missing } else { present }
         }
         (None, None) => {

@@ -43,14 +43,18 @@ impl Logging {
             // The HTTP libraries would drown everything else; RUST_LOG can still ask for them.
             Some(level) => {
                 let libraries = ["h2", "hyper", "kube", "rustls", "tower"];
-                let quiet = libraries.map(|name| format!("{name}={}", level.min(LevelFilter::INFO)));
+                let quiet =
+                    libraries.map(|name| format!("{name}={}", level.min(LevelFilter::INFO)));
                 EnvFilter::new(format!("{level},{}", quiet.join(",")))
             }
-            None => (EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env())
-                .map_err(|error| invalid("RUST_LOG", error.to_string()))?,
+            None => {
+                (EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env())
+                    .map_err(|error| invalid("RUST_LOG", error.to_string()))?
+            }
         };
         let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-        let builder = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+        let builder =
+            tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
         match self.log_format {
             LogFormat::Text => builder.with_ansi(colour).with_target(false).try_init(),
             LogFormat::Json => builder.json().flatten_event(true).with_span_list(false).try_init(),

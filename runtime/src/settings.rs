@@ -113,7 +113,9 @@ impl Settings {
         require(self.silence_timeout >= second, "--silence-timeout", "must be at least 1s")?;
         require(self.max_object_size >= 1024, "--max-object-size", "must be at least 1024")?;
         require(
-            self.failure_base_delay.zip(self.failure_max_delay).is_none_or(|(base, max)| base <= max),
+            self.failure_base_delay
+                .zip(self.failure_max_delay)
+                .is_none_or(|(base, max)| base <= max),
             "--failure-base-delay",
             "must not exceed --failure-max-delay",
         )?;
@@ -132,6 +134,10 @@ impl Settings {
         let is_name = |name: &String| crate::is_object_name(name);
         let rule = "must be lower-case letters, digits, '-' and '.'";
         require(self.leader_election_id.iter().all(is_name), "--leader-election-id", rule)?;
-        require(self.leader_election_namespace.iter().all(is_name), "--leader-election-namespace", rule)
+        require(
+            self.leader_election_namespace.iter().all(is_name),
+            "--leader-election-namespace",
+            rule,
+        )
     }
 }

@@ -11,10 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use governor::{
-    DefaultDirectRateLimiter, Quota, RateLimiter,
-    clock::Clock,
-};
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter, clock::Clock};
 use http::{Request, Response};
 use kube::client::Body;
 use tokio::time::{sleep, timeout};
@@ -39,9 +36,15 @@ pub(super) struct Guard {
 }
 
 impl Guard {
-    pub fn new(settings: &Settings, patience: Duration, fence: Fence, meter: Arc<Meter>) -> Arc<Self> {
+    pub fn new(
+        settings: &Settings,
+        patience: Duration,
+        fence: Fence,
+        meter: Arc<Meter>,
+    ) -> Arc<Self> {
         let period = Duration::from_secs_f64(settings.kube_api_qps.recip());
-        let quota = Quota::with_period(period).unwrap_or(Quota::per_second(std::num::NonZeroU32::MAX));
+        let quota =
+            Quota::with_period(period).unwrap_or(Quota::per_second(std::num::NonZeroU32::MAX));
         let limiter = RateLimiter::direct(quota.allow_burst(settings.kube_api_burst)).into();
         Arc::new(Self { limiter, fence, meter, patience, pinged: AtomicBool::new(false) })
     }
@@ -88,7 +91,8 @@ impl Guard {
             true => SLOWEST_REPLY.max(self.patience),
             false => self.patience,
         };
-        let response = timeout(deadline, fenced).await.map_err(|_| ApiError::silent(deadline))??;
+        let response =
+            timeout(deadline, fenced).await.map_err(|_| ApiError::silent(deadline))??;
         self.pinged.store(response.extensions().get::<Pinged>().is_some(), Ordering::Relaxed);
         Ok(response)
     }

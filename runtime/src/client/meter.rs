@@ -32,8 +32,9 @@ pub(super) struct ClientMetrics {
 
 impl ClientMetrics {
     pub fn register(registry: &Registry) -> prometheus::Result<Self> {
-        let seconds =
-            |name: &str, help: &str| histogram!(name, help, &["verb", "host"], SECONDS.into(), registry);
+        let seconds = |name: &str, help: &str| {
+            histogram!(name, help, &["verb", "host"], SECONDS.into(), registry)
+        };
         Ok(Self {
             requests: counter!(
                 "rest_client_requests_total",
@@ -92,7 +93,9 @@ impl Meter {
         let user_agent = HeaderValue::from_str(user_agent).ok();
         let namespace = inner.default_namespace().to_owned();
         let service = tower::service_fn(move |mut request: Request<Body>| {
-            request.headers_mut().extend(user_agent.clone().map(|agent| (header::USER_AGENT, agent)));
+            request
+                .headers_mut()
+                .extend(user_agent.clone().map(|agent| (header::USER_AGENT, agent)));
             self.clone().send(inner.clone(), request)
         });
         kube::Client::new(service, namespace)
@@ -119,7 +122,10 @@ impl Drop for Attempt {
         let method = self.method.as_str();
         metrics.requests.with_label_values(&[&*self.code, method, host]).inc();
         if let Some(began) = self.began {
-            metrics.duration.with_label_values(&[method, host]).observe(began.elapsed().as_secs_f64());
+            metrics
+                .duration
+                .with_label_values(&[method, host])
+                .observe(began.elapsed().as_secs_f64());
         }
         used.lock().insert((self.code.clone(), self.method.clone()));
     }
@@ -129,7 +135,8 @@ impl Drop for Meter {
     fn drop(&mut self) {
         // Removing a series that was never recorded fails, harmlessly.
         for (code, method) in self.used.get_mut().drain() {
-            let _ = self.metrics.requests.remove_label_values(&[&*code, method.as_str(), &self.host]);
+            let _ =
+                self.metrics.requests.remove_label_values(&[&*code, method.as_str(), &self.host]);
             for family in [&self.metrics.duration, &self.metrics.throttling] {
                 let _ = family.remove_label_values(&[method.as_str(), &self.host]);
             }

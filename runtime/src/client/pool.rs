@@ -49,7 +49,8 @@ impl<C: Connect + Clone + Send + Sync + 'static> Pool<C> {
 
     fn lane(&self) -> Arc<Client<C, Body>> {
         let mut lanes = self.lanes.lock();
-        let with_room = lanes.iter().find(|lane| Arc::strong_count(lane) <= STREAMS_PER_LANE).cloned();
+        let with_room =
+            lanes.iter().find(|lane| Arc::strong_count(lane) <= STREAMS_PER_LANE).cloned();
         lanes.retain(|lane| Arc::strong_count(lane) > 1);
         with_room.unwrap_or_else(|| {
             let lane = Arc::new(self.builder.build(self.connector.clone()));

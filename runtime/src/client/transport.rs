@@ -51,7 +51,8 @@ fn direct(
     let tls = config.rustls_client_config().map_err(unusable)?;
     let mut https = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
     if let Some(name) = config.tls_server_name.clone() {
-        let invalid = |_| SetupError::Kubeconfig("the kubeconfig's tls-server-name is invalid".into());
+        let invalid =
+            |_| SetupError::Kubeconfig("the kubeconfig's tls-server-name is invalid".into());
         let name = name.try_into().map_err(invalid)?;
         https = https.with_server_name_resolver(FixedServerNameResolver::new(name));
     }

@@ -59,7 +59,8 @@ impl<Q: QueueKey> Journal<Q> {
     pub fn settled(&self, key: &Q, written: &[String]) {
         let mut notes = self.notes.lock();
         let Some(note) = notes.get_mut(key) else { return };
-        let own = |trigger: &Option<Box<str>>| written.iter().any(|w| Some(&**w) == trigger.as_deref());
+        let own =
+            |trigger: &Option<Box<str>>| written.iter().any(|w| Some(&**w) == trigger.as_deref());
         let echoed = !note.triggers.is_empty() && note.triggers.iter().all(own);
         note.echoes = if echoed { note.echoes.saturating_add(1) } else { 0 };
         let syncs = note.echoes;
@@ -68,14 +69,22 @@ impl<Q: QueueKey> Journal<Q> {
         }
         drop(notes);
         if syncs % ECHOES_TO_WARN == 0 && (syncs / ECHOES_TO_WARN).is_power_of_two() {
-            tracing::warn!(syncs, "this key keeps triggering itself: each sync writes something new");
+            tracing::warn!(
+                syncs,
+                "this key keeps triggering itself: each sync writes something new"
+            );
         }
     }
 
     pub fn dropped(&self, key: &Q, attempts: u32, error: String) {
         let mut drops = self.drops.lock();
         drops.truncate(DROPS_KEPT - 1);
-        drops.push_front(DropReport { key: key.to_string(), at: Timestamp::now(), attempts, error });
+        drops.push_front(DropReport {
+            key: key.to_string(),
+            at: Timestamp::now(),
+            attempts,
+            error,
+        });
     }
 
     pub fn report(&self, controller: &str, queue: &Queue<Q>) -> QueueReport {

@@ -3,7 +3,8 @@
 use prometheus::{
     Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Registry,
     register_histogram_vec_with_registry as histogram,
-    register_int_counter_vec_with_registry as counter, register_int_gauge_vec_with_registry as gauge,
+    register_int_counter_vec_with_registry as counter,
+    register_int_gauge_vec_with_registry as gauge,
 };
 use watchkeep_workqueue::QueueMetrics;
 
@@ -54,7 +55,10 @@ impl ControllerMetrics {
                 registry
             )?,
             errors: count("reconcile_errors_total", "Syncs that failed, for any reason.")?,
-            terminal_errors: count("terminal_reconcile_errors_total", "Syncs that failed for good.")?,
+            terminal_errors: count(
+                "terminal_reconcile_errors_total",
+                "Syncs that failed for good.",
+            )?,
             panics: count("reconcile_panics_total", "Syncs that panicked.")?,
             timeouts: count("reconcile_timeouts_total", "Syncs that overran their deadline.")?,
             drops: counter!(

@@ -81,7 +81,8 @@ fn queue_for<Q: QueueKey>(plan: &Plan<Q>, around: &Surroundings) -> Queue<Q> {
 
 fn prepare<Q: QueueKey>(plan: Plan<Q>, sync: SyncFn<Q>, around: &Surroundings) -> Running {
     let queue = queue_for(&plan, around);
-    let Plan { name, workers, retry, on_drop, feed, watches, needs, streams, start_keys, .. } = plan;
+    let Plan { name, workers, retry, on_drop, feed, watches, needs, streams, start_keys, .. } =
+        plan;
     let crew = Arc::new(Crew {
         series: around.metrics.series(&name, workers),
         cluster: around.cluster.clone(),

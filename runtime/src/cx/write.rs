@@ -15,7 +15,8 @@ use crate::client::Call;
 pub(super) const STATUS: Option<&str> = Some("status");
 
 pub(super) fn to_json(value: &impl Serialize) -> Result<Value, ApiError> {
-    serde_json::to_value(value).map_err(|_| ApiError::not_sent("the object cannot be written as JSON"))
+    serde_json::to_value(value)
+        .map_err(|_| ApiError::not_sent("the object cannot be written as JSON"))
 }
 
 /// An object as JSON, with its `apiVersion` and `kind`, which a type need not carry.
@@ -93,7 +94,8 @@ impl<D: Clone> Cx<D> {
     pub async fn delete<K: Resource<DynamicType = D>>(&self, object: &K) -> Result<(), ApiError> {
         let (kind, key) = (Kind::of::<K>(&self.dynamic), Key::of(object));
         let mut meta = object.meta().clone();
-        let options = json!({"propagationPolicy": "Background", "preconditions": {"uid": meta.uid}});
+        let options =
+            json!({"propagationPolicy": "Background", "preconditions": {"uid": meta.uid}});
         match self.call(Call::write(Method::DELETE, &kind, &key, &options)).await {
             Ok(reply) if meta.uid.is_none() => {
                 let reply = parse(&reply)?;
@@ -138,9 +140,16 @@ impl<D: Clone> Cx<D> {
     }
 
     /// The whole object at the version that `meta` names.
-    async fn stored_as(&self, kind: &Kind, key: &Key, meta: &ObjectMeta) -> Result<Value, ApiError> {
+    async fn stored_as(
+        &self,
+        kind: &Kind,
+        key: &Key,
+        meta: &ObjectMeta,
+    ) -> Result<Value, ApiError> {
         let Some(version) = meta.resource_version.as_deref() else {
-            return Err(ApiError::not_sent("an update needs an object that was read from the server"));
+            return Err(ApiError::not_sent(
+                "an update needs an object that was read from the server",
+            ));
         };
         let is_current = |stored: &Value| stored["metadata"]["resourceVersion"] == version;
         let recalled = self.ledger.lock().recall(&self.cluster, kind, key);

@@ -39,7 +39,9 @@ impl Record {
     }
 
     pub fn duration(&self) -> Duration {
-        Duration::from_secs(self.lease_duration_seconds.and_then(|s| s.try_into().ok()).unwrap_or(0))
+        Duration::from_secs(
+            self.lease_duration_seconds.and_then(|s| s.try_into().ok()).unwrap_or(0),
+        )
     }
 
     /// The record with which `identity` creates, renews or takes over the Lease.
@@ -59,7 +61,13 @@ impl Record {
 
     pub fn vacated(self) -> Self {
         let (holder_identity, lease_duration_seconds) = (Some(String::new()), Some(1));
-        Self { holder_identity, lease_duration_seconds, acquire_time: now(), renew_time: now(), ..self }
+        Self {
+            holder_identity,
+            lease_duration_seconds,
+            acquire_time: now(),
+            renew_time: now(),
+            ..self
+        }
     }
 }
 

@@ -175,7 +175,8 @@ impl Elector {
     }
 
     async fn claim(&mut self, current: Option<Record>) -> Result<Instant, ApiError> {
-        let record = Record::claim(current, &self.identity, self.settings.leader_elect_lease_duration);
+        let record =
+            Record::claim(current, &self.identity, self.settings.leader_elect_lease_duration);
         // Counted from before sending: a rival's clock for this record cannot start any earlier.
         let deadline = Instant::now() + self.settings.leader_elect_renew_deadline;
         self.may_hold = true;

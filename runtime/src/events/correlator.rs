@@ -152,7 +152,10 @@ mod tests {
         let first = correlator.correlate(occurrence("a", "Why", "m")).unwrap();
         let second = correlator.correlate(occurrence("a", "Why", "m")).unwrap();
         assert_eq!((first.count, second.count), (Some(1), Some(2)));
-        assert_eq!((&first.metadata, first.first_timestamp), (&second.metadata, second.first_timestamp));
+        assert_eq!(
+            (&first.metadata, first.first_timestamp),
+            (&second.metadata, second.first_timestamp)
+        );
         assert!(first.metadata.name.unwrap().starts_with("a."));
         assert_eq!(first.metadata.namespace.as_deref(), Some("default"));
     }

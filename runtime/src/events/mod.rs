@@ -123,7 +123,8 @@ async fn deliver(caller: &Caller, event: &Event) {
             return tracing::warn!(error = error.to_string(), reason, "failed to record an Event");
         }
         // Random at first, so that many processes do not return to a server together.
-        sleep(if tried == 1 { BETWEEN_TRIES.mul_f64(fastrand::f64()) } else { BETWEEN_TRIES }).await;
+        sleep(if tried == 1 { BETWEEN_TRIES.mul_f64(fastrand::f64()) } else { BETWEEN_TRIES })
+            .await;
     }
 }
 

@@ -83,7 +83,8 @@ impl ManagerBuilder {
         let connection = match self.connection.take() {
             Some(given) => given,
             None => Connection::Config(Box::new(
-                kubeconfig::load(settings.kubeconfig.as_deref(), settings.context.as_deref()).await?,
+                kubeconfig::load(settings.kubeconfig.as_deref(), settings.context.as_deref())
+                    .await?,
             )),
         };
         let mut manager = self.assemble(|connector| match connection {
@@ -95,7 +96,8 @@ impl ManagerBuilder {
             (Endpoint::Probes, "--health-probe-bind-address", settings.health_probe_bind_address),
             (Endpoint::Debug, "--debug-bind-address", settings.debug_bind_address),
         ] {
-            let refused = |source| SetupError::Listen { flag, address: address.to_string(), source };
+            let refused =
+                |source| SetupError::Listen { flag, address: address.to_string(), source };
             let listener = address.bind().await.map_err(refused)?;
             manager.listeners.extend(listener.map(|listener| (endpoint, listener)));
         }
