@@ -1,1 +1,59 @@
-//! Placeholder.
+//! Real controllers built on `watchkeep`'s public API, one module each.
+//!
+//! Each module has its resource types, a pure function from what it observed to what it will write, and
+//! thin wiring. Its [`Definition`] is all that the `watchkeep` binary knows of it.
+
+pub mod cluster_operator;
+
+mod resource;
+pub mod rights;
+
+use watchkeep::Manager;
+
+use self::rights::Role;
+
+/// Every controller, in the order that help texts list them.
+pub const CONTROLLERS: &[&Definition] = &[
+    // One on each line.
+    &cluster_operator::DEFINITION,
+];
+
+/// The flags of all the controllers.
+#[derive(clap::Args, Clone, Debug)]
+#[command(about = None, long_about = None)]
+#[non_exhaustive]
+pub struct Flags {
+    /// Those of `cluster-operator`.
+    #[command(flatten)]
+    pub cluster_operator: cluster_operator::Flags,
+}
+
+/// How to run a controller, and what it needs of a cluster.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Definition {
+    /// Its name in flags, logs and metrics.
+    pub name: &'static str,
+    /// Minimal CRDs of its kinds, as YAML.
+    pub crds: &'static str,
+    /// Whether it serves only the manager's shard of its primary objects.
+    pub shardable: bool,
+    /// The least rights that it needs.
+    pub roles: fn(&Flags) -> Vec<Role>,
+    /// Starts its informers and adds it to a manager.
+    pub add: fn(&mut Manager, &Flags) -> Result<(), BadSetting>,
+}
+
+/// A flag, variable or file that a controller cannot start with.
+#[derive(Debug, thiserror::Error)]
+#[error("{setting}: {problem}")]
+pub struct BadSetting {
+    setting: &'static str,
+    problem: String,
+}
+
+impl BadSetting {
+    pub(crate) fn new(setting: &'static str, problem: impl ToString) -> Self {
+        Self { setting, problem: problem.to_string() }
+    }
+}

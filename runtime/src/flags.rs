@@ -32,6 +32,12 @@ pub fn rate(text: &str) -> Result<f64, String> {
     rate.ok_or_else(|| "expected a number above zero".into())
 }
 
+/// The name of an object or a namespace.
+pub fn name(text: &str) -> Result<String, String> {
+    let rule = "must be lower-case letters, digits, '-' and '.'";
+    crate::is_object_name(text).then(|| text.into()).ok_or_else(|| rule.into())
+}
+
 /// Where an endpoint listens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -131,13 +131,13 @@ impl Settings {
             "--leader-elect-renew-deadline",
             "must exceed 1.2 times --leader-elect-retry-period",
         )?;
-        let is_name = |name: &String| crate::is_object_name(name);
-        let rule = "must be lower-case letters, digits, '-' and '.'";
-        require(self.leader_election_id.iter().all(is_name), "--leader-election-id", rule)?;
-        require(
-            self.leader_election_namespace.iter().all(is_name),
-            "--leader-election-namespace",
-            rule,
-        )
+        let names = [
+            ("--leader-election-id", &self.leader_election_id),
+            ("--leader-election-namespace", &self.leader_election_namespace),
+        ];
+        names.into_iter().try_for_each(|(flag, name)| {
+            let checked = name.as_deref().map(flags::name).transpose();
+            checked.map(drop).map_err(|problem| SetupError::Setting { flag, problem })
+        })
     }
 }

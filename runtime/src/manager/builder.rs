@@ -76,10 +76,8 @@ impl ManagerBuilder {
     pub async fn build(mut self) -> Result<Manager, SetupError> {
         let settings = self.settings.clone();
         settings.check()?;
-        if !crate::is_object_name(&self.name) {
-            let problem = "must be lower-case letters, digits, '-' and '.'".into();
-            return Err(SetupError::Setting { flag: "the manager's name", problem });
-        }
+        crate::flags::name(&self.name)
+            .map_err(|problem| SetupError::Setting { flag: "the manager's name", problem })?;
         let connection = match self.connection.take() {
             Some(given) => given,
             None => Connection::Config(Box::new(

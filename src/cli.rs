@@ -1,0 +1,119 @@
+//! The command line.
+
+use clap::{
+    Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser,
+    builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser},
+    error::ErrorKind,
+};
+use watchkeep::{Logging, Selector, Settings, flags};
+use watchkeep_controllers::{CONTROLLERS, Definition, Flags};
+
+use crate::Failure;
+
+/// Runs Kubernetes controllers built on watchkeep
+#[derive(Debug, Parser)]
+#[command(name = "watchkeep", version, args_override_self = true)]
+pub enum Command {
+    /// Run controllers against a cluster
+    Run(Box<Run>),
+    /// Start a throwaway local cluster and show the controllers at work
+    #[cfg(feature = "demo")]
+    Demo {
+        /// Exit after the tour instead of staying up
+        #[arg(long)]
+        once: bool,
+    },
+    /// Print minimal CRDs, for clusters without the upstream ones
+    Crds {
+        /// Whose CRDs. Default: all
+        #[arg(value_name = "NAME", value_delimiter = ',', value_parser = controller())]
+        controllers: Vec<&'static Definition>,
+    },
+    /// Print the least roles that controllers need, and their bindings
+    Rbac(Box<Rbac>),
+}
+
+#[derive(Debug, Args)]
+pub struct Run {
+    /// Which controllers. There is no default, as each would fight its Go original
+    #[arg(long, required = true, value_name = "NAME", value_delimiter = ',', value_parser = controller())]
+    pub controllers: Vec<&'static Definition>,
+    /// Serve only the primary objects with these labels. Shards must be disjoint and cover every object
+    #[arg(long, value_name = "SELECTOR")]
+    pub watch_label_selector: Option<Selector>,
+    #[command(flatten)]
+    pub settings: Settings,
+    #[command(flatten)]
+    pub logging: Logging,
+    #[command(flatten)]
+    pub flags: Flags,
+}
+
+#[derive(Debug, Args)]
+pub struct Rbac {
+    /// Whose roles
+    #[arg(required = true, value_name = "NAME", value_delimiter = ',', value_parser = controller())]
+    pub controllers: Vec<&'static Definition>,
+    /// The namespace of the ServiceAccount and the Lease
+    #[arg(long, value_name = "NAMESPACE", default_value = "watchkeep", value_parser = flags::name)]
+    pub namespace: String,
+    /// The ServiceAccount to bind the roles to
+    #[arg(long, value_name = "NAME", default_value = "watchkeep", value_parser = flags::name)]
+    pub service_account: String,
+    /// Add the rights for leader election
+    #[arg(long)]
+    pub leader_elect: bool,
+    /// Print the roles needed on the admin cluster instead, without bindings
+    #[arg(long)]
+    pub admin: bool,
+    #[command(flatten)]
+    pub flags: Flags,
+}
+
+fn controller() -> impl TypedValueParser<Value = &'static Definition> {
+    PossibleValuesParser::new(CONTROLLERS.iter().map(|known| known.name))
+        .try_map(|name| CONTROLLERS.iter().copied().find(|c| c.name == name).ok_or("unknown"))
+}
+
+/// Each of `named` once, in a fixed order.
+pub fn distinct(named: &[&Definition]) -> impl Iterator<Item = &'static Definition> {
+    CONTROLLERS.iter().copied().filter(|known| named.iter().any(|one| one.name == known.name))
+}
+
+/// Gives a flag its `WATCHKEEP_*` variable, and lets a switch take `=true` or `=false` as in Go.
+fn conventional(arg: Arg) -> Arg {
+    let Some(long) = arg.get_long() else { return arg };
+    let variable = format!("WATCHKEEP_{}", long.to_uppercase().replace('-', "_"));
+    // A manifest's `value: ""` means "not set".
+    let is_blank = std::env::var_os(&variable).is_some_and(|value| value.is_empty());
+    let arg = if is_blank { arg } else { arg.env(variable).hide_env_values(true) };
+    match arg.get_action() {
+        ArgAction::SetTrue => arg
+            .action(ArgAction::Set)
+            .value_name("BOOL")
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_value("false")
+            .default_missing_value("true")
+            .value_parser(BoolishValueParser::new()),
+        _ => arg.allow_negative_numbers(true),
+    }
+}
+
+pub fn parse() -> Result<Command, Failure> {
+    let command = Command::command().mut_subcommands(|sub| sub.mut_args(conventional));
+    let parsed = command.try_get_matches().and_then(|matches| Command::from_arg_matches(&matches));
+    parsed.map_err(|error| {
+        if !error.use_stderr()
+            || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
+        {
+            error.exit();
+        }
+        // One line, without the usage that follows it.
+        let text = error.to_string();
+        let lines = text.trim_start_matches("error: ").lines().map(str::trim);
+        let cause =
+            lines.take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+        Failure::Usage(Vec::from_iter(cause.filter(|line| !line.is_empty())).join(" "))
+    })
+}

@@ -1,0 +1,40 @@
+//! `watchkeep demo`: a throwaway cluster, and a tour of each controller on it.
+
+mod cluster_operator;
+mod stage;
+
+use std::pin::pin;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::stage::Stage;
+use crate::Failure;
+
+pub async fn run(once: bool) -> Result<(), Failure> {
+    let listen = |kind| signal(kind).map_err(Failure::other);
+    let (mut interrupt, mut terminate) =
+        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let mut stopped = pin!(async {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    });
+    let stage = tokio::select! {
+        stage = tour() => stage.map_err(|error| Failure::Other(format!("{error:#}")))?,
+        () = &mut stopped => return Err(Failure::other("interrupted")),
+    };
+    if once {
+        println!("\nEvery step passed.");
+    } else {
+        stage.invite().map_err(Failure::other)?;
+        stopped.await;
+    }
+    Ok(())
+}
+
+async fn tour() -> anyhow::Result<Stage> {
+    let mut stage = Stage::start().await?;
+    cluster_operator::tour(&mut stage).await?;
+    Ok(stage)
+}

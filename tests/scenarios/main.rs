@@ -1,0 +1,5 @@
+//! The real binary against real API servers, under the roles that it prints.
+
+mod harness;
+
+mod cluster_operator;
