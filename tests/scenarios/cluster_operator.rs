@@ -25,7 +25,7 @@ fn bare(name: &str) -> Value {
     json!({"apiVersion": OPERATOR.0, "kind": OPERATOR.1, "metadata": {"name": name}, "spec": {}})
 }
 
-fn status_rule() -> PolicyRule {
+pub fn status_rule() -> PolicyRule {
     let rule = rule(&["config.openshift.io"], &["clusteroperators/status"], &["update"]);
     PolicyRule { resource_names: Some(vec![NAME.into()]), ..rule }
 }

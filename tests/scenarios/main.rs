@@ -3,3 +3,6 @@
 mod harness;
 
 mod cluster_operator;
+mod command_line;
+mod election;
+mod endpoints;
