@@ -60,6 +60,10 @@ pub use watchkeep_informer::{
 };
 pub use watchkeep_workqueue as workqueue;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
+
 fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
