@@ -3,6 +3,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 const FIRST: Duration = Duration::from_millis(800);
+/// A cap of zero would make a busy loop.
+const LEAST_CAP: Duration = Duration::from_millis(10);
 const RESET_AFTER: Duration = Duration::from_secs(120);
 
 /// The reflector's waits. Success does not reset them, so a flapping server is not hammered.
@@ -14,7 +16,7 @@ pub(crate) struct Backoff {
 
 impl Backoff {
     pub fn new(cap: Duration) -> Self {
-        Self { base: FIRST, cap, previous: Instant::now() }
+        Self { base: FIRST, cap: cap.max(LEAST_CAP), previous: Instant::now() }
     }
 
     pub fn next(&mut self) -> Duration {
@@ -42,5 +44,10 @@ mod tests {
         }
         tokio::time::advance(RESET_AFTER).await;
         assert!(backoff.next() < 2 * FIRST);
+    }
+
+    #[test]
+    fn a_cap_of_zero_still_waits() {
+        assert!(Backoff::new(Duration::ZERO).next() >= LEAST_CAP);
     }
 }

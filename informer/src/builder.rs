@@ -7,10 +7,8 @@ use std::{
 use kube::core::{DynamicObject, TypeMeta};
 
 use crate::{
-    Informer, Informers, NamespacedInformer, Object, Query,
-    decode::parse,
-    hub::{Decoder, Subject},
-    kind::Kind,
+    Informer, Informers, NamespacedInformer, Object, Query, codec::Decoder, decode::parse,
+    hub::Subject, kind::Kind,
 };
 
 type Transform<K> = Box<dyn Fn(&mut K) + Send + Sync>;
@@ -27,7 +25,14 @@ pub struct InformerBuilder<K> {
 impl<K: Object> InformerBuilder<K> {
     pub(crate) fn new(factory: Informers, kind: Kind) -> Self {
         let (rust_type, query) = (TypeId::of::<K>(), Query::all());
-        let subject = Subject { kind, rust_type, query, managed_fields: false, transform: None };
+        let subject = Subject {
+            kind,
+            rust_type,
+            query,
+            managed_fields: false,
+            compact: false,
+            transform: None,
+        };
         Self { factory, subject, transform: None, shareable: true }
     }
 
@@ -43,10 +48,27 @@ impl<K: Object> InformerBuilder<K> {
         self
     }
 
+    /// Keeps each object as compressed JSON and decodes it on every read, trading CPU for memory.
+    ///
+    /// Reads, indexes and events work as before. Choose it for many objects that are seldom read:
+    ///
+    /// - Each [`get`](Informer::get) decodes a copy, and [`list`](Informer::list) holds a copy of every
+    ///   object at once. Prefer an index or a subscription.
+    /// - Indexes and handlers share one decoding of an arriving object. The old version in an update, a
+    ///   resync, a late subscriber and a stream each cost one more.
+    /// - A complete list enters the cache object by object, deletes first, and not in one step.
+    /// - A [`transform`](Self::transform) saves no memory. It runs on each decoding, so it must give
+    ///   the same result each time.
+    pub fn compact(mut self) -> Self {
+        self.subject.compact = true;
+        self
+    }
+
     /// Rewrites each object once, before anything sees it; usually to drop what is not needed.
     ///
     /// It must leave the name and namespace alone. If it panics, the object counts as unreadable. An
-    /// informer whose transform captures variables is not shared, as they might differ.
+    /// informer whose transform captures variables is not shared, as they might differ. A second call
+    /// replaces the first.
     pub fn transform<F: Fn(&mut K) + Send + Sync + 'static>(mut self, transform: F) -> Self {
         self.shareable = size_of::<F>() == 0;
         self.subject.transform = Some(TypeId::of::<F>());

@@ -8,22 +8,54 @@ use std::{
     sync::Arc,
 };
 
-use crate::{Event, Key, Unreadable};
+use crate::{
+    Event, Key, Unreadable,
+    codec::{Opened, Version},
+    decode::Raw,
+};
 
 pub(crate) type AnyObject = dyn Any + Send + Sync;
-pub(crate) type Events = Vec<(Key, Event<AnyObject>)>;
+pub(crate) type Notices = Vec<Notice>;
 
-/// One version of an object, as the server sent it.
-pub(crate) struct Version {
-    pub stamp: Stamp,
-    pub object: Result<Arc<AnyObject>, Unreadable>,
+/// An event on its way to the handlers, with its objects as the cache keeps them.
+pub(crate) struct Notice {
+    pub key: Key,
+    pub event: Event<AnyObject>,
+    pub opened: Opened,
 }
 
-#[derive(Clone)]
+impl Notice {
+    fn new(key: Key, event: Event<AnyObject>) -> Self {
+        Self { key, event, opened: Opened::default() }
+    }
+}
+
+/// Tells one version of an object from another.
 pub(crate) struct Stamp {
-    pub uid: Box<str>,
-    pub resource_version: Box<str>,
+    /// The UID and then the resource version, in one allocation.
+    text: Box<str>,
+    uid_length: usize,
     pub terminating: bool,
+}
+
+impl Stamp {
+    pub fn of(Raw { meta, .. }: &Raw) -> Self {
+        Self {
+            text: [&*meta.uid, &*meta.resource_version].concat().into(),
+            uid_length: meta.uid.len(),
+            terminating: meta.deletion_timestamp.is_some(),
+        }
+    }
+
+    pub fn uid(&self) -> &str {
+        &self.text[..self.uid_length]
+    }
+
+    /// Without a resource version there is no telling, so the answer is no.
+    pub fn is_of(&self, Raw { meta, .. }: &Raw) -> bool {
+        let version = &self.text[self.uid_length..];
+        self.uid() == meta.uid && version == meta.resource_version && !version.is_empty()
+    }
 }
 
 struct Entry {
@@ -91,24 +123,34 @@ impl Cache {
     }
 
     /// What a new subscriber must be told to catch up.
-    pub fn replay(&self) -> Events {
-        let added = self.readable(None).map(|(key, object)| {
-            (key.clone(), Event::Added { object: object.clone(), initial: true })
-        });
-        let unreadable = self.unreadable(None).map(|(key, error)| {
-            (key.clone(), Event::Unreadable { error: error.clone(), last: None })
-        });
-        added.chain(unreadable).collect()
+    pub fn replay(&self) -> Notices {
+        let mut notices = Notices::with_capacity(self.len());
+        notices.extend(self.readable(None).map(|(key, object)| {
+            Notice::new(key.clone(), Event::Added { object: object.clone(), initial: true })
+        }));
+        notices.extend(self.unreadable(None).map(|(key, error)| {
+            Notice::new(key.clone(), Event::Unreadable { error: error.clone(), last: None })
+        }));
+        notices
     }
 
-    pub fn put(&mut self, key: Key, version: Version, initial: bool, events: &mut Events) {
-        if self.stamp(&key).is_some_and(|(_, stamp)| stamp.uid != version.stamp.uid) {
-            self.remove(&key, None, events);
+    /// `None` unless the object is there and readable.
+    pub fn resync(&self, key: Key) -> Option<Notice> {
+        let object = self.get(&key).ok()??.clone();
+        Some(Notice::new(key, Event::Resynced { object }))
+    }
+
+    pub fn put(&mut self, key: Key, version: Version, initial: bool, notices: &mut Notices) {
+        let Version { stamp, body } = version;
+        if self.stamp(&key).is_some_and(|(_, old)| old.uid() != stamp.uid()) {
+            self.remove(&key, None, notices);
         }
-        let Version { stamp, object } = version;
+        // The stored key, so that indexes and backlogs share its allocation.
+        let key = self.stamp(&key).map_or(key, |(stored, _)| stored.clone());
         let last = self.entries.get_mut(&key).and_then(|entry| entry.object.take());
-        self.file(&key, object.as_deref().ok());
-        let (kept, event) = match object {
+        self.file(&key, body.as_ref().ok().map(|body| &*body.decoded));
+        let mut opened = Opened::default();
+        let (kept, event) = match body.map(|body| opened.note(body)) {
             Ok(new) => {
                 self.unreadable.remove(&key);
                 let kept = Some(new.clone());
@@ -123,45 +165,36 @@ impl Cache {
             }
         };
         self.entries.insert(key.clone(), Entry { stamp, object: kept });
-        events.push((key, event));
+        notices.push(Notice { key, event, opened });
     }
 
     /// `last_word` is the object in the server's delete event. Without one, this is a tombstone.
-    pub fn remove(&mut self, key: &Key, last_word: Option<Version>, events: &mut Events) {
+    pub fn remove(&mut self, key: &Key, last_word: Option<Version>, notices: &mut Notices) {
         let tombstone = last_word.is_none();
         let kept = self.entries.remove(key).and_then(|entry| entry.object);
         let error = self.unreadable.remove(key);
         self.file(key, None);
-        let event = match (last_word.map(|version| version.object).or(error.map(Err)), kept) {
+        let mut opened = Opened::default();
+        let last_word = last_word.map(|version| version.body.map(|body| opened.note(body)));
+        let event = match (last_word.or(error.map(Err)), kept) {
             (Some(Ok(object)), _) | (_, Some(object)) => Event::Deleted { object, tombstone },
             (Some(Err(error)), None) => Event::UnreadableDeleted { error },
             (None, None) => return,
         };
-        events.push((key.clone(), event));
+        notices.push(Notice { key: key.clone(), event, opened });
     }
 
-    /// Makes a namespace, or the whole cache, equal a list. `None` stands for an unchanged object.
-    pub fn replace(
+    /// Removes, with tombstones, all but `present` from a namespace or from the whole cache.
+    pub fn retain<'a>(
         &mut self,
         namespace: Option<&str>,
-        listed: Vec<(Key, Option<Version>)>,
-        initial: bool,
-        events: &mut Events,
+        present: impl IntoIterator<Item = &'a Key>,
+        notices: &mut Notices,
     ) {
-        let present: HashSet<&Key> = listed.iter().map(|(key, _)| key).collect();
-        let gone: Vec<Key> =
-            self.keys(namespace).filter(|k| !present.contains(k)).cloned().collect();
-        drop(present);
-        for key in gone {
-            self.remove(&key, None, events);
-        }
-        events.reserve(listed.len());
-        for (key, version) in listed {
-            if let Some(version) = version {
-                self.put(key, version, initial, events);
-            } else if let Ok(Some(object)) = self.get(&key) {
-                events.push((key, Event::Resynced { object: object.clone() }));
-            }
+        let present: HashSet<&Key> = present.into_iter().collect();
+        let gone = self.keys(namespace).filter(|key| !present.contains(key));
+        for key in Vec::from_iter(gone.cloned()) {
+            self.remove(&key, None, notices);
         }
     }
 

@@ -83,6 +83,12 @@ impl<'a> Raw<'a> {
         Ok(Self { json, kind, meta })
     }
 
+    /// Refuses what has no key to be cached under.
+    pub fn named(&self) -> Result<&Self, ApiError> {
+        let named = (!self.meta.name.is_empty()).then_some(self);
+        named.ok_or_else(|| ApiError::bad_reply("an object has no name"))
+    }
+
     pub fn key(&self) -> Key {
         Key::new(&self.meta.namespace, &self.meta.name)
     }

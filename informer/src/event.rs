@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc};
+use std::{convert::Infallible, fmt, sync::Arc};
 
 use kube::{Resource, core::ObjectMeta};
 
@@ -7,7 +7,7 @@ use crate::{Key, Unreadable};
 /// A change to a cache. The cache already holds this state or a newer one.
 #[non_exhaustive]
 pub enum Event<K: ?Sized> {
-    /// An object appeared, or is readable for the first time.
+    /// An object appeared, or this subscriber can read it for the first time.
     #[non_exhaustive]
     Added {
         /// The object.
@@ -42,10 +42,10 @@ pub enum Event<K: ?Sized> {
     Unreadable {
         /// Which object, and why.
         error: Unreadable,
-        /// The last version that could be read, if any.
+        /// The last version that could be read, if this subscriber was given one.
         last: Option<Arc<K>>,
     },
-    /// An object that could never be decoded is gone.
+    /// An object that this subscriber knew only as unreadable is gone, or left its filter.
     #[non_exhaustive]
     UnreadableDeleted {
         /// Which object it was.
@@ -73,21 +73,25 @@ impl<K: ?Sized> Event<K> {
         !matches!(self, Self::Added { initial: true, .. } | Self::Resynced { .. })
     }
 
-    pub(crate) fn map<T: ?Sized>(&self, convert: impl Fn(&Arc<K>) -> Arc<T>) -> Event<T> {
-        match self {
+    pub(crate) fn try_map<T: ?Sized, E>(
+        &self,
+        mut convert: impl FnMut(&Arc<K>) -> Result<Arc<T>, E>,
+    ) -> Result<Event<T>, E> {
+        Ok(match self {
             Self::Added { object, initial } => {
-                Event::Added { object: convert(object), initial: *initial }
+                Event::Added { object: convert(object)?, initial: *initial }
             }
-            Self::Updated { old, new } => Event::Updated { old: convert(old), new: convert(new) },
-            Self::Resynced { object } => Event::Resynced { object: convert(object) },
+            Self::Updated { old, new } => Event::Updated { old: convert(old)?, new: convert(new)? },
+            Self::Resynced { object } => Event::Resynced { object: convert(object)? },
             Self::Deleted { object, tombstone } => {
-                Event::Deleted { object: convert(object), tombstone: *tombstone }
+                Event::Deleted { object: convert(object)?, tombstone: *tombstone }
             }
             Self::Unreadable { error, last } => {
-                Event::Unreadable { error: error.clone(), last: last.as_ref().map(convert) }
+                let last = last.as_ref().map(convert).transpose()?;
+                Event::Unreadable { error: error.clone(), last }
             }
             Self::UnreadableDeleted { error } => Event::UnreadableDeleted { error: error.clone() },
-        }
+        })
     }
 }
 
@@ -112,7 +116,8 @@ impl<K: Resource> Event<K> {
 
 impl<K: ?Sized> Clone for Event<K> {
     fn clone(&self) -> Self {
-        self.map(Arc::clone)
+        let Ok(event) = self.try_map(|object| Ok::<_, Infallible>(object.clone()));
+        event
     }
 }
 

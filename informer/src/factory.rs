@@ -10,8 +10,9 @@ use parking_lot::Mutex;
 
 use crate::{
     ApiError, Informer, InformerBuilder, InformerMetrics, Key, Listing, Object, Query,
+    codec::Decoder,
     decode::{Raw, parse},
-    hub::{Decoder, Hub, Owner, Subject},
+    hub::{Hub, Owner, Subject},
     kind::Kind,
     list::Lister,
     metrics::Counters,

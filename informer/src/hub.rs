@@ -4,19 +4,24 @@ use std::{
     any::TypeId,
     collections::{BTreeMap, BTreeSet},
     fmt,
-    panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, Weak},
     time::Duration,
 };
 
-use parking_lot::{Mutex, ReentrantMutex, RwLock};
-use tokio::{runtime::Handle, sync::watch};
+use parking_lot::{Mutex, RwLock};
+use tokio::{
+    runtime::Handle,
+    sync::watch,
+    task::{consume_budget, yield_now},
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    CacheError, Event, Key, Query, Status,
-    cache::{AnyObject, Cache, Events, Stamp, Version},
+    CacheError, Key, Listing, Object, Query, Status,
+    cache::{AnyObject, Cache, Notices},
+    codec::{Codec, Decoder, Staged},
     decode::Raw,
+    dispatch::{Dispatcher, Handler},
     kind::Kind,
     metrics::Counters,
     reflector::Reflector,
@@ -25,8 +30,8 @@ use crate::{
     wire::Wire,
 };
 
-pub(crate) type Decoder = Box<dyn Fn(&[u8]) -> Result<Arc<AnyObject>, String> + Send + Sync>;
-pub(crate) type Handler = Arc<dyn Fn(&Key, &Event<AnyObject>) + Send + Sync>;
+/// How many objects a resync shows before it lets other tasks run.
+const RESYNC_BATCH: usize = 128;
 
 /// What is watched. Informers with equal ones can be the same informer.
 #[derive(Clone, PartialEq)]
@@ -35,6 +40,7 @@ pub(crate) struct Subject {
     pub rust_type: TypeId,
     pub query: Query,
     pub managed_fields: bool,
+    pub compact: bool,
     pub transform: Option<TypeId>,
 }
 
@@ -44,14 +50,11 @@ pub(crate) struct Hub {
     pub counters: Counters,
     pub runtime: Handle,
     pub stop: CancellationToken,
-    decoder: Decoder,
-    /// Held from a change to the cache until all handlers have seen it, which orders events. The cache's
-    /// own lock is free by then, so handlers can read.
-    order: ReentrantMutex<()>,
+    pub codec: Arc<Codec>,
+    pub dispatcher: Dispatcher,
     pub cache: RwLock<Cache>,
     /// Locked after `cache`, where both are.
     scopes: RwLock<BTreeMap<Option<String>, Arc<Scope>>>,
-    handlers: Mutex<Arc<Vec<Handler>>>,
     pub backlogs: Mutex<Vec<Weak<Mutex<Backlog>>>>,
     pub status_changed: watch::Sender<()>,
     pub advanced: watch::Sender<()>,
@@ -60,98 +63,104 @@ pub(crate) struct Hub {
 impl Hub {
     pub fn new(subject: Subject, wire: Wire, counters: Counters, decoder: Decoder) -> Self {
         Self {
+            codec: Arc::new(Codec::new(&subject, decoder, counters.panics.clone())),
+            dispatcher: Dispatcher::new(subject.kind.clone(), counters.panics.clone()),
             subject,
             wire,
             counters,
-            decoder,
             runtime: Handle::current(),
             stop: CancellationToken::new(),
-            order: ReentrantMutex::new(()),
             cache: RwLock::default(),
             scopes: RwLock::default(),
-            handlers: Mutex::default(),
             backlogs: Mutex::default(),
             status_changed: watch::Sender::new(()),
             advanced: watch::Sender::new(()),
         }
     }
 
-    pub fn decode(&self, raw: &Raw) -> Version {
-        let json = raw.json(self.subject.managed_fields);
-        let object = catch_unwind(AssertUnwindSafe(|| (self.decoder)(&json)))
-            .unwrap_or_else(|_| Err("its decoder or transform panicked".into()))
-            .map_err(|problem| raw.unreadable(&self.subject.kind, problem))
-            .inspect_err(|error| {
-                tracing::warn!(error = error.to_string(), "an object is unreadable")
-            });
-        let stamp = Stamp {
-            uid: raw.meta.uid.as_ref().into(),
-            resource_version: raw.meta.resource_version.as_ref().into(),
-            terminating: raw.meta.deletion_timestamp.is_some(),
-        };
-        Version { stamp, object }
-    }
-
     /// Changes the cache on behalf of a reflector, unless its namespace was dropped meanwhile.
-    pub fn change(&self, scope: &Scope, edit: impl FnOnce(&mut Cache, &mut Events)) {
-        let _order = self.order.lock();
-        if !scope.stop.is_cancelled() {
-            let mut events = Events::new();
-            edit(&mut self.cache.write(), &mut events);
-            self.broadcast(events);
-        }
-    }
-
-    fn broadcast(&self, events: Events) {
-        let handlers = self.handlers.lock().clone();
-        self.deliver(&handlers, events);
-    }
-
-    fn deliver(&self, handlers: &[Handler], events: Events) {
-        for (key, event) in events {
-            for handler in handlers {
-                if catch_unwind(AssertUnwindSafe(|| handler(&key, &event))).is_err() {
-                    self.counters.panics.inc();
-                    tracing::error!(kind = %self.subject.kind, ?key, "an event handler panicked");
-                }
+    fn change(&self, scope: &Scope, edit: impl FnOnce(&mut Cache, &mut Notices)) {
+        self.dispatcher.broadcast(|notices| {
+            if !scope.stop.is_cancelled() {
+                edit(&mut self.cache.write(), notices);
             }
+        });
+    }
+
+    pub fn put(&self, scope: &Scope, raw: &Raw) {
+        let version = self.codec.version(raw);
+        self.change(scope, |cache, notices| cache.put(raw.key(), version, false, notices));
+    }
+
+    pub fn remove(&self, scope: &Scope, raw: &Raw) {
+        let version = self.codec.version(raw);
+        self.change(scope, |cache, notices| cache.remove(&raw.key(), Some(version), notices));
+    }
+
+    /// Prepares a listed object for [`replace`](Self::replace). An unchanged one is not decoded.
+    pub fn stage(&self, raw: &Raw) -> (Key, Staged) {
+        let key = raw.key();
+        if let Some((key, stamp)) = self.cache.read().stamp(&key)
+            && stamp.is_of(raw)
+        {
+            return (key.clone(), Staged::Unchanged);
         }
+        (key, self.codec.stage(raw))
     }
 
-    pub fn add_handler(&self, handler: Handler) {
-        let _order = self.order.lock();
-        let events = self.cache.read().replay();
-        self.deliver(std::slice::from_ref(&handler), events);
-        Arc::make_mut(&mut self.handlers.lock()).push(handler);
-    }
-
-    pub fn remove_handler(&self, handler: &Handler) {
-        Arc::make_mut(&mut self.handlers.lock()).retain(|other| !Arc::ptr_eq(other, handler));
+    /// Makes a scope's objects equal a list: in one step, or if the cache is compact one object at a
+    /// time, so that only that one is ever held decoded. Cancel it only to stop the scope.
+    pub async fn replace(&self, scope: &Scope, listed: Vec<(Key, Staged)>) {
+        let mut present = Some(Vec::from_iter(listed.iter().map(|(key, _)| key.clone())));
+        let step = if self.subject.compact { 1 } else { usize::MAX };
+        let (initial, mut listed) = (!scope.is_listed(), listed.into_iter());
+        while present.is_some() || listed.len() > 0 {
+            let batch = listed.by_ref().take(step);
+            let batch = Vec::from_iter(batch.map(|(key, item)| (key, self.codec.unstage(item))));
+            let present = present.take();
+            self.change(scope, |cache, notices| {
+                if let Some(present) = present {
+                    cache.retain(scope.namespace.as_deref(), &present, notices);
+                }
+                notices.reserve(batch.len());
+                for (key, version) in batch {
+                    match version {
+                        Some(version) => cache.put(key, version, initial, notices),
+                        None => notices.extend(cache.resync(key)),
+                    }
+                }
+                if listed.len() == 0 {
+                    scope.mark_listed();
+                }
+            });
+            consume_budget().await;
+        }
     }
 
     /// Shows `handler` every object again, apart from those that are not being kept current.
-    pub fn resync(&self, handler: &Handler) {
-        let _order = self.order.lock();
+    pub async fn resync(&self, handler: &Arc<Handler>) {
         for scope in self.scopes().iter().filter(|scope| scope.status().is_synced()) {
-            let events = Vec::from_iter(
-                (self.cache.read().readable(scope.namespace.as_deref()))
-                    .map(|(key, object)| (key.clone(), Event::Resynced { object: object.clone() })),
-            );
-            self.deliver(std::slice::from_ref(handler), events);
+            let keys = Vec::from_iter(self.cache.read().keys(scope.namespace.as_deref()).cloned());
+            for keys in keys.chunks(RESYNC_BATCH) {
+                self.dispatcher.tell(handler, || {
+                    let cache = self.cache.read();
+                    keys.iter().filter_map(|key| cache.resync(key.clone())).collect()
+                });
+                yield_now().await;
+            }
         }
     }
 
     pub fn set_scopes(self: &Arc<Self>, wanted: BTreeSet<Option<String>>) {
-        let _order = self.order.lock();
-        let mut events = Events::new();
-        {
+        // Asking for a running informer again must not wait for its handlers.
+        if self.scopes.read().keys().eq(&wanted) {
+            return;
+        }
+        self.dispatcher.broadcast(|notices| {
             let (mut cache, mut scopes) = (self.cache.write(), self.scopes.write());
-            if scopes.keys().eq(&wanted) {
-                return;
-            }
             for (namespace, scope) in scopes.extract_if(.., |name, _| !wanted.contains(name)) {
                 scope.stop.cancel();
-                cache.replace(namespace.as_deref(), Vec::new(), false, &mut events);
+                cache.retain(namespace.as_deref(), [], notices);
             }
             for namespace in wanted {
                 scopes.entry(namespace.clone()).or_insert_with(|| {
@@ -160,9 +169,25 @@ impl Hub {
                     scope
                 });
             }
-        }
-        self.broadcast(events);
+        });
         self.status_changed.send_replace(());
+        self.advanced.send_replace(());
+    }
+
+    /// Decodes a compact cache's objects, so call it with the cache unlocked.
+    pub fn listing<K: Object>(
+        &self,
+        kept: Vec<Arc<AnyObject>>,
+        gaps: Vec<CacheError>,
+    ) -> Listing<K> {
+        let mut listing = Listing { objects: Vec::with_capacity(kept.len()), gaps };
+        for object in kept {
+            match self.codec.open(&object) {
+                Ok(object) => listing.objects.push(object),
+                Err(error) => listing.gaps.push(error.into()),
+            }
+        }
+        listing
     }
 
     pub fn scopes(&self) -> Vec<Arc<Scope>> {
@@ -232,7 +257,7 @@ impl Hub {
     pub fn report(&self) -> Report {
         let backlogs = Vec::from_iter(self.backlogs.lock().iter().filter_map(Weak::upgrade));
         let backlog = backlogs.iter().map(|backlog| backlog.lock().len()).sum();
-        let subscribers = self.handlers.lock().len();
+        let subscribers = self.dispatcher.len();
         let cache = self.cache.read();
         let scopes = self.scopes().into_iter().map(|scope| {
             let progress = scope.progress.lock();

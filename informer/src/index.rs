@@ -11,13 +11,13 @@ use std::{
     },
 };
 
+use parking_lot::RwLockUpgradableReadGuard;
 use prometheus::IntCounter;
 
 use crate::{
     Informer, Key, Listing, Object,
     cache::{AnyObject, Cache, Indexer},
     hub::Owner,
-    informer::typed,
 };
 
 type ValuesOf<K, V> = Box<dyn Fn(&K) -> Vec<V> + Send + Sync>;
@@ -80,10 +80,13 @@ impl<K: Object, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         let panics = informer.hub().counters.panics.clone();
         let mut table = Table { values_of, keys: HashMap::new(), values: HashMap::new(), panics };
-        let mut cache = informer.hub().cache.write();
-        cache.readable(None).for_each(|(key, object)| table.file(key, Some(&**object)));
-        cache.indexes.insert(id, Box::new(table));
-        drop(cache);
+        // Readers go on meanwhile, as a compact cache takes a while to decode.
+        let cache = informer.hub().cache.upgradable_read();
+        for (key, kept) in cache.readable(None) {
+            let object = informer.hub().codec.open::<K>(kept).ok();
+            table.file(key, object.as_deref().map(|object| object as &AnyObject));
+        }
+        RwLockUpgradableReadGuard::upgrade(cache).indexes.insert(id, Box::new(table));
         Self { slot: Arc::new(Slot { owner: informer.owner, id }), types: Default::default() }
     }
 
@@ -109,15 +112,13 @@ impl<K: Object, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
     where
         V: Borrow<Q>,
     {
-        self.read(|cache, table| {
+        let (hub, values) = (&self.slot.owner.0, Vec::from_iter(values));
+        let (kept, gaps) = self.read(|cache, table| {
             let keys = values.into_iter().filter_map(|value| table.keys.get(value)).flatten();
-            let objects =
-                BTreeSet::from_iter(keys).into_iter().filter_map(|k| cache.get(k).ok()?);
-            Listing {
-                objects: objects.map(typed).collect(),
-                gaps: self.slot.owner.0.gaps(cache, None),
-            }
-        })
+            let kept = BTreeSet::from_iter(keys).into_iter().filter_map(|k| cache.get(k).ok()?);
+            (kept.cloned().collect(), hub.gaps(cache, None))
+        });
+        hub.listing(kept, gaps)
     }
 
     /// The keys filed under `value`, sorted: what a mapper needs.

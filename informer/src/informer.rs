@@ -6,7 +6,6 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     CacheError, Event, Index, Key, Listing, Registration, Source, Status, Subscription,
-    cache::AnyObject,
     hub::{Hub, Owner},
 };
 
@@ -24,10 +23,6 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Object for K {}
 pub struct Informer<K> {
     pub(crate) owner: Arc<Owner>,
     objects: PhantomData<fn() -> K>,
-}
-
-pub(crate) fn typed<K: Object>(object: &Arc<AnyObject>) -> Arc<K> {
-    object.clone().downcast().expect("a cache holds only what its own decoder made")
 }
 
 impl<K: Object> Informer<K> {
@@ -50,8 +45,11 @@ impl<K: Object> Informer<K> {
     pub fn get(&self, key: &Key) -> Result<Option<Arc<K>>, CacheError> {
         let hub = self.hub();
         let cache = hub.cache.read();
-        match cache.get(key)? {
-            Some(object) => Ok(Some(typed(object))),
+        match cache.get(key)?.cloned() {
+            Some(kept) => {
+                drop(cache);
+                Ok(Some(hub.codec.open(&kept)?))
+            }
             None => {
                 hub.scope_of(key.namespace()).and_then(|s| hub.unlisted(&s)).map_or(Ok(None), Err)
             }
@@ -70,8 +68,10 @@ impl<K: Object> Informer<K> {
 
     fn listing(&self, namespace: Option<&str>) -> Listing<K> {
         let cache = self.hub().cache.read();
-        let objects = cache.readable(namespace).map(|(_, object)| typed(object)).collect();
-        Listing { objects, gaps: self.hub().gaps(&cache, namespace) }
+        let kept = cache.readable(namespace).map(|(_, kept)| kept.clone()).collect();
+        let gaps = self.hub().gaps(&cache, namespace);
+        drop(cache);
+        self.hub().listing(kept, gaps)
     }
 
     /// Files every object, present and future, under the values that `values` returns for it.

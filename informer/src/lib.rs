@@ -31,7 +31,10 @@
 mod backoff;
 mod builder;
 mod cache;
+mod codec;
+mod compress;
 mod decode;
+mod dispatch;
 mod error;
 mod event;
 mod factory;
@@ -43,12 +46,15 @@ mod kind;
 mod list;
 mod listing;
 mod metrics;
+#[cfg(test)]
+mod model;
 mod own_writes;
 pub mod predicate;
 mod query;
 mod reflector;
 mod scope;
 mod selector;
+mod sieve;
 mod source;
 mod split;
 mod subscription;

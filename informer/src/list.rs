@@ -81,7 +81,7 @@ impl Lister<'_> {
         let mut items = Items::new(self.wire.options.max_object_size);
         while let Some(chunk) = reply.chunk().await? {
             items.feed(&chunk, &mut |json| {
-                listed.items.push(take(&Raw::read(json)?));
+                listed.items.push(take(Raw::read(json)?.named()?));
                 Ok(())
             })?;
         }

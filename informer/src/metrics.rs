@@ -71,7 +71,10 @@ impl InformerMetrics {
             scraping: Mutex::default(),
             relists: counter("relists_total", "Lists completed after the first.")?,
             watch_restarts: counter("watch_restarts_total", "Open watches that ended.")?,
-            panics: counter("panics_total", "Panics in mappers, handlers and index functions.")?,
+            panics: counter(
+                "panics_total",
+                "Panics in mappers, handlers, indexes and transforms.",
+            )?,
         });
         registry.register(Box::new(Gauges(families.clone())))?;
         Ok(Self(families))

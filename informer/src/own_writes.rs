@@ -62,11 +62,11 @@ fn has_seen(hub: &Hub, scope: &Scope, key: &Key, sign: &Sign) -> bool {
                 let reached = scope.progress.lock().resource_version.parse::<u64>();
                 reached.ok().is_none_or(|reached| reached >= *written)
             }
-            Sign::Gone { uid, or_terminating } => {
-                hub.cache.read().stamp(key).is_none_or(|(_, now)| {
-                    *now.uid != **uid || (*or_terminating && now.terminating)
-                })
-            }
+            Sign::Gone { uid, or_terminating } => hub
+                .cache
+                .read()
+                .stamp(key)
+                .is_none_or(|(_, now)| now.uid() != uid || (*or_terminating && now.terminating)),
         }
 }
 

@@ -1,4 +1,7 @@
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use kube::core::ObjectMeta;
 use serde_json::Value;
@@ -12,7 +15,7 @@ pub struct Query {
     pub(crate) namespace: Option<String>,
     labels: Selector,
     /// Path, whether it must equal or differ, and value.
-    fields: Vec<(String, bool, String)>,
+    fields: BTreeSet<(String, bool, String)>,
 }
 
 impl Query {
@@ -40,13 +43,13 @@ impl Query {
 
     /// Only objects whose field has this value. Each kind supports only a few paths.
     pub fn field(mut self, path: impl Into<String>, value: impl Into<String>) -> Self {
-        self.fields.push((path.into(), true, value.into()));
+        self.fields.insert((path.into(), true, value.into()));
         self
     }
 
     /// Only objects whose field has another value than this.
     pub fn field_not(mut self, path: impl Into<String>, value: impl Into<String>) -> Self {
-        self.fields.push((path.into(), false, value.into()));
+        self.fields.insert((path.into(), false, value.into()));
         self
     }
 

@@ -14,6 +14,8 @@ use crate::{
 
 /// A watch that ends sooner, having said nothing, did not work.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
+/// In seconds.
+const LONGEST_WATCH: u64 = 600;
 
 pub(crate) struct Reflector {
     hub: Arc<Hub>,
@@ -109,24 +111,13 @@ impl Reflector {
         let Self { hub, scope, .. } = &*self;
         let namespace = scope.namespace.as_deref();
         let (kind, query) = (&hub.subject.kind, &hub.subject.query);
-        let mut take = |raw: &Raw| {
-            let key = raw.key();
-            let unchanged = hub.cache.read().stamp(&key).and_then(|(key, stamp)| {
-                let same = *stamp.uid == *raw.meta.uid
-                    && *stamp.resource_version == *raw.meta.resource_version
-                    && !stamp.resource_version.is_empty();
-                same.then(|| key.clone())
-            });
-            unchanged.map_or_else(|| (key, Some(hub.decode(raw))), |key| (key, None))
-        };
+        let mut take = |raw: &Raw| hub.stage(raw);
         let listed = Lister { wire: &hub.wire, kind, query, namespace }.list(&mut take).await?;
         if scope.is_listed() {
             hub.counters.relists.inc();
         }
         tracing::debug!(objects = listed.items.len(), "listed");
-        hub.change(scope, |cache, events| {
-            cache.replace(namespace, listed.items, scope.mark_listed(), events);
-        });
+        hub.replace(scope, listed.items).await;
         self.reached(&listed.resource_version);
         self.pinged = listed.pinged;
         Ok(())
@@ -173,10 +164,10 @@ impl Reflector {
     /// Without pings, that end is the only sign of life, so it must come within the silence timeout.
     fn duration(&self) -> (u64, Duration) {
         if self.pinged {
-            return (fastrand::u64(300..600), Duration::from_secs(5));
+            return (fastrand::u64(LONGEST_WATCH / 2..LONGEST_WATCH), Duration::from_secs(5));
         }
-        let silence = self.hub.wire.options.silence_timeout;
-        let longest = self.hub.wire.options.patience().as_secs().max(1);
+        let silence = self.hub.wire.options.silence_timeout.min(Duration::from_secs(LONGEST_WATCH));
+        let longest = self.hub.wire.options.patience().as_secs().clamp(1, LONGEST_WATCH);
         (fastrand::u64((longest * 3 / 4).max(1)..=longest), silence.mul_f64(0.16))
     }
 
@@ -201,12 +192,10 @@ impl Reflector {
             tracing::warn!(kind = ?raw.kind, "skipped a watch event of another kind");
             return Ok(());
         }
-        if verb != Verb::Bookmark {
-            let (key, version) = (raw.key(), hub.decode(&raw));
-            hub.change(scope, |cache, events| match verb {
-                Verb::Deleted => cache.remove(&key, Some(version), events),
-                _ => cache.put(key, version, false, events),
-            });
+        match verb {
+            Verb::Added | Verb::Modified => hub.put(scope, raw.named()?),
+            Verb::Deleted => hub.remove(scope, raw.named()?),
+            Verb::Bookmark | Verb::Error => {}
         }
         // A watch from no version would replay the objects and miss the deletes.
         if !raw.meta.resource_version.is_empty() {

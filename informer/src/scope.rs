@@ -47,7 +47,7 @@ pub(crate) struct Scope {
     pub stop: CancellationToken,
     pub relist: Notify,
     pub progress: Mutex<Progress>,
-    /// Set together with the first list's objects, under the cache's lock.
+    /// Set together with the last of the first list's objects, under the cache's lock.
     listed: AtomicBool,
 }
 
@@ -80,8 +80,7 @@ impl Scope {
         self.listed.load(Ordering::Acquire)
     }
 
-    /// Returns whether this was the first list.
-    pub fn mark_listed(&self) -> bool {
-        !self.listed.swap(true, Ordering::AcqRel)
+    pub fn mark_listed(&self) {
+        self.listed.store(true, Ordering::Release);
     }
 }

@@ -1,33 +1,31 @@
 use std::{fmt, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    Event, Informer, Key, NamespacedInformer, Object, Subscription,
-    hub::{Handler, Monitor, Owner},
-    informer::typed,
+    Event, Informer, NamespacedInformer, Object, Subscription,
+    cache::{AnyObject, Notice},
+    dispatch::Handler,
+    hub::{Monitor, Owner},
+    sieve::Sieve,
 };
 
 const SHORTEST_RESYNC: Duration = Duration::from_secs(1);
-
-type Predicate<K> = Box<dyn Fn(&K, &K) -> bool + Send + Sync>;
-type Filter<K> = Box<dyn Fn(&K) -> bool + Send + Sync>;
 
 /// An informer's events as one subscriber wants them. `&Informer` converts into one with all events.
 #[must_use]
 pub struct Source<K> {
     informer: Informer<K>,
-    predicates: Vec<Predicate<K>>,
-    filters: Vec<Filter<K>>,
+    sieve: Sieve<K>,
     resync: Option<Duration>,
     optional: bool,
 }
 
 impl<K> From<&Informer<K>> for Source<K> {
     fn from(informer: &Informer<K>) -> Self {
-        let (predicates, filters) = (Vec::new(), Vec::new());
-        Self { informer: informer.clone(), predicates, filters, resync: None, optional: false }
+        Self { informer: informer.clone(), sieve: Sieve::default(), resync: None, optional: false }
     }
 }
 
@@ -39,15 +37,15 @@ impl<K> From<&NamespacedInformer<K>> for Source<K> {
 
 impl<K: Object> Source<K> {
     /// Passes an update only if this [`predicate`](crate::predicate), or another given here, holds for
-    /// the old and the new object. Adds, deletes and resyncs always pass.
+    /// the old and the new object. Adds, deletes, resyncs and the mending of an unreadable object always pass.
     pub fn when(mut self, predicate: impl Fn(&K, &K) -> bool + Send + Sync + 'static) -> Self {
-        self.predicates.push(Box::new(predicate));
+        self.sieve.predicates.push(Box::new(predicate));
         self
     }
 
     /// Shows only the objects that pass `filter`. One that starts to pass is added; one that stops is deleted.
     pub fn only(mut self, filter: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
-        self.filters.push(Box::new(filter));
+        self.sieve.filters.push(Box::new(filter));
         self
     }
 
@@ -79,9 +77,11 @@ impl<K: Object> Source<K> {
     /// Calls `handler` with an add for each cached object before returning, then with every change.
     ///
     /// It runs on the informer's task, one event at a time, so it must be quick: typically it adds keys
-    /// to a queue. It may read any cache. A panic loses that one event for this handler.
+    /// to a queue. It may read any cache. A panic loses that one event for this handler. What a
+    /// handler does to its own informer, such as subscribing, is announced after the events under way.
     pub fn on_event(self, handler: impl Fn(&Event<K>) + Send + Sync + 'static) -> Registration {
-        self.register(move |_, event| handler(&event))
+        let codec = self.informer.hub().codec.clone();
+        self.register(move |notice, event| handler(&codec.open_event(&event, &mut notice.opened)))
     }
 
     /// A stream of an add for each cached object, then every change. It may be read at any pace.
@@ -91,54 +91,26 @@ impl<K: Object> Source<K> {
 
     pub(crate) fn register(
         self,
-        handler: impl Fn(&Key, Event<K>) + Send + Sync + 'static,
+        handler: impl Fn(&mut Notice, Event<AnyObject>) + Send + Sync + 'static,
     ) -> Registration {
-        let Self { informer, predicates, filters, resync, .. } = self;
-        let handler: Handler = Arc::new(move |key, event| {
-            if let Some(event) = sift(event.map(typed), &predicates, &filters) {
-                handler(key, event);
-            }
-        });
+        let Self { informer, sieve, resync, .. } = self;
         let hub = informer.hub().clone();
-        hub.add_handler(handler.clone());
+        let (sieve, codec) = (Mutex::new(sieve), hub.codec.clone());
+        let handler = Handler::new(move |notice| {
+            let event = sieve.lock().sift(notice, &codec);
+            event.into_iter().for_each(|event| handler(notice, event));
+        });
+        hub.dispatcher.add(&handler, || hub.cache.read().replay());
         let timer = resync.map(|period| {
             let (runtime, handler) = (hub.runtime.clone(), handler.clone());
             AbortOnDropHandle::new(runtime.spawn(async move {
                 loop {
                     sleep(period).await;
-                    hub.resync(&handler);
+                    hub.resync(&handler).await;
                 }
             }))
         });
         Registration { owner: informer.owner, handler, _timer: timer }
-    }
-}
-
-fn sift<K: Object>(
-    event: Event<K>,
-    predicates: &[Predicate<K>],
-    filters: &[Filter<K>],
-) -> Option<Event<K>> {
-    let shown = |object: &K| filters.iter().all(|filter| filter(object));
-    match event {
-        Event::Updated { old, new } => match (shown(&old), shown(&new)) {
-            (true, true) => {
-                let wanted =
-                    predicates.is_empty() || predicates.iter().any(|test| test(&old, &new));
-                wanted.then_some(Event::Updated { old, new })
-            }
-            (false, true) => Some(Event::Added { object: new, initial: false }),
-            (true, false) => Some(Event::Deleted { object: old, tombstone: false }),
-            (false, false) => None,
-        },
-        // There is no telling whether the current version would pass.
-        Event::Unreadable { error, last } => {
-            Some(Event::Unreadable { error, last: last.filter(|last| shown(last)) })
-        }
-        other => {
-            let wanted = other.objects().all(|object| shown(object));
-            wanted.then_some(other)
-        }
     }
 }
 
@@ -152,13 +124,13 @@ impl<K> fmt::Debug for Source<K> {
 #[must_use = "the handler is removed when this is dropped"]
 pub struct Registration {
     owner: Arc<Owner>,
-    handler: Handler,
+    handler: Arc<Handler>,
     _timer: Option<AbortOnDropHandle<()>>,
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.owner.0.remove_handler(&self.handler);
+        self.owner.0.dispatcher.remove(&self.handler);
     }
 }
 

@@ -181,17 +181,20 @@ impl Items {
     }
 
     pub fn finish(self) -> Result<PageMeta, ApiError> {
-        // `kind` is required: a stray `{}` must not pass for "there are no objects".
         #[derive(Deserialize)]
         struct Shell {
             kind: String,
             metadata: PageMeta,
+            items: Option<[(); 0]>,
         }
         if self.nesting.depth > 0 {
             return Err(ApiError::bad_reply("the list is truncated"));
         }
         let shell: Shell = serde_json::from_slice(&self.shell.bytes).map_err(|_| not_a_list())?;
-        (shell.kind != "Status").then_some(shell.metadata).ok_or_else(not_a_list)
+        // Some other object must not pass for "there are none". An empty list may omit its items.
+        (shell.items.is_some() || shell.kind.ends_with("List"))
+            .then_some(shell.metadata)
+            .ok_or_else(not_a_list)
     }
 }
 
@@ -279,7 +282,8 @@ mod tests {
     fn other_bodies_do_not_pass_for_an_empty_list() {
         let status = r#"{"kind":"Status","metadata":{}}"#;
         let scalars = r#"{"kind":"L","metadata":{},"items":[1]}"#;
-        for body in ["<html>", "{}", "[]", "}", status, scalars] {
+        let (object, map) = (r#"{"kind":"Pod","metadata":{}}"#, scalars.replace("[1]", "{}"));
+        for body in ["<html>", "{}", "[]", "}", status, scalars, object, &map] {
             assert!(page(&[body.as_bytes()], 100).is_err(), "{body}");
         }
     }

@@ -1,5 +1,5 @@
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, HashMap},
     fmt,
     marker::PhantomData,
     pin::Pin,
@@ -10,7 +10,12 @@ use std::{
 use futures::Stream;
 use parking_lot::Mutex;
 
-use crate::{Event, Key, Object, Registration, Source, cache::AnyObject, informer::typed};
+use crate::{
+    Event, Key, Object, Registration, Source,
+    cache::AnyObject,
+    codec::{Codec, Opened},
+    sieve::Unreadables,
+};
 
 /// An endless stream of an informer's events, which holds nobody up however slowly it is read.
 ///
@@ -20,6 +25,7 @@ use crate::{Event, Key, Object, Registration, Source, cache::AnyObject, informer
 #[must_use = "streams do nothing unless polled"]
 pub struct Subscription<K> {
     backlog: Arc<Mutex<Backlog>>,
+    codec: Arc<Codec>,
     _registration: Registration,
     objects: PhantomData<fn() -> K>,
 }
@@ -32,15 +38,15 @@ impl<K: Object> Subscription<K> {
             all.retain(|other| other.strong_count() > 0);
             all.push(Arc::downgrade(&backlog));
         }
-        let inbox = backlog.clone();
-        let registration = source.register(move |key, event| {
+        let (inbox, codec) = (backlog.clone(), source.informer().hub().codec.clone());
+        let registration = source.register(move |notice, event| {
             let mut inbox = inbox.lock();
-            inbox.push(key, event.map(|object| object.clone() as Arc<AnyObject>));
+            inbox.push(&notice.key, event);
             let reader = inbox.reader.take();
             drop(inbox);
             reader.into_iter().for_each(Waker::wake);
         });
-        Self { backlog, _registration: registration, objects: PhantomData }
+        Self { backlog, codec, _registration: registration, objects: PhantomData }
     }
 }
 
@@ -54,8 +60,9 @@ impl<K: Object> Stream for Subscription<K> {
             backlog.reader = Some(cx.waker().clone());
             return Poll::Pending;
         };
+        drop(backlog);
         budget.made_progress();
-        Poll::Ready(Some(event.map(typed)))
+        Poll::Ready(Some(self.codec.open_event(&event, &mut Opened::default())))
     }
 }
 
@@ -73,8 +80,7 @@ pub(crate) struct Backlog {
     line: BTreeMap<u64, Pending>,
     places: HashMap<Key, u64>,
     arrivals: u64,
-    /// Objects that the reader knows only as unreadable. Their next event looks like a first sight.
-    met_unreadable: HashSet<Key>,
+    unreadables: Unreadables,
     reader: Option<Waker>,
 }
 
@@ -127,7 +133,7 @@ impl Backlog {
             return;
         }
         let known = earlier.is_none_or(|earlier| version_before(&earlier).is_some())
-            || self.met_unreadable.contains(key);
+            || self.unreadables.contains(key);
         if pending.gone.is_none() {
             if known {
                 pending.gone = Some(event);
@@ -142,11 +148,7 @@ impl Backlog {
         let mut first = self.line.first_entry()?;
         let pending = first.get_mut();
         let event = pending.gone.take().or_else(|| pending.current.take())?;
-        if matches!(event, Event::Unreadable { last: None, .. }) {
-            self.met_unreadable.insert(pending.key.clone());
-        } else {
-            self.met_unreadable.remove(&pending.key);
-        }
+        let event = self.unreadables.retell(&pending.key, event);
         if pending.current.is_none() {
             self.places.remove(&first.remove().key);
         }
