@@ -13,7 +13,8 @@ use crate::support::*;
 #[tokio::test]
 async fn an_informer_stops_and_frees_its_objects_with_its_last_owner() -> Outcome {
     let rig = Rig::shared().await?;
-    let owners: [fn(&Informer<Widget>) -> Box<dyn Any>; 4] = [
+    type Own = fn(&Informer<Widget>) -> Box<dyn Any>;
+    let owners: [Own; 4] = [
         |widgets| Box::new(widgets.clone()),
         |widgets| Box::new(widgets.index(|widget| [widget.spec.size])),
         |widgets| Box::new(widgets.subscribe()),

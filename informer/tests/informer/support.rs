@@ -90,33 +90,37 @@ pub fn widget(namespace: &str, name: &str, size: impl Into<Value>) -> Value {
 }
 
 /// Counts an informer's decodings, and the decoded objects that exist.
-#[derive(Clone, Default)]
-pub struct Census {
-    token: Arc<Arc<()>>,
-    decoded: Arc<AtomicUsize>,
-    peak: Arc<AtomicUsize>,
+#[derive(Default)]
+pub struct Census(Arc<Counts>);
+
+#[derive(Default)]
+struct Counts {
+    /// Each decoded object holds a clone.
+    token: Arc<()>,
+    decoded: AtomicUsize,
+    peak: AtomicUsize,
 }
 
 impl Census {
     pub fn transform(&self) -> impl Fn(&mut Widget) + use<> {
-        let census = self.clone();
+        let census = Self(self.0.clone());
         move |widget| {
-            widget.token = Some(Arc::clone(&*census.token));
-            census.decoded.fetch_add(1, Ordering::Relaxed);
-            census.peak.fetch_max(census.alive(), Ordering::Relaxed);
+            widget.token = Some(census.0.token.clone());
+            census.0.decoded.fetch_add(1, Ordering::Relaxed);
+            census.0.peak.fetch_max(census.alive(), Ordering::Relaxed);
         }
     }
 
     pub fn decoded(&self) -> usize {
-        self.decoded.load(Ordering::Relaxed)
+        self.0.decoded.load(Ordering::Relaxed)
     }
 
     pub fn alive(&self) -> usize {
-        Arc::strong_count(&*self.token) - 1
+        Arc::strong_count(&self.0.token) - 1
     }
 
     pub fn most_alive(&self) -> usize {
-        self.peak.load(Ordering::Relaxed)
+        self.0.peak.load(Ordering::Relaxed)
     }
 }
 
