@@ -24,14 +24,17 @@ pub fn crds(controllers: &[&Definition]) -> String {
 
 pub fn rbac(rbac: &Rbac) -> Result<String, Failure> {
     let own = distinct(&rbac.controllers).flat_map(|controller| {
-        (controller.roles)(&rbac.flags).into_iter().map(|role| (controller.name, role))
+        let named = |role| (format!("watchkeep-{}", controller.name), role);
+        (controller.roles)(&rbac.flags).into_iter().map(named)
     });
-    let election = ("leader-election", Role::leader_election(&rbac.namespace));
+    // Named for the account, so that two Deployments in a namespace do not overwrite each other's binding.
+    let election = format!("{}-leader-election", rbac.service_account);
+    let election = (election, Role::leader_election(&rbac.namespace));
     let mut documents = Vec::new();
-    for (purpose, role) in own.chain(rbac.leader_elect.then_some(election)) {
+    for (name, role) in own.chain(rbac.leader_elect.then_some(election)) {
         let on_admin = matches!(role.reach, Reach::AdminNamespace(_) | Reach::EachAdminNamespace);
         if on_admin == rbac.admin {
-            documents.extend(render(&format!("watchkeep-{purpose}"), role, rbac)?);
+            documents.extend(render(&name, role, rbac)?);
         }
     }
     if documents.is_empty() {
