@@ -6,3 +6,4 @@ mod cluster_operator;
 mod command_line;
 mod election;
 mod endpoints;
+mod manifests;
