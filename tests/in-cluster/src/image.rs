@@ -1,0 +1,119 @@
+//! Container images of one layer, as archives in the format of `docker save`.
+
+use std::{
+    env,
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, bail};
+use serde::Deserialize;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use crate::{process::Run, repository};
+
+/// The name in the shipped manifests.
+pub const TAG: &str = concat!("watchkeep:", env!("CARGO_PKG_VERSION"));
+/// As in the Dockerfile. A number, so that the kubelet can tell that it is not root.
+const USER: &str = "65532:65532";
+
+/// Checks `--tag`. Importers refuse a name that has no tag.
+pub fn tag(text: &str) -> Result<String, &'static str> {
+    let word = |word: &str, marks: &str| {
+        !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
+    };
+    match text.rsplit_once(':') {
+        Some((name, tag)) if word(name, "._-/:") && word(tag, "._-") => Ok(text.into()),
+        _ => Err("expected a name and a tag, such as team/watchkeep:1.2"),
+    }
+}
+
+/// Runs `cargo build --release`, and returns the binary.
+pub fn build_binary() -> Result<PathBuf> {
+    #[derive(Deserialize)]
+    struct Message {
+        executable: Option<PathBuf>,
+    }
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    // `cargo run` set these for us. Build scripts that watch them would make cargo build everything again.
+    for (name, _) in env::vars_os() {
+        let prefixes = ["CARGO_PKG_", "CARGO_MANIFEST_"];
+        if prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            cargo.env_remove(name);
+        }
+    }
+    cargo.args(["build", "--release", "--message-format=json-render-diagnostics"]);
+    let output = cargo.current_dir(repository("")).stderr(Stdio::inherit()).output();
+    let output = output.context("cannot start cargo")?;
+    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Message>();
+    match messages.flatten().filter_map(|message| message.executable).last() {
+        Some(binary) if output.status.success() => Ok(binary),
+        _ => bail!("`cargo build --release` failed"),
+    }
+}
+
+/// Writes the operator's image, and returns its unpacked size.
+pub fn watchkeep(binary: &Path, tag: &str, archive: &Path) -> Result<usize> {
+    if !cfg!(target_os = "linux") {
+        bail!("the image takes this machine's libraries, so it needs Linux: use deploy/Dockerfile");
+    }
+    let root = tempfile::tempdir()?;
+    Command::new(repository("deploy/make-rootfs")).arg(binary).arg(root.path()).run()?;
+    write(root.path(), &["/watchkeep"], tag, archive)
+}
+
+/// Writes an image of the files in `root`, and returns its unpacked size. Equal files give equal archives.
+pub fn write(root: &Path, entrypoint: &[&str], tag: &str, archive: &Path) -> Result<usize> {
+    let mut layer = tar::Builder::new(Vec::new());
+    layer.mode(tar::HeaderMode::Deterministic);
+    append_sorted(&mut layer, root, Path::new(""))?;
+    let layer = layer.into_inner()?;
+    let architecture = match env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => bail!("cannot name the architecture {other} in an image: use deploy/Dockerfile"),
+    };
+    let config = serde_json::to_vec(&json!({
+        "architecture": architecture,
+        "os": "linux",
+        "config": {"User": USER, "Entrypoint": entrypoint},
+        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", digest(&layer))]},
+    }))?;
+    let config_name = format!("{}.json", digest(&config));
+    let manifest = json!([{"Config": config_name, "RepoTags": [tag], "Layers": ["layer.tar"]}]);
+    let manifest = serde_json::to_vec(&manifest)?;
+    let files = [("manifest.json", &*manifest), (&config_name, &config), ("layer.tar", &layer)];
+    save(archive, &files).with_context(|| format!("cannot write {archive:?}"))?;
+    Ok(layer.len())
+}
+
+fn append_sorted(layer: &mut tar::Builder<Vec<u8>>, root: &Path, folder: &Path) -> Result<()> {
+    let mut entries = fs::read_dir(root.join(folder))?.collect::<Result<Vec<_>, _>>()?;
+    entries.sort_by_key(fs::DirEntry::file_name);
+    for entry in entries {
+        let name = folder.join(entry.file_name());
+        layer.append_path_with_name(entry.path(), &name)?;
+        if entry.file_type()?.is_dir() {
+            append_sorted(layer, root, &name)?;
+        }
+    }
+    Ok(())
+}
+
+fn save(path: &Path, files: &[(&str, &[u8])]) -> Result<()> {
+    path.parent().map(fs::create_dir_all).transpose()?;
+    let mut archive = tar::Builder::new(File::create(path)?);
+    for &(name, content) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len() as u64);
+        header.set_mode(0o644);
+        archive.append_data(&mut header, name, content)?;
+    }
+    Ok(archive.finish()?)
+}
+
+fn digest(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}

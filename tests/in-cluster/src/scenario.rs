@@ -1,0 +1,208 @@
+//! What an administrator would do with the image and the manifests, and should see.
+
+use std::{fs, path::Path, process::Command, time::Instant};
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{
+    image,
+    node::Node,
+    process::Run,
+    prometheus::{self, Prometheus},
+    repository,
+    workload::{Condition, NAMESPACE, Pair, Workload, is_true},
+};
+
+const LARGEST_IMAGE: usize = 30_000_000;
+const CLUSTER_OPERATOR: &str = "clusteroperator machine-approver";
+
+pub fn run(node: &Node, binary: &Path) -> Result<()> {
+    let began = Instant::now();
+    let passed = |what: &str| println!("ok: {what} ({} s)", began.elapsed().as_secs());
+
+    let size = install(node, binary)?;
+    let operator = Workload::new(node, "cluster-operator");
+    let prometheus = Prometheus::start(node)?;
+    operator.settled()?;
+    passed(&format!("two Pods are Ready, from an image of {:.1} MB", size as f64 / 1e6));
+
+    scraped(node, &operator, &prometheus)?;
+    let memory = memory(&operator, &prometheus)?;
+    passed(&format!(
+        "Prometheus finds both Pods, and exactly one leads; the larger takes {memory:.0} MB"
+    ));
+
+    reports(node, env!("CARGO_PKG_VERSION"))?;
+    operator.set_env("RELEASE_VERSION=4.8.0")?;
+    reports(node, "4.8.0")?;
+    passed("the status appears, and a rollout changes its version");
+
+    hand_over(node, &operator)?;
+    passed("deleting the leader hands over");
+
+    drop_a_key(node, &operator, &prometheus)?;
+    passed("without its rights the leader retries, drops the key and is the only one to alert");
+
+    let queries = dashboard(node, &prometheus)?;
+    passed(&format!("the dashboard's {queries} queries find data"));
+
+    let others = other_controllers(node, &prometheus)?;
+    passed(&format!("these start and elect a leader too: {others:?}"));
+
+    ensure!(size < LARGEST_IMAGE, "the image has {size} bytes, over the limit of {LARGEST_IMAGE}");
+    Ok(())
+}
+
+/// Returns the image's size.
+fn install(node: &Node, binary: &Path) -> Result<usize> {
+    let archive = node.path("watchkeep.tar");
+    let size = image::watchkeep(binary, image::TAG, &archive)?;
+    node.load_image(&archive)?;
+    for crds in [Command::new(binary).arg("crds").run()?, prometheus::crds().to_string()] {
+        node.kubectl("apply --server-side --filename=-").run_with_input(&crds)?;
+    }
+    apply(node, &repository("deploy"))?;
+    Ok(size)
+}
+
+fn apply(node: &Node, folder: &Path) -> Result<()> {
+    // New CRDs take a moment to be served.
+    let apply = || node.kubectl("apply --warnings-as-errors --kustomize").arg(folder).run();
+    node.eventually("the manifests apply", apply).map(drop)
+}
+
+/// Waits until Prometheus has both Pods' queues, and the Pods agree with the Lease on who leads.
+fn scraped(node: &Node, workload: &Workload, prometheus: &Prometheus) -> Result<Pair> {
+    node.eventually("Prometheus sees one leader and one standby", || {
+        let pair = workload.settled()?;
+        for (pod, leads) in [(&pair.leader, 1), (&pair.standby, 0)] {
+            let labels = format!(r#"{{job="{}", pod="{pod}"}}"#, workload.name);
+            let query = format!(
+                "leader_election_master_status{labels} == {leads} \
+                 and on (pod) workqueue_depth and on (pod) workqueue_retries_total"
+            );
+            ensure!(prometheus.query(&query)?.len() == 1, "nothing is found by {query}");
+        }
+        Ok(pair)
+    })
+}
+
+/// The larger Pod's resident megabytes.
+fn memory(workload: &Workload, prometheus: &Prometheus) -> Result<f64> {
+    let query = format!(r#"max(process_resident_memory_bytes{{job="{}"}})"#, workload.name);
+    Ok(prometheus.finds(&query)?[0].value() / 1e6)
+}
+
+fn reports(node: &Node, version: &str) -> Result<()> {
+    node.eventually(&format!("the ClusterOperator is available at {version}"), || {
+        let status = &node.get::<Value>(CLUSTER_OPERATOR)?["status"];
+        ensure!(
+            status["versions"] == json!([{"name": "operator", "version": version}]),
+            "{status}"
+        );
+        let conditions = Vec::<Condition>::deserialize(&status["conditions"])?;
+        ensure!(is_true(&conditions, "Available"), "{status}");
+        Ok(())
+    })
+}
+
+fn damage_status(node: &Node) -> Result<()> {
+    let patch = json!({"status": {"versions": [{"name": "operator", "version": "damaged"}]}});
+    let line = format!("patch {CLUSTER_OPERATOR} --subresource=status --type=merge --patch");
+    node.kubectl(&line).arg(patch.to_string()).run().map(drop)
+}
+
+fn hand_over(node: &Node, operator: &Workload) -> Result<()> {
+    let deleted = operator.settled()?.leader;
+    node.kubectl(&format!("-n {NAMESPACE} delete pod {deleted} --timeout=3m")).run()?;
+    damage_status(node)?;
+    reports(node, "4.8.0")?;
+    ensure!(operator.settled()?.leader != deleted, "{deleted} still leads");
+    Ok(())
+}
+
+fn drop_a_key(node: &Node, operator: &Workload, prometheus: &Prometheus) -> Result<()> {
+    // The long Lease keeps the two in their roles, even if the machine stalls.
+    operator.set_env(
+        "WATCHKEEP_FAILURE_MAX_DELAY=100ms
+         WATCHKEEP_LEADER_ELECT_LEASE_DURATION=120s WATCHKEEP_LEADER_ELECT_RENEW_DEADLINE=100s",
+    )?;
+    // The alert needs a sample from before the drop.
+    let Pair { leader, standby } = scraped(node, operator, prometheus)?;
+    prometheus.finds_no("ALERTS{alertstate='firing'}")?;
+
+    withdraw_status_right(node, &operator.name)?;
+    damage_status(node)?;
+    prometheus.finds(&format!("workqueue_retries_total{{pod='{leader}'}} >= 30"))?;
+    prometheus.finds(&format!("workqueue_drops_total{{pod='{leader}'}} >= 1"))?;
+    let alert = "ALERTS{alertname='WatchkeepKeyDropped', alertstate='firing'}";
+    let firing = prometheus.finds(alert)?;
+    ensure!(firing.iter().all(|alert| alert.label("pod") == leader), "{firing:?}");
+    prometheus
+        .finds_no(&format!("last_over_time(ALERTS{{pod='{standby}', alertstate='firing'}}[1h])"))?;
+    // Nor is one pending, to fire if the run were longer.
+    prometheus.finds_no(&format!("ALERTS{{pod='{standby}'}}"))
+}
+
+fn withdraw_status_right(node: &Node, name: &str) -> Result<()> {
+    let mut role: Value = node.get(&format!("clusterrole {name}"))?;
+    if let Some(rules) = role["rules"].as_array_mut() {
+        rules.retain(|rule| rule["resources"] != json!(["clusteroperators/status"]));
+    }
+    node.kubectl("replace --filename=-").run_with_input(&role.to_string())?;
+    let question = format!(
+        "auth can-i update clusteroperators/machine-approver --subresource=status --all-namespaces
+         --as=system:serviceaccount:{NAMESPACE}:{name}"
+    );
+    node.eventually("the right is withdrawn", || {
+        let answer = node.kubectl(&question).output()?;
+        ensure!(answer.stdout.starts_with(b"no"), "{answer:?}");
+        Ok(())
+    })
+}
+
+/// Runs each query of the applied dashboard, and returns their number.
+fn dashboard(node: &Node, prometheus: &Prometheus) -> Result<usize> {
+    #[derive(Deserialize)]
+    struct Dashboard {
+        panels: Vec<Panel>,
+    }
+    #[derive(Deserialize)]
+    struct Panel {
+        #[serde(default)]
+        targets: Vec<Target>,
+    }
+    #[derive(Deserialize)]
+    struct Target {
+        expr: String,
+    }
+    let map: Value = node.get(&format!("-n {NAMESPACE} configmap watchkeep-dashboard"))?;
+    let text = map["data"]["watchkeep.json"].as_str().unwrap_or_default();
+    let Dashboard { panels } = serde_json::from_str(text)?;
+    let targets = Vec::from_iter(panels.into_iter().flat_map(|panel| panel.targets));
+    ensure!(!targets.is_empty(), "the dashboard has no queries");
+    for Target { expr } in &targets {
+        prometheus
+            .finds(&expr.replace("$job", "watchkeep.*").replace("$__rate_interval", "10m"))?;
+    }
+    Ok(targets.len())
+}
+
+/// Applies each remaining overlay, and returns their names.
+fn other_controllers(node: &Node, prometheus: &Prometheus) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for folder in fs::read_dir(repository("deploy/controllers"))? {
+        names.push(folder?.file_name().to_string_lossy().into_owned());
+    }
+    names.retain(|name| name != "cluster-operator");
+    names.sort();
+    for name in &names {
+        apply(node, &repository("deploy/controllers").join(name))?;
+    }
+    for name in &names {
+        scraped(node, &Workload::new(node, name), prometheus)?;
+    }
+    Ok(names)
+}

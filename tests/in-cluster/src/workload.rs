@@ -1,0 +1,89 @@
+//! One controller's Deployment, as seen from outside.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{node::Node, process::Run};
+
+pub const NAMESPACE: &str = "watchkeep";
+
+pub struct Workload<'a> {
+    node: &'a Node,
+    controller: String,
+    /// Of the Deployment, the Service, the Lease and the ClusterRole.
+    pub name: String,
+}
+
+/// The names of the two Pods.
+pub struct Pair {
+    pub leader: String,
+    pub standby: String,
+}
+
+#[derive(Deserialize)]
+struct Pods {
+    items: Vec<Pod>,
+}
+
+#[derive(Deserialize)]
+struct Pod {
+    metadata: Metadata,
+    status: PodStatus,
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    name: String,
+}
+
+#[derive(Deserialize)]
+struct PodStatus {
+    #[serde(default)]
+    conditions: Vec<Condition>,
+}
+
+#[derive(Deserialize)]
+pub struct Condition {
+    r#type: String,
+    status: String,
+}
+
+pub fn is_true(conditions: &[Condition], kind: &str) -> bool {
+    conditions.iter().any(|condition| condition.r#type == kind && condition.status == "True")
+}
+
+impl<'a> Workload<'a> {
+    pub fn new(node: &'a Node, controller: &str) -> Self {
+        Self { node, controller: controller.into(), name: format!("watchkeep-{controller}") }
+    }
+
+    /// Waits until any rollout is over, two Pods are Ready, and one of them holds the Lease.
+    pub fn settled(&self) -> Result<Pair> {
+        let Self { node, controller, name } = self;
+        node.eventually(&format!("{name} has a leader and a standby"), || {
+            let rollout = format!("-n {NAMESPACE} rollout status deployment/{name} --timeout=30s");
+            node.kubectl(&rollout).run()?;
+            let selector = format!("app.kubernetes.io/component={controller}");
+            let pods: Pods = node.get(&format!("-n {NAMESPACE} pods --selector={selector}"))?;
+            let ready = |pod: Pod| (pod.metadata.name, is_true(&pod.status.conditions, "Ready"));
+            let mut pods = HashMap::<_, _>::from_iter(pods.items.into_iter().map(ready));
+            ensure!(pods.len() == 2 && pods.values().all(|&ready| ready), "Ready: {pods:?}");
+
+            let lease: Value = node.get(&format!("-n {NAMESPACE} lease {name}"))?;
+            let holder = lease["spec"]["holderIdentity"].as_str().unwrap_or_default();
+            // An identity is the host's name, an underscore and a UUID.
+            let leader = holder.split_once('_').and_then(|(host, _)| pods.remove_entry(host));
+            let (leader, _) = leader.with_context(|| format!("the holder is {holder:?}"))?;
+            Ok(Pair { leader, standby: pods.into_keys().next().expect("there were two") })
+        })
+    }
+
+    /// Starts a rollout with variables, given as `NAME=value` with spaces between.
+    pub fn set_env(&self, variables: &str) -> Result<()> {
+        let line = format!("-n {NAMESPACE} set env deployment/{} {variables}", self.name);
+        self.node.kubectl(&line).run().map(drop)
+    }
+}
