@@ -113,7 +113,7 @@ impl<'a> Raw<'a> {
             metadata: ObjectMeta,
         }
         let metadata = serde_json::from_slice::<MetadataOnly>(&self.json(false));
-        let metadata = metadata.map(|object| object.metadata).unwrap_or_else(|_| ObjectMeta {
+        let metadata = metadata.map(|object| object.metadata).map_err(|_| ObjectMeta {
             name: Some(self.meta.name.to_string()),
             namespace: self.key().namespace().map(Into::into),
             uid: Some(self.meta.uid.to_string()),

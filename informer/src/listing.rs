@@ -1,8 +1,8 @@
 use std::{fmt, sync::Arc};
 
-use kube::core::ObjectMeta;
+use kube::{Resource, core::ObjectMeta};
 
-use crate::{ApiError, Key};
+use crate::{ApiError, Key, Selector};
 
 /// An object that exists but does not fit its Rust type.
 #[derive(Clone)]
@@ -10,12 +10,17 @@ pub struct Unreadable(Arc<Details>);
 
 struct Details {
     kind: String,
-    metadata: ObjectMeta,
+    /// `Err` holds the identity alone, when the rest of the metadata cannot be read either.
+    metadata: Result<ObjectMeta, ObjectMeta>,
     problem: String,
 }
 
 impl Unreadable {
-    pub(crate) fn new(kind: String, metadata: ObjectMeta, problem: String) -> Self {
+    pub(crate) fn new(
+        kind: String,
+        metadata: Result<ObjectMeta, ObjectMeta>,
+        problem: String,
+    ) -> Self {
         Self(Arc::new(Details { kind, metadata, problem }))
     }
 
@@ -26,7 +31,13 @@ impl Unreadable {
 
     /// The object's metadata, which stays readable when the rest is not.
     pub fn metadata(&self) -> &ObjectMeta {
-        &self.0.metadata
+        let (Ok(metadata) | Err(metadata)) = &self.0.metadata;
+        metadata
+    }
+
+    /// Whether `selector` selects it, or might because not even its labels can be read.
+    fn may_match(&self, selector: &Selector) -> bool {
+        self.0.metadata.as_ref().ok().is_none_or(|metadata| selector.selects(metadata))
     }
 
     /// The path of the offending field and what was expected there. It never quotes the value.
@@ -96,9 +107,50 @@ impl<K> Listing<K> {
     }
 }
 
+impl<K: Resource> Listing<K> {
+    /// Only the objects that `selector` selects. An unreadable one stays a gap unless its labels rule it out.
+    pub fn matching(mut self, selector: &Selector) -> Self {
+        self.objects.retain(|object| selector.selects(object.meta()));
+        self.gaps.retain(|gap| match gap {
+            CacheError::Unreadable(object) => object.may_match(selector),
+            CacheError::NotListed { .. } => true,
+        });
+        self
+    }
+}
+
 impl<K> fmt::Debug for Listing<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let objects = self.objects.len();
         f.debug_struct("Listing").field("objects", &objects).field("gaps", &self.gaps).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::ConfigMap;
+    use serde_json::json;
+
+    use super::*;
+    use crate::{decode::Raw, kind::Kind};
+
+    #[test]
+    fn a_selector_drops_only_the_gaps_that_it_can_rule_out() {
+        let all = [("yes", json!({"a": "1"})), ("no", json!(null)), ("unknown", json!(7))].map(
+            |(name, labels)| json!({"metadata": {"name": name, "labels": labels}}).to_string(),
+        );
+        let gap = |json: &String| {
+            let kind = Kind::of::<ConfigMap>(&());
+            Raw::read(json.as_bytes()).unwrap().unreadable(&kind, String::new()).into()
+        };
+        let listing = Listing::<ConfigMap> {
+            objects: all.iter().filter_map(|json| serde_json::from_str(json).ok()).collect(),
+            gaps: all.iter().map(gap).collect(),
+        };
+        let listing = listing.matching(&"a=1".parse().unwrap());
+        let gaps = Vec::from_iter(listing.gaps().iter().map(ToString::to_string));
+        assert_eq!(gaps, ["yes", "unknown"].map(|n| format!("cannot decode configmaps {n:?}: ")));
+        let kept = Vec::from_iter(listing.readable().iter().map(|object| Key::of(&**object)));
+        assert_eq!(kept, [Key::named("yes")]);
     }
 }

@@ -1,7 +1,4 @@
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-};
+use std::{collections::BTreeSet, fmt};
 
 use kube::core::ObjectMeta;
 use serde_json::Value;
@@ -69,7 +66,7 @@ impl Query {
 
     /// Whether the selectors match an object, given both as metadata and whole.
     pub(crate) fn selects(&self, meta: &ObjectMeta, object: &Value) -> bool {
-        self.labels.matches(meta.labels.as_ref().unwrap_or(&BTreeMap::new()))
+        self.labels.selects(meta)
             && self.fields.iter().all(|(path, equal, wanted)| {
                 let found = match path.split('.').fold(object, |value, step| &value[step]) {
                     Value::String(text) => text.clone(),

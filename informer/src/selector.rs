@@ -4,7 +4,7 @@ use std::{
     str::FromStr,
 };
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 
 /// A label selector whose keys and values are known to be legal, so its text form is safe to send.
 ///
@@ -60,6 +60,11 @@ impl Selector {
                 Test::Absent => value.is_none(),
             }
         })
+    }
+
+    /// [`matches`](Self::matches) for the labels in an object's metadata.
+    pub fn selects(&self, metadata: &ObjectMeta) -> bool {
+        self.matches(metadata.labels.as_ref().unwrap_or(&BTreeMap::new()))
     }
 
     /// Whether it matches everything.
