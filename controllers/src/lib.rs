@@ -4,6 +4,8 @@
 //! thin wiring. Its [`Definition`] is all that the `watchkeep` binary knows of it.
 
 pub mod cluster_operator;
+pub mod klusterlet;
+pub mod watcher;
 
 mod resource;
 pub mod rights;
@@ -16,6 +18,8 @@ use self::rights::Role;
 pub const CONTROLLERS: &[&Definition] = &[
     // One on each line.
     &cluster_operator::DEFINITION,
+    &klusterlet::DEFINITION,
+    &watcher::DEFINITION,
 ];
 
 /// The flags of all the controllers.
@@ -26,6 +30,9 @@ pub struct Flags {
     /// Those of `cluster-operator`.
     #[command(flatten)]
     pub cluster_operator: cluster_operator::Flags,
+    /// Those of `watcher`.
+    #[command(flatten)]
+    pub watcher: watcher::Flags,
 }
 
 /// How to run a controller, and what it needs of a cluster.

@@ -1,7 +1,9 @@
 //! `watchkeep demo`: a throwaway cluster, and a tour of each controller on it.
 
 mod cluster_operator;
+mod klusterlet;
 mod stage;
+mod watcher;
 
 use std::pin::pin;
 
@@ -36,5 +38,7 @@ pub async fn run(once: bool) -> Result<(), Failure> {
 async fn tour() -> anyhow::Result<Stage> {
     let mut stage = Stage::start().await?;
     cluster_operator::tour(&mut stage).await?;
+    klusterlet::tour(&mut stage).await?;
+    watcher::tour(&mut stage).await?;
     Ok(stage)
 }

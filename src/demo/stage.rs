@@ -85,7 +85,9 @@ impl Stage {
         let kubectl = self.plane.binaries().path("kubectl").unwrap_or_else(|_| "kubectl".into());
         let kubeconfig = self.plane.access().kubeconfig_file()?;
         println!("\nThe cluster stays up until Ctrl-C. Try:");
-        println!("  {kubectl:?} --kubeconfig {kubeconfig:?} get clusteroperators");
+        println!(
+            "  {kubectl:?} --kubeconfig {kubeconfig:?} get clusteroperators,klusterlets,watchers"
+        );
         for (name, metrics, _) in &self.running {
             println!("  curl http://{metrics}/metrics    # {name}");
         }

@@ -6,6 +6,8 @@
 mod harness;
 
 mod cluster_operator;
+mod klusterlet;
+mod watcher;
 
 use anyhow::Context;
 

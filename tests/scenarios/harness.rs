@@ -10,8 +10,8 @@ use std::{
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde_json::Value;
 use watchkeep_testkit::{
-    Access, Crds, DEADLINE, Identity, Kind, Lease, Metrics, Pool, Process, Scope, Signal,
-    consistently, ensure, ensure_eq, eventually, free_addr, http_get, parse_yaml,
+    Access, Crds, DEADLINE, HttpProxy, Identity, Kind, Lease, Match, Metrics, Pool, Process, Scope,
+    Signal, consistently, ensure, ensure_eq, eventually, free_addr, http_get, parse_yaml,
 };
 
 pub type Outcome<T = ()> = anyhow::Result<T>;
@@ -45,6 +45,17 @@ pub fn printed_roles(args: &[&str]) -> Outcome<Vec<(Option<String>, Vec<PolicyRu
 /// Our minimal CRDs of a controller, or the upstream ones if `WATCHKEEP_TEST_CRDS` says where.
 pub fn crds_of(controller: &str) -> Outcome<Crds> {
     Ok(Crds::choose(controller, printed(&["crds", controller])?))
+}
+
+/// Shows the watch of its kind a version of an object that the server would have refused to store.
+pub async fn send_as_modified(proxy: &HttpProxy, object: &Value) {
+    let kind = object["kind"].as_str().expect("an object has a kind").to_lowercase();
+    let event = serde_json::json!({"type": "MODIFIED", "object": object}).to_string();
+    eventually("a watch is open", async || {
+        ensure!(proxy.inject(Match::path(format!("/{kind}s")), &event).await > 0);
+        Ok(())
+    })
+    .await;
 }
 
 /// A cluster of its own with some controllers' CRDs, and an account with exactly their roles.

@@ -6,4 +6,7 @@ mod cluster_operator;
 mod command_line;
 mod election;
 mod endpoints;
+mod klusterlet;
 mod manifests;
+mod together;
+mod watcher;

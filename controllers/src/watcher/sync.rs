@@ -1,0 +1,130 @@
+//! Carries out one step for one Watcher, and reports what went wrong.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kube::core::PartialObjectMeta;
+use watchkeep::{ApiError, Cx, Error, EventType::Warning, Informer, Key, Next, Result, Syncer};
+
+use super::{
+    Flags,
+    lifecycle::{self, FINALIZER, Step},
+    route::{self, Problem, Route},
+    types::{Gateway, State, VirtualService, Watcher},
+};
+
+/// The original's, so that either can take over the other's status.
+const FIELD_MANAGER: &str = "lifecycle-manager";
+
+const STATUS_UPDATE: &str = "WatcherStatusUpdate";
+const FINALIZER_ERROR: &str = "WatcherFinalizerErr";
+const DELETION_ERROR: &str = "WatcherDeletionErr";
+const GATEWAY_NOT_FOUND: &str = "WatcherGatewayNotFound";
+
+pub struct Router {
+    pub watchers: Informer<Watcher>,
+    pub gateways: Informer<Gateway>,
+    pub services: Informer<VirtualService>,
+    pub flags: Flags,
+}
+
+impl Syncer for Router {
+    async fn sync(&self, key: Key, cx: Cx) -> Result<Next> {
+        // Absent may mean relabelled into another shard, so nothing is cleaned up here.
+        let Some(watcher) = self.watchers.get(&key)? else { return Ok(Next::Done) };
+        match lifecycle::next_step(&watcher) {
+            Step::AddFinalizer => {
+                let added = cx.add_finalizer(&watcher, FINALIZER).await;
+                added.map_err(|error| warn(&cx, &watcher, FINALIZER_ERROR, error))?;
+            }
+            Step::Begin => drop(set_state(&cx, &watcher, State::Processing).await?),
+            Step::Route => {
+                if let Err(error) = self.route(&cx, &watcher).await {
+                    return fail(&cx, &watcher, error).await;
+                }
+                if set_state(&cx, &watcher, State::Ready).await?.is_some() {
+                    return Ok(Next::After(self.flags.watcher_requeue_success_interval));
+                }
+            }
+            Step::CleanUp => {
+                if let Some(watcher) = set_state(&cx, &watcher, State::Deleting).await? {
+                    let deleted = self.unroute(&cx, &watcher).await;
+                    deleted.map_err(|error| warn(&cx, &watcher, DELETION_ERROR, error))?;
+                    let released = cx.remove_finalizer(&*watcher, FINALIZER).await;
+                    released.map_err(|error| warn(&cx, &watcher, FINALIZER_ERROR, error))?;
+                }
+            }
+            Step::Nothing => {}
+        }
+        Ok(Next::Done)
+    }
+}
+
+impl Router {
+    async fn route(&self, cx: &Cx, watcher: &Watcher) -> Result<()> {
+        let route = Route::of(watcher, &self.flags)?;
+        let gateways = self.gateways.list().matching(&route.selector).complete()?;
+        let stored = self.services.get(&route::location(watcher, &self.flags))?;
+        let wanted = route.virtual_service(&gateways, stored.as_deref())?;
+        let (verb, written) = match stored {
+            None => ("create", cx.create(&wanted).await),
+            Some(stored) => ("update", cx.update(&*stored, |stored| *stored = wanted).await),
+        };
+        written.map_err(|e| Error::from(e).context(format!("failed to {verb} virtual service")))?;
+        Ok(())
+    }
+
+    async fn unroute(&self, cx: &Cx, watcher: &Watcher) -> Result<(), ApiError> {
+        // Live, as the cache may lag a create. Metadata alone, so that no spec can block the deletion.
+        let at = route::location(watcher, &self.flags);
+        match cx.get::<PartialObjectMeta<VirtualService>>(&at).await? {
+            Some(service) if route::claim(watcher, &service.metadata).is_ok() => {
+                cx.delete(&service).await
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Returns the Watcher as it now is, or `None` if it is gone.
+async fn set_state(cx: &Cx, watcher: &Arc<Watcher>, state: State) -> Result<Option<Arc<Watcher>>> {
+    let Some(status) = lifecycle::status(watcher, state, Timestamp::now()) else {
+        return Ok(Some(watcher.clone()));
+    };
+    match cx.as_manager(FIELD_MANAGER).apply_status(&**watcher, &status).await {
+        Ok(written) => Ok(Some(Arc::new(written))),
+        Err(error) if error.is_not_found() => Ok(None),
+        Err(error) => Err(warn(cx, watcher, STATUS_UPDATE, error)),
+    }
+}
+
+/// Shows why there is no route, in the state and in Events, and fails the sync.
+async fn fail(cx: &Cx, watcher: &Arc<Watcher>, error: Error) -> Result<Next> {
+    if lost_a_race(&error) {
+        return Err(error);
+    }
+    if let Some(Problem::NoGateway(_)) = error.find() {
+        let message = "Watcher: Gateway for the VirtualService not found";
+        cx.record(&**watcher, Warning, GATEWAY_NOT_FOUND, message);
+    }
+    match set_state(cx, watcher, State::Error).await {
+        Ok(None) => return Ok(Next::Done),
+        Ok(Some(_)) => {}
+        Err(second) => tracing::warn!(error = second.to_string(), "failed to set the state Error"),
+    }
+    Err(warn(cx, watcher, STATUS_UPDATE, error))
+}
+
+/// Records `error` as an Event, unless it is routine, and hands it back.
+fn warn(cx: &Cx, watcher: &Watcher, reason: &str, error: impl Into<Error>) -> Error {
+    let error = error.into();
+    if !lost_a_race(&error) {
+        cx.record(watcher, Warning, reason, error.to_string());
+    }
+    error
+}
+
+/// The cache was behind. The retry will know better, so nobody needs to be told.
+fn lost_a_race(error: &Error) -> bool {
+    error.is_conflict() || error.find().is_some_and(ApiError::is_already_exists)
+}
