@@ -11,7 +11,8 @@ use watchkeep_informer::{
 
 use super::{
     Cx, Writable,
-    write::{STATUS, manifest, to_json},
+    drift::{Owned, holds},
+    write::{STATUS, manifest, parse, to_json},
 };
 use crate::client::Call;
 
@@ -22,9 +23,10 @@ impl<D: Clone> Cx<D> {
     /// Makes an object have the fields of `wanted`, by a forced server-side apply, and returns it.
     ///
     /// Nothing is sent if this was applied before and all of it still holds; other writers' fields do not
-    /// count. It looks in an informer of `K`, and asks the server if none has the object. It keeps a digest
-    /// in the annotation `watchkeep/applied-digest`. Write values as the server stores them (`1`, not
-    /// `1000m`; `data`, not `stringData`), or they will seem to differ and be applied at every sync.
+    /// count. It looks in an informer of `K`, and asks the server if none has the object or if a wanted
+    /// `false`, `0` or `""` is absent. It keeps a digest in the annotation `watchkeep/applied-digest`.
+    /// Write values as the server stores them (`1`, not `1000m`; `data`, not `stringData`), or they will
+    /// seem to differ and be applied at every sync.
     pub async fn apply_if_changed<K: Writable<DynamicType = D>>(
         &self,
         wanted: &K,
@@ -35,21 +37,32 @@ impl<D: Clone> Cx<D> {
         wanted.meta_mut().annotations.get_or_insert_default().insert(APPLIED.into(), digest);
         let body = manifest(&kind, &wanted)?;
 
-        let current = match self.cluster.informers().cached::<K>(&kind, &key) {
-            Some(cached) => Some(K::clone(&cached)),
-            None => self.get(&key).await?,
-        };
-        if let Some(current) = current
-            && holds(&body, &manifest(&kind, &current)?)
-        {
-            return Ok(current);
+        if let Some(cached) = self.cluster.informers().cached::<K>(&kind, &key) {
+            let current = manifest(&kind, &*cached)?;
+            if holds(&body, &current, Owned::NOTHING) {
+                return Ok(K::clone(&cached));
+            }
+            if !holds(&body, &current, Owned::All) {
+                return self.apply(&kind, &key, body, None).await;
+            }
+        }
+        match self.fetch(&kind, &key).await {
+            Ok(json) => {
+                let current = parse(&json)?;
+                if holds(&body, &current, Owned::by(&self.field_manager, &current)) {
+                    return decode(&kind, &json);
+                }
+            }
+            Err(error) if !error.is_not_found() => return Err(error),
+            Err(_) => {}
         }
         self.apply(&kind, &key, body, None).await
     }
 
     /// Sets the status by a forced server-side apply, which drops this field manager's other status fields.
     ///
-    /// It fails if another object has taken the name since `object` was read.
+    /// It never conflicts, and the status of a custom resource lands even on another object that has
+    /// taken the name. Where that matters, use [`update_status`](Self::update_status).
     pub async fn apply_status<K: Object<DynamicType = D>>(
         &self,
         object: &K,
@@ -77,32 +90,4 @@ impl<D: Clone> Cx<D> {
 fn digest(mut manifest: Value) -> String {
     manifest.sort_all_objects();
     crate::hex(&Sha256::digest(manifest.to_string())[..16])
-}
-
-/// Whether all of `wanted` is in `current`. Servers omit empty values and add entries to lists of objects.
-fn holds(wanted: &Value, current: &Value) -> bool {
-    match (wanted, current) {
-        (Value::Null, _) => true,
-        (Value::Object(fields), _) => fields.iter().all(|(key, value)| holds(value, &current[key])),
-        (Value::Array(entries), Value::Array(present)) if entries.iter().any(Value::is_object) => {
-            let mut present = present.iter();
-            entries.iter().all(|entry| present.any(|candidate| holds(entry, candidate)))
-        }
-        (_, Value::Null) => [json!([]), json!(""), json!(false), json!(0)].contains(wanted),
-        _ => wanted == current,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn defaults_and_injected_entries_are_no_change() {
-        let wanted = json!({"on": false, "containers": [{"name": "app", "args": ["a"]}]});
-        let with = |args| json!({"x": 1, "containers": [{"name": "sidecar"}, {"name": "app", "args": args}]});
-        assert!(holds(&wanted, &with(json!(["a"]))));
-        assert!(!holds(&wanted, &with(json!(["a", "b"]))));
-        assert!(!holds(&wanted, &json!({"containers": [{"name": "sidecar"}]})));
-    }
 }

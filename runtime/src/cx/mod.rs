@@ -2,6 +2,7 @@
 
 mod apply;
 mod conflict;
+mod drift;
 mod finalizer;
 mod ledger;
 mod merge;
