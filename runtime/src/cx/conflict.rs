@@ -27,8 +27,8 @@ impl Default for ConflictRetry {
 impl<D: Clone> Cx<D> {
     /// Runs `attempt` on `object` and, after each conflict, on a fresh read of it.
     ///
-    /// `attempt` should work everything out from the object that it is given. Returns `None` if the read,
-    /// or a call in `attempt`, finds its object gone. The last conflict is returned as the error.
+    /// `attempt` should work everything out from the object that it is given. Returns `None` if the
+    /// object turns out to be gone. The last conflict is returned as the error.
     ///
     /// ```no_run
     /// # use {k8s_openapi::api::core::v1::ConfigMap, std::sync::Arc, watchkeep::*};
@@ -55,7 +55,10 @@ impl<D: Clone> Cx<D> {
         loop {
             let error = match attempt(object).await {
                 Ok(done) => return Ok(Some(done)),
-                Err(error) if error.find().is_some_and(ApiError::is_not_found) => return Ok(None),
+                // What is missing may be another object, a namespace or a subresource.
+                Err(error) if error.find().is_some_and(ApiError::is_not_found) => {
+                    return self.get::<K>(&key).await?.map_or(Ok(None), |_| Err(error));
+                }
                 Err(error) => error,
             };
             let Some(pause) = pauses.next().filter(|_| error.is_conflict()) else {
