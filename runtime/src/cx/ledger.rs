@@ -7,13 +7,15 @@ use watchkeep_informer::{Key, internal::Kind};
 use crate::Cluster;
 
 /// The longest that a key waits for the caches to show its writes.
-pub(super) const CACHE_WAIT: Duration = Duration::from_secs(2);
+const CACHE_WAIT: Duration = Duration::from_secs(2);
 
 /// What one sync did that bears on when its key may run again.
 #[derive(Default)]
 pub(crate) struct Ledger {
     pub(super) lagging: Vec<BoxFuture<'static, ()>>,
     not_before: Option<Instant>,
+    /// Objects with generated names that may or may not exist, and must be given time to show up.
+    pub(super) creates_in_doubt: usize,
     /// The resource versions that its writes made.
     pub written: Vec<String>,
     /// The object last received, so that an update of it needs no second read.
@@ -36,6 +38,9 @@ impl Ledger {
 
     /// What the key must wait for, if anything.
     pub fn wait(&mut self) -> Option<impl Future<Output = ()> + use<>> {
+        if self.creates_in_doubt > 0 {
+            self.hold_for(CACHE_WAIT);
+        }
         let (lagging, not_before) = (std::mem::take(&mut self.lagging), self.not_before);
         (!lagging.is_empty() || not_before.is_some()).then_some(async move {
             if timeout(CACHE_WAIT, join_all(lagging)).await.is_err() {

@@ -9,7 +9,7 @@ use watchkeep_informer::{
     internal::{Kind, Outcome, Write, decode},
 };
 
-use super::{Cx, Writable, ledger::CACHE_WAIT, merge::carry_over};
+use super::{Cx, Writable, merge::carry_over};
 use crate::client::Call;
 
 pub(super) const STATUS: Option<&str> = Some("status");
@@ -39,10 +39,13 @@ impl<D: Clone> Cx<D> {
     pub async fn create<K: Writable<DynamicType = D>>(&self, object: &K) -> Result<K, ApiError> {
         let kind = Kind::of::<K>(&self.dynamic);
         let (key, body) = (Key::of(object), manifest(&kind, object)?);
+        // With a generated name, a second try would not collide. Counted first, as this may be cancelled.
+        let generated = usize::from(key.name().is_empty());
+        self.ledger.lock().creates_in_doubt += generated;
         let created = self.store(Call::write(Method::POST, &kind, &key, &body)).await;
-        // With a generated name, a second try would not collide. Give the first time to show up.
-        if key.name().is_empty() && created.as_ref().is_err_and(ApiError::is_ambiguous) {
-            self.ledger.lock().hold_for(CACHE_WAIT);
+        if !created.as_ref().is_err_and(ApiError::is_ambiguous) {
+            let in_doubt = &mut self.ledger.lock().creates_in_doubt;
+            *in_doubt = in_doubt.saturating_sub(generated);
         }
         decode(&kind, &created?)
     }
