@@ -1,17 +1,26 @@
 //! The way to an API server. A request passes the guard, then the meter, then the transport.
 
 mod call;
+mod dial;
 mod guard;
 mod meter;
 mod pool;
 mod transport;
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, Weak},
+};
 
+use futures::future::join_all;
+use parking_lot::Mutex;
 use prometheus::Registry;
 use watchkeep_informer::{InformerMetrics, Informers, Options};
 
-pub(crate) use self::call::{Call, Caller};
+pub(crate) use self::{
+    call::{Call, Caller},
+    transport::without_replays,
+};
 use self::{guard::Guard, meter::ClientMetrics};
 use crate::{Settings, SetupError, election::Fence, events::Recorder};
 
@@ -56,6 +65,7 @@ pub struct Connector {
     fence: Fence,
     client_metrics: ClientMetrics,
     pub(crate) informer_metrics: InformerMetrics,
+    clusters: Arc<Mutex<Vec<Weak<Parts>>>>,
 }
 
 impl Connector {
@@ -67,7 +77,14 @@ impl Connector {
     ) -> prometheus::Result<Self> {
         let client_metrics = ClientMetrics::register(registry)?;
         let informer_metrics = InformerMetrics::register(registry)?;
-        Ok(Self { settings, user_agent, fence, client_metrics, informer_metrics })
+        Ok(Self {
+            settings,
+            user_agent,
+            fence,
+            client_metrics,
+            informer_metrics,
+            clusters: Arc::default(),
+        })
     }
 
     /// Prepares a connection; nothing is sent yet. `name` labels its logs and informer metrics.
@@ -92,12 +109,22 @@ impl Connector {
         let metered = meter.clone().wrap(client, &self.user_agent);
         let guard = Guard::new(&self.settings, options.patience(), self.fence.clone(), meter);
         let caller = Caller::new(guard.clone().wrap(metered.clone()), &options);
-        Cluster(Arc::new(Parts {
+        let parts = Arc::new(Parts {
             recorder: Recorder::new(caller.clone()),
             caller,
             unguarded: Caller::new(metered.clone(), &options),
             informers: Informers::throttled(metered, options, Some(guard.throttle())),
-        }))
+        });
+        let mut clusters = self.clusters.lock();
+        clusters.retain(|other| other.strong_count() > 0);
+        clusters.push(Arc::downgrade(&parts));
+        Cluster(parts)
+    }
+
+    /// Waits for the Events recorded so far in every cluster. The caller sets the deadline.
+    pub(crate) async fn flush_events(&self) {
+        let clusters = Vec::from_iter(self.clusters.lock().iter().filter_map(Weak::upgrade));
+        join_all(clusters.iter().map(|cluster| cluster.recorder.flush())).await;
     }
 }
 

@@ -10,31 +10,33 @@ use std::{
 
 use http::{Request, Response, Version};
 use http_body_util::{BodyExt, combinators::BoxBody};
-use hyper_util::client::legacy::{Builder, Client, connect::Connect};
+use hyper_util::client::legacy::{Builder, Client};
 use kube::client::Body;
 use parking_lot::Mutex;
 use tower::BoxError;
 use watchkeep_informer::internal::Pinged;
 
+use super::dial::Dialer;
+
 const STREAMS_PER_LANE: usize = 50;
 /// A caller that gives up after this long has probably met a silent connection.
 const SUSPICIOUS_WAIT: Duration = Duration::from_millis(500);
 
-pub(super) struct Pool<C> {
+pub(super) struct Pool {
     builder: Builder,
-    connector: C,
+    dialer: Dialer,
     /// Each request holds a clone of its lane, so the reference count is the load.
-    lanes: Mutex<Vec<Arc<Client<C, Body>>>>,
+    lanes: Mutex<Vec<Arc<Client<Dialer, Body>>>>,
 }
 
 /// Retires a lane if its request is abandoned, so that the next one does not wait on the same connection.
-struct Unanswered<'a, C> {
-    pool: &'a Pool<C>,
-    lane: &'a Arc<Client<C, Body>>,
+struct Unanswered<'a> {
+    pool: &'a Pool,
+    lane: &'a Arc<Client<Dialer, Body>>,
     since: Option<Instant>,
 }
 
-impl<C> Drop for Unanswered<'_, C> {
+impl Drop for Unanswered<'_> {
     fn drop(&mut self) {
         if self.since.is_some_and(|since| since.elapsed() >= SUSPICIOUS_WAIT) {
             self.pool.lanes.lock().retain(|lane| !Arc::ptr_eq(lane, self.lane));
@@ -42,18 +44,18 @@ impl<C> Drop for Unanswered<'_, C> {
     }
 }
 
-impl<C: Connect + Clone + Send + Sync + 'static> Pool<C> {
-    pub fn new(builder: Builder, connector: C) -> Arc<Self> {
-        Arc::new(Self { builder, connector, lanes: Mutex::default() })
+impl Pool {
+    pub fn new(builder: Builder, dialer: Dialer) -> Arc<Self> {
+        Arc::new(Self { builder, dialer, lanes: Mutex::default() })
     }
 
-    fn lane(&self) -> Arc<Client<C, Body>> {
+    fn lane(&self) -> Arc<Client<Dialer, Body>> {
         let mut lanes = self.lanes.lock();
         let with_room =
             lanes.iter().find(|lane| Arc::strong_count(lane) <= STREAMS_PER_LANE).cloned();
         lanes.retain(|lane| Arc::strong_count(lane) > 1);
         with_room.unwrap_or_else(|| {
-            let lane = Arc::new(self.builder.build(self.connector.clone()));
+            let lane = Arc::new(self.builder.build(self.dialer.for_another_lane()));
             lanes.push(lane.clone());
             lane
         })

@@ -1,9 +1,8 @@
 //! Connections: HTTP/2 with pings where the server speaks it, and watches apart from other calls.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{future::ready, path::PathBuf, sync::Arc, time::Duration};
 
-use futures::FutureExt;
-use http::{HeaderValue, Request, Uri, header};
+use http::{HeaderValue, Request, Response, header};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
@@ -14,10 +13,10 @@ use kube::{
     client::{Body, ConfigExt},
 };
 use parking_lot::Mutex;
-use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
+use tower::{BoxError, ServiceBuilder, service_fn};
 use watchkeep_informer::internal::is_watch;
 
-use super::pool::Pool;
+use super::{dial::Dialer, pool::Pool};
 use crate::SetupError;
 
 pub(super) fn connect(mut config: Config, silence: Duration) -> Result<kube::Client, SetupError> {
@@ -40,6 +39,26 @@ pub(super) fn connect(mut config: Config, silence: Duration) -> Result<kube::Cli
     Ok(kube::Client::new(service_fn(route), config.default_namespace))
 }
 
+/// Keeps a finished client, whose retries are on by default, from sending any request twice.
+///
+/// kube does not repeat a request whose body is a stream, and the only such bodies that it hands out are
+/// those of responses. So each body first goes through a client that echoes it.
+pub(crate) fn without_replays(client: kube::Client) -> kube::Client {
+    let namespace = client.default_namespace().to_owned();
+    let echo =
+        |request: Request<Body>| ready(Ok::<_, BoxError>(Response::new(request.into_body())));
+    let echo = kube::Client::new(service_fn(echo), &namespace);
+    let send_once = move |request: Request<Body>| {
+        let (client, echo) = (client.clone(), echo.clone());
+        async move {
+            let (head, body) = request.into_parts();
+            let stream = echo.send(Request::new(body)).await?.into_body();
+            client.send(Request::from_parts(head, stream)).await
+        }
+    };
+    kube::Client::new(service_fn(send_once), namespace)
+}
+
 fn direct(
     config: &Config,
     silence: Duration,
@@ -57,10 +76,6 @@ fn direct(
         https = https.with_server_name_resolver(FixedServerNameResolver::new(name));
     }
     let https = https.enable_all_versions().wrap_connector(tcp);
-    let connector = service_fn(move |uri: Uri| {
-        let connecting = tokio::time::timeout(silence.mul_f64(0.4), https.clone().oneshot(uri));
-        connecting.map(|done| done.unwrap_or_else(|_| Err("connecting timed out".into()))).boxed()
-    });
 
     let mut builder = Client::builder(TokioExecutor::new());
     builder
@@ -71,7 +86,7 @@ fn direct(
         // Together a little under a list's patience, so that its retry finds the connection already gone.
         .http2_keep_alive_interval(silence.mul_f64(0.38))
         .http2_keep_alive_timeout(silence.mul_f64(0.38));
-    let pool = Pool::new(builder, connector);
+    let pool = Pool::new(builder, Dialer::new(https, silence.mul_f64(0.4)));
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer().map_err(unusable)?)

@@ -7,6 +7,7 @@ use watchkeep_informer::Selector;
 use super::{Manager, pages::Endpoint};
 use crate::{
     Cluster, Connector, Settings, SetupError,
+    client::without_replays,
     controller::{ControllerMetrics, Surroundings},
     election::{ElectionMetrics, Fence},
     kubeconfig,
@@ -31,7 +32,7 @@ enum Connection {
 
 pub(super) fn adopt(connector: &Connector, client: kube::Client) -> Cluster {
     // A finished client does not tell where it points.
-    connector.adopt(LOCAL, "unknown", client)
+    connector.adopt(LOCAL, "unknown", without_replays(client))
 }
 
 impl ManagerBuilder {
@@ -52,8 +53,8 @@ impl ManagerBuilder {
 
     /// Uses your own client, in place of the settings' kubeconfig.
     ///
-    /// Build it with `default_retry = false`, or it will replay creates. Its connections are not pinged,
-    /// so watches are kept short instead, and an idle connection that has gone silent costs one call.
+    /// kube's retries, which would replay a create, are bypassed. Its connections are not pinged, so
+    /// watches are kept short instead, and an idle connection that has gone silent costs one call.
     pub fn client(self, client: kube::Client) -> Self {
         Self { connection: Some(Connection::Client(client)), ..self }
     }

@@ -8,7 +8,7 @@ use watchkeep_informer::Key;
 
 use super::{Manager, pages::Pages, server};
 use crate::{
-    RunError,
+    Connector, RunError,
     controller::{Running, Surroundings},
     election::Elector,
 };
@@ -31,7 +31,7 @@ impl Manager {
 
         let mut pages = Pages {
             registry,
-            informers: connector.informer_metrics,
+            informers: connector.informer_metrics.clone(),
             needs: Vec::new(),
             queues: Vec::new(),
             election: elector.as_ref().map(|elector| elector.obstacle.clone()),
@@ -65,7 +65,7 @@ impl Manager {
         let outcome = tokio::select! {
             biased;
             () = lose_leadership => Err(RunError::LeadershipLost),
-            outcome = supervise(shutdown, &around, &mut lives, &mut background) => outcome,
+            outcome = supervise(shutdown, &around, &connector, &mut lives, &mut background) => outcome,
         };
         around.stop.cancel();
         lives.shutdown().await;
@@ -102,6 +102,7 @@ impl Manager {
 async fn supervise(
     shutdown: impl Future<Output = ()>,
     around: &Surroundings,
+    connector: &Connector,
     lives: &mut JoinSet<()>,
     background: &mut JoinSet<()>,
 ) -> Result<(), RunError> {
@@ -114,7 +115,7 @@ async fn supervise(
     around.stop.cancel();
     let drain = async {
         while lives.join_next().await.is_some() {}
-        around.cluster.0.recorder.flush().await;
+        connector.flush_events().await;
     };
     if timeout(around.settings.graceful_shutdown_timeout, drain).await.is_err() {
         tracing::warn!("gave up waiting for running syncs and their Events");
