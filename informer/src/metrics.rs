@@ -1,4 +1,5 @@
 use std::{
+    collections::HashMap,
     fmt,
     sync::{Arc, Weak},
 };
@@ -48,6 +49,8 @@ struct Families {
     informers: Mutex<Vec<Weak<Owner>>>,
     gauges: Vec<GaugeVec>,
     scraping: Mutex<()>,
+    /// How many informers count under each pair of labels. The series go with the last.
+    counting: Mutex<HashMap<[String; 2], usize>>,
     relists: IntCounterVec,
     watch_restarts: IntCounterVec,
     panics: IntCounterVec,
@@ -69,6 +72,7 @@ impl InformerMetrics {
             informers: Mutex::default(),
             gauges: gauges.collect::<Result<_, _>>()?,
             scraping: Mutex::default(),
+            counting: Mutex::default(),
             relists: counter("relists_total", "Lists completed after the first.")?,
             watch_restarts: counter("watch_restarts_total", "Open watches that ended.")?,
             panics: counter(
@@ -133,18 +137,41 @@ pub(crate) struct Counters {
     pub relists: IntCounter,
     pub watch_restarts: IntCounter,
     pub panics: IntCounter,
+    recorded: Option<(Arc<Families>, [String; 2])>,
 }
 
 impl Counters {
     pub fn new(metrics: Option<&InformerMetrics>, cluster: &str, kind: &Kind) -> Self {
-        let counter = |family: fn(&Families) -> &IntCounterVec| match metrics {
-            Some(metrics) => family(&metrics.0).with_label_values(&[cluster, &kind.to_string()]),
+        let recorded = metrics.map(|metrics| {
+            let labels = [cluster.to_owned(), kind.to_string()];
+            *metrics.0.counting.lock().entry(labels.clone()).or_default() += 1;
+            (metrics.0.clone(), labels)
+        });
+        let counter = |family: fn(&Families) -> &IntCounterVec| match &recorded {
+            Some((families, labels)) => family(families).with_label_values(labels),
             None => IntCounter::new("unrecorded", "Unrecorded.").expect("the name is valid"),
         };
         Self {
             relists: counter(|families| &families.relists),
             watch_restarts: counter(|families| &families.watch_restarts),
             panics: counter(|families| &families.panics),
+            recorded,
+        }
+    }
+}
+
+impl Drop for Counters {
+    fn drop(&mut self) {
+        let Some((families, labels)) = &self.recorded else { return };
+        let mut counting = families.counting.lock();
+        let Some(informers) = counting.get_mut(labels) else { return };
+        *informers -= 1;
+        if *informers == 0 {
+            counting.remove(labels);
+            for family in [&families.relists, &families.watch_restarts, &families.panics] {
+                // It fails only for a series that is gone already.
+                let _ = family.remove_label_values(labels);
+            }
         }
     }
 }
