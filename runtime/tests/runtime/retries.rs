@@ -1,0 +1,126 @@
+//! What follows a sync, on the paused clock.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use tracing::Level;
+use watchkeep::{Controller, Error, Next, Result, Retry};
+
+use crate::{
+    logs::Logs,
+    support::{Running, Tally, offline, settings},
+};
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+/// Runs `controller` on one start key. `outcome` is given the number of each sync, from 1.
+/// The tally has the time of each, in milliseconds from the start.
+async fn run(
+    settings: watchkeep::Settings,
+    controller: Controller<&'static str>,
+    outcome: fn(usize) -> Result<Next>,
+) -> (Running, Tally<u128>) {
+    let (times, start) = (Tally::new(), Instant::now());
+    let noted = times.clone();
+    let sync = async move |_, _| outcome(noted.push(start.elapsed().as_millis()));
+    (Running::with(offline(settings).await, controller.at_start("key").sync(sync)), times)
+}
+
+fn broken(_: usize) -> Result<Next> {
+    Err("broken".into())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failing_key_is_tried_31_times_then_dropped_and_a_later_trigger_starts_afresh() {
+    let (logs, drops, start) = (Logs::capture(Level::ERROR), Tally::new(), Instant::now());
+    let hook = drops.clone();
+    let controller = Controller::keyed("c").on_drop(move |key, error| {
+        hook.push((*key, error.to_string(), start.elapsed().as_millis()));
+    });
+    let feed = controller.feed();
+    let (running, times) = run(settings(), controller, broken).await;
+    sleep(DAY).await;
+
+    let waits = Vec::from_iter(times.all().windows(2).map(|pair| pair[1] - pair[0]));
+    assert_eq!(waits, Vec::from_iter((0..30).map(|n| (5 << n).min(1_000_000))));
+    assert_eq!(drops.all(), [("key", "broken".to_owned(), 13_310_715)]);
+    assert_eq!(running.total("workqueue_drops_total"), 1.0);
+    assert_eq!(running.total("workqueue_retries_total"), 30.0);
+    assert_eq!(running.total("controller_runtime_reconcile_errors_total"), 31.0);
+    assert_eq!(logs.lines("dropping the key").len(), 1);
+
+    feed.add("key");
+    sleep(DAY).await;
+    assert_eq!(times.len(), 62);
+    assert_eq!(drops.all()[1].2, DAY.as_millis() + 13_310_715);
+}
+
+#[tokio::test(start_paused = true)]
+async fn retry_forever_never_drops_a_key() {
+    let controller = Controller::keyed("c").retry(Retry::Forever);
+    let (running, times) = run(settings(), controller, broken).await;
+    sleep(DAY).await;
+    // 19 attempts while the wait doubles, then one in each 1000 s.
+    assert_eq!(times.len(), 19 + 85);
+    assert_eq!(running.total("workqueue_drops_total"), 0.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_terminal_error_is_not_retried_and_resets_the_backoff() {
+    let controller = Controller::keyed("c");
+    let feed = controller.feed();
+    let outcome = |n| if n % 3 == 0 { Err(Error::terminal("invalid")) } else { broken(n) };
+    let (running, times) = run(settings(), controller, outcome).await;
+    sleep(Duration::from_secs(1)).await;
+    feed.add("key");
+    sleep(DAY).await;
+    assert_eq!(times.all(), [0, 5, 15, 1000, 1005, 1015]);
+    assert_eq!(running.total("controller_runtime_terminal_reconcile_errors_total"), 2.0);
+    assert_eq!(running.total("workqueue_drops_total"), 0.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_success_resets_the_backoff_and_may_ask_for_another_sync() {
+    let outcome = |n| match n {
+        3 => Ok(Next::After(Duration::from_secs(1))),
+        5 => Ok(Next::After(Duration::ZERO)),
+        _ => broken(n),
+    };
+    let (running, times) = run(settings(), Controller::keyed("c"), outcome).await;
+    sleep(DAY).await;
+    assert_eq!(times.all(), [0, 5, 15, 1015, 1020]);
+    let metrics = running.metrics();
+    let count = |result| metrics.sum("controller_runtime_reconcile_total", &[("result", result)]);
+    assert_eq!(["error", "requeue_after", "success"].map(count), [3.0, 1.0, 1.0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_settings_override_a_controllers_own_backoff() {
+    let seconds = Duration::from_secs;
+    let controller =
+        || Controller::keyed("c").retry(Retry::DropAfter(3)).backoff(seconds(1), seconds(3));
+    let (_running, own) = run(settings(), controller(), broken).await;
+    let mut flags = settings();
+    flags.failure_base_delay = Some(seconds(2));
+    let (_running, overridden) = run(flags, controller(), broken).await;
+    sleep(DAY).await;
+    assert_eq!(own.all(), [0, 1000, 3000, 6000]);
+    assert_eq!(overridden.all(), [0, 2000, 5000, 8000]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn retries_keep_to_the_overall_rate() {
+    let controller = Controller::keyed("c").retry(Retry::DropAfter(4)).retry_rate(1.0, 2);
+    let (_running, times) = run(settings(), controller, broken).await;
+    sleep(DAY).await;
+    assert_eq!(Vec::from_iter(times.all().iter().map(|ms| (ms + 50) / 1000)), [0, 0, 0, 1, 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panicking_drop_hook_does_not_cost_the_worker() {
+    let controller =
+        Controller::keyed("c").retry(Retry::DropAfter(0)).on_drop(|_, _| panic!("hook"));
+    let (_running, times) = run(settings(), controller.at_start("other"), broken).await;
+    sleep(DAY).await;
+    assert_eq!(times.len(), 2);
+}
