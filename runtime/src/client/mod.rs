@@ -1,5 +1,6 @@
 //! The way to an API server. A request passes the guard, then the meter, then the transport.
 
+mod borrowed;
 mod call;
 mod dial;
 mod guard;
@@ -17,10 +18,7 @@ use parking_lot::Mutex;
 use prometheus::Registry;
 use watchkeep_informer::{InformerMetrics, Informers, Options};
 
-pub(crate) use self::{
-    call::{Call, Caller},
-    transport::without_replays,
-};
+pub(crate) use self::call::{Call, Caller};
 use self::{guard::Guard, meter::ClientMetrics};
 use crate::{Settings, SetupError, election::Fence, events::Recorder};
 
@@ -97,7 +95,12 @@ impl Connector {
         Ok(self.adopt(name, &host, transport::connect(config, self.settings.silence_timeout)?))
     }
 
-    pub(crate) fn adopt(&self, name: &str, host: &str, client: kube::Client) -> Cluster {
+    pub(crate) fn borrow(&self, name: &str, client: kube::Client) -> Cluster {
+        // A finished client does not tell where it points.
+        self.adopt(name, "unknown", borrowed::wrap(client, self.settings.silence_timeout))
+    }
+
+    fn adopt(&self, name: &str, host: &str, client: kube::Client) -> Cluster {
         let mut options = Options::default();
         options.cluster_name = name.into();
         options.silence_timeout = self.settings.silence_timeout;

@@ -1,8 +1,8 @@
 //! Connections: HTTP/2 with pings where the server speaks it, and watches apart from other calls.
 
-use std::{future::ready, path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use http::{HeaderValue, Request, Response, header};
+use http::{HeaderValue, Request, header};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
@@ -37,26 +37,6 @@ pub(super) fn connect(mut config: Config, silence: Duration) -> Result<kube::Cli
         async move { client.send(request).await }
     };
     Ok(kube::Client::new(service_fn(route), config.default_namespace))
-}
-
-/// Keeps a finished client, whose retries are on by default, from sending any request twice.
-///
-/// kube does not repeat a request whose body is a stream, and the only such bodies that it hands out are
-/// those of responses. So each body first goes through a client that echoes it.
-pub(crate) fn without_replays(client: kube::Client) -> kube::Client {
-    let namespace = client.default_namespace().to_owned();
-    let echo =
-        |request: Request<Body>| ready(Ok::<_, BoxError>(Response::new(request.into_body())));
-    let echo = kube::Client::new(service_fn(echo), &namespace);
-    let send_once = move |request: Request<Body>| {
-        let (client, echo) = (client.clone(), echo.clone());
-        async move {
-            let (head, body) = request.into_parts();
-            let stream = echo.send(Request::new(body)).await?.into_body();
-            client.send(Request::from_parts(head, stream)).await
-        }
-    };
-    kube::Client::new(service_fn(send_once), namespace)
 }
 
 fn direct(

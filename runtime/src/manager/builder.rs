@@ -7,13 +7,12 @@ use watchkeep_informer::Selector;
 use super::{Manager, pages::Endpoint};
 use crate::{
     Cluster, Connector, Settings, SetupError,
-    client::without_replays,
     controller::{ControllerMetrics, Surroundings},
     election::{ElectionMetrics, Fence},
     kubeconfig,
 };
 
-const LOCAL: &str = "local";
+pub(super) const LOCAL: &str = "local";
 
 /// Describes a [`Manager`]. Made by [`Manager::builder`].
 #[must_use]
@@ -28,11 +27,6 @@ pub struct ManagerBuilder {
 enum Connection {
     Config(Box<kube::Config>),
     Client(kube::Client),
-}
-
-pub(super) fn adopt(connector: &Connector, client: kube::Client) -> Cluster {
-    // A finished client does not tell where it points.
-    connector.adopt(LOCAL, "unknown", without_replays(client))
 }
 
 impl ManagerBuilder {
@@ -88,7 +82,7 @@ impl ManagerBuilder {
         };
         let mut manager = self.assemble(|connector| match connection {
             Connection::Config(config) => connector.connect(LOCAL, *config),
-            Connection::Client(client) => Ok(adopt(connector, client)),
+            Connection::Client(client) => Ok(connector.borrow(LOCAL, client)),
         })?;
         for (endpoint, flag, address) in [
             (Endpoint::Metrics, "--metrics-bind-address", settings.metrics_bind_address),

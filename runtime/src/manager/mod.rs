@@ -54,7 +54,7 @@ impl Manager {
     /// Outside a tokio runtime.
     pub fn new(client: kube::Client) -> Self {
         let builder = Self::builder(Settings::without_endpoints());
-        let manager = builder.assemble(|connector| Ok(builder::adopt(connector, client)));
+        let manager = builder.assemble(|connector| Ok(connector.borrow(builder::LOCAL, client)));
         manager.expect("default settings and a new registry cannot fail")
     }
 

@@ -69,6 +69,36 @@ async fn a_silent_watch_is_replaced_without_a_relist_over_http1() -> Check {
     silent_watch(Protocol::Http1).await
 }
 
+#[tokio::test]
+async fn with_a_users_own_client_a_silent_watch_is_not_replaced_by_silent_idle_connections() -> Check
+{
+    let world = World::new().await?;
+    let link = TcpProxy::start(world.plane.addr()).await?;
+    let mut settings = settings();
+    settings.silence_timeout = SHORT_SILENCE;
+    let client = world.plane.access().via(&link).client()?;
+    let (mut manager, synced) =
+        (Manager::builder(settings).client(client).build().await?, Tally::new());
+    let maps = world.informer::<ConfigMap>(&manager);
+    manager.add(synced.sync(Controller::named("c").reconciles(&maps)));
+    let (cx, running) = context_of(manager).await;
+    running.ready().await;
+    eventually("calls leave idle connections", async || {
+        futures::future::try_join_all((0..12).map(|_| cx.server_version())).await?;
+        ensure!(link.open_connections() >= 10);
+        Ok(())
+    })
+    .await;
+
+    link.silence(NewConnections::Work);
+    let silenced = Instant::now();
+    world.map("during").await?;
+    synced.expect(&["during"]).await;
+    assert!(silenced.elapsed() < SHORT_BOUND, "{:?}", silenced.elapsed());
+    assert_eq!(running.total("watchkeep_informer_relists_total"), 0.0);
+    Ok(())
+}
+
 async fn silent_list(protocol: Protocol) -> Check {
     let (world, link, manager) = linked(protocol).await?;
     let large = json!({"data": {"text": "x".repeat(50_000)}});
