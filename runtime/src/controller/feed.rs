@@ -82,8 +82,11 @@ impl<Q: QueueKey> Feed<Q> {
         let (source, inlet) = (source.into(), self.0.clone());
         let handler = move |event: &Event<K>| {
             let lane = if event.is_change() { Lane::Fast } else { Lane::Slow };
-            let version = event.metadata().last().and_then(|meta| meta.resource_version.as_deref());
-            mapper(event).into_iter().for_each(|key| inlet.push(key, lane, version));
+            let mark = event.metadata().last().and_then(|meta| match event {
+                Event::Deleted { .. } => meta.uid.as_deref(),
+                _ => meta.resource_version.as_deref(),
+            });
+            mapper(event).into_iter().for_each(|key| inlet.push(key, lane, mark));
         };
         let subscribe = Box::new(move || source.on_event(handler));
         let watch = Watch(Arc::new(Mutex::new(Subscriber::Waiting(subscribe))));
@@ -109,9 +112,9 @@ impl<Q: QueueKey> Feed<Q> {
 }
 
 impl<Q: QueueKey> Inlet<Q> {
-    fn push(&self, key: Q, lane: Lane, version: Option<&str>) {
+    fn push(&self, key: Q, lane: Lane, mark: Option<&str>) {
         if let Some(Lanes { fast, slow }) = self.open.get() {
-            self.journal.triggered(&key, version);
+            self.journal.triggered(&key, mark);
             if lane == Lane::Fast { fast.add(key) } else { slow.add(key) }
         }
     }

@@ -24,7 +24,7 @@ pub(super) struct Journal<Q> {
 #[derive(Default)]
 struct Note {
     last_error: Option<String>,
-    /// The resource versions behind the triggers since its sync began; `None` for other triggers.
+    /// For each trigger since its sync began: the new resource version, the deleted UID, or `None`.
     triggers: Vec<Option<Box<str>>>,
     echoes: u32,
 }
@@ -40,11 +40,11 @@ impl<Q: QueueKey> Journal<Q> {
         self.notes.lock().entry(key.clone()).or_default().triggers.clear();
     }
 
-    pub fn triggered(&self, key: &Q, version: Option<&str>) {
+    pub fn triggered(&self, key: &Q, mark: Option<&str>) {
         if let Some(note) = self.notes.lock().get_mut(key)
             && note.triggers.len() < TRIGGERS_KEPT
         {
-            note.triggers.push(version.map(Into::into));
+            note.triggers.push(mark.map(Into::into));
         }
     }
 

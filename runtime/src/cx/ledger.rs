@@ -16,7 +16,7 @@ pub(crate) struct Ledger {
     not_before: Option<Instant>,
     /// Objects with generated names that may or may not exist, and must be given time to show up.
     pub(super) creates_in_doubt: usize,
-    /// The resource versions that its writes made.
+    /// The resource versions that its writes made, and the UIDs that it deleted.
     pub written: Vec<String>,
     /// The object last received, so that an update of it needs no second read.
     latest: Option<(Cluster, Kind, Key, Arc<[u8]>)>,

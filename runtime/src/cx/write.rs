@@ -109,6 +109,7 @@ impl<D: Clone> Cx<D> {
             _ => {}
         }
         self.expect(&Write { kind: &kind, meta: &meta, outcome: Outcome::Deleted });
+        self.ledger.lock().written.extend(meta.uid);
         Ok(())
     }
 

@@ -175,3 +175,28 @@ async fn a_key_whose_own_writes_trigger_it_without_end_is_named() -> Check {
     assert!(warnings.iter().all(|line| line.contains("/restless")), "{warnings:?}");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_key_that_deletes_and_creates_its_object_without_end_is_named() -> Check {
+    let world = World::new().await?;
+    world.map("flapping").await?;
+    let (logs, manager) = (Logs::capture(Level::WARN), world.manager().await?);
+    let maps = world.informer::<ConfigMap>(&manager);
+    let draft: ConfigMap = world.draft("flapping", json!({}));
+    let controller = Controller::named("c").reconciles(&maps).sync(async move |key, cx| {
+        match maps.get(&key)? {
+            Some(map) => cx.delete(&*map).await?,
+            None => drop(cx.create(&draft).await?),
+        }
+        Ok(Next::Done)
+    });
+    let _running = Running::with(manager, controller);
+    eventually("there is a warning", async || {
+        ensure!(
+            logs.lines("keeps triggering itself").iter().any(|line| line.contains("/flapping"))
+        );
+        Ok(())
+    })
+    .await;
+    Ok(())
+}
