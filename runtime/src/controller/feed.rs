@@ -62,13 +62,22 @@ impl<Q: QueueKey> Feed<Q> {
 
     /// Queues a key as a real change. It never blocks.
     pub fn add(&self, key: Q) {
+        self.add_to(Lane::Fast, key);
+    }
+
+    /// Queues a key as a resync does, so that real changes overtake it. It never blocks.
+    pub fn resync(&self, key: Q) {
+        self.add_to(Lane::Slow, key);
+    }
+
+    fn add_to(&self, lane: Lane, key: Q) {
         if let Some(early) = &mut *self.0.early.lock() {
             if early.known.insert(key.clone()) {
                 early.keys.push(key);
             }
             return;
         }
-        self.0.push(key, Lane::Fast, None);
+        self.0.push(key, lane, None);
     }
 
     /// As [`Controller::watches`](super::Controller::watches), for an informer that comes and goes.

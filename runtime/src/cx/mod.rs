@@ -9,7 +9,7 @@ mod merge;
 mod read;
 mod write;
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use kube::{Resource, core::ApiResource};
 use parking_lot::Mutex;
@@ -75,6 +75,14 @@ impl<D: Clone> Cx<D> {
     /// The cluster that it reads and writes.
     pub fn cluster(&self) -> &Cluster {
         &self.cluster
+    }
+
+    /// Keeps this key from being synced again for `pause`, whatever triggers it and however this sync ends.
+    ///
+    /// No worker is held, and no trigger is lost. Use it to stand back after a conflict: the rival's
+    /// write would cut a backoff or a [`Next::After`](crate::Next::After) short.
+    pub fn hold_for(&self, pause: Duration) {
+        self.ledger.lock().hold_for(pause);
     }
 
     /// Records an Event about `object`, from this controller. It never blocks or fails.

@@ -82,3 +82,19 @@ async fn under_a_flood_of_changes_the_first_list_gets_every_tenth_sync() -> Chec
     assert_eq!(Vec::from_iter(turns), Vec::from_iter((1..=100).map(|n| n * 10)));
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_key_fed_as_a_change_overtakes_one_fed_as_a_resync() {
+    let controller = Controller::keyed("c").at_start("first");
+    let (feed, synced) = (controller.feed(), Tally::new());
+    let noted = synced.clone();
+    let controller = controller.sync(async move |key, _| {
+        if noted.push(key) == 1 {
+            feed.resync("resync");
+            feed.add("change");
+        }
+        Ok(Next::Done)
+    });
+    let _running = Running::with(offline(settings()).await, controller);
+    assert_eq!(synced.reaches(3).await, ["first", "change", "resync"]);
+}

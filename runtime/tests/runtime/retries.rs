@@ -124,3 +124,20 @@ async fn a_panicking_drop_hook_does_not_cost_the_worker() {
     sleep(DAY).await;
     assert_eq!(times.len(), 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_held_key_waits_whatever_triggers_it_and_holds_no_worker() {
+    let controller = Controller::keyed("c").at_start("held").at_start("other");
+    let (feed, times, start) = (controller.feed(), Tally::new(), Instant::now());
+    let noted = times.clone();
+    let controller = controller.sync(async move |key, cx| {
+        if noted.push((key, start.elapsed().as_millis())) == 1 {
+            cx.hold_for(Duration::from_secs(3));
+            feed.add(key);
+        }
+        Ok(Next::Done)
+    });
+    let _running = Running::with(offline(settings()).await, controller);
+    sleep(DAY).await;
+    assert_eq!(times.all(), [("held", 0), ("other", 0), ("held", 3000)]);
+}
