@@ -5,6 +5,7 @@
 
 pub mod cluster_operator;
 pub mod klusterlet;
+pub mod multicluster_agent;
 pub mod watcher;
 
 mod resource;
@@ -20,6 +21,7 @@ pub const CONTROLLERS: &[&Definition] = &[
     &cluster_operator::DEFINITION,
     &klusterlet::DEFINITION,
     &watcher::DEFINITION,
+    &multicluster_agent::DEFINITION,
 ];
 
 /// The flags of all the controllers.
@@ -33,6 +35,9 @@ pub struct Flags {
     /// Those of `watcher`.
     #[command(flatten)]
     pub watcher: watcher::Flags,
+    /// Those of `multicluster-agent`.
+    #[command(flatten)]
+    pub multicluster_agent: multicluster_agent::Flags,
 }
 
 /// How to run a controller, and what it needs of a cluster.

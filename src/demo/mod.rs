@@ -2,6 +2,7 @@
 
 mod cluster_operator;
 mod klusterlet;
+mod multicluster_agent;
 mod stage;
 mod watcher;
 
@@ -40,5 +41,6 @@ async fn tour() -> anyhow::Result<Stage> {
     cluster_operator::tour(&mut stage).await?;
     klusterlet::tour(&mut stage).await?;
     watcher::tour(&mut stage).await?;
+    multicluster_agent::tour(&mut stage).await?;
     Ok(stage)
 }

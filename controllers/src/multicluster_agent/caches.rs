@@ -1,0 +1,165 @@
+//! The informers of the copied kinds: for each, one on the admin cluster and one on the local.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use futures::{StreamExt, stream, stream::BoxStream};
+use k8s_openapi::api::core::v1::Secret;
+use watchkeep::{
+    Cluster, Informer, Key,
+    informer::{NamespacedInformer, Object, Status},
+};
+
+use super::{
+    decide::{
+        copy::is_tracked,
+        view::{self, View},
+    },
+    resources::{Component, HOME},
+    wrapper::{
+        AppConfig, Kind, Project, WrappedComponent, WrappedConfigMap, WrappedSecret, Wrapper,
+    },
+};
+
+pub struct Pair<K> {
+    pub kind: Kind,
+    /// By namespace, as the admin cluster grants its rights.
+    pub admin: NamespacedInformer<K>,
+    /// Shared through the factory, so it outlives a change of credentials.
+    pub local: Informer<K>,
+}
+
+pub struct Caches {
+    cluster: Arc<str>,
+    pub projects: Pair<Wrapper<Project>>,
+    pub wrapped_secrets: Pair<Wrapper<WrappedSecret>>,
+    pub wrapped_config_maps: Pair<Wrapper<WrappedConfigMap>>,
+    pub wrapped_components: Pair<Wrapper<WrappedComponent>>,
+    pub apps: Pair<Wrapper<AppConfig>>,
+    pub secrets: Pair<Secret>,
+    pub components: Pair<Component>,
+}
+
+/// All local Secrets, but only our copies with their contents: the others can be many and large.
+pub fn local_secrets(local: &Cluster) -> Informer<Secret> {
+    let trim = |secret: &mut Secret| {
+        if !is_tracked(secret) {
+            (secret.data, secret.metadata.annotations) = (None, None);
+        }
+    };
+    local.informers().of().transform(trim).start()
+}
+
+impl<K: Object<DynamicType = ()>> Pair<K> {
+    fn start(kind: Kind, admin: &Cluster, local: Informer<K>) -> Self {
+        let namespaces = (kind == Kind::Project).then_some(HOME);
+        Self { kind, admin: admin.informers().of().start_in(namespaces), local }
+    }
+}
+
+impl Caches {
+    /// Watches the admin cluster's projects, and no other namespace yet.
+    pub fn start(cluster: Arc<str>, admin: &Cluster, local: &Cluster) -> Self {
+        fn pair<K: Object<DynamicType = ()>>(
+            kind: Kind,
+            admin: &Cluster,
+            local: &Cluster,
+        ) -> Pair<K> {
+            Pair::start(kind, admin, local.informers().of().start())
+        }
+        Self {
+            cluster,
+            projects: pair(Kind::Project, admin, local),
+            wrapped_secrets: pair(Kind::WrappedSecret, admin, local),
+            wrapped_config_maps: pair(Kind::WrappedConfigMap, admin, local),
+            wrapped_components: pair(Kind::WrappedComponent, admin, local),
+            apps: pair(Kind::AppConfig, admin, local),
+            secrets: Pair::start(Kind::Secret, admin, local_secrets(local)),
+            components: pair(Kind::Component, admin, local),
+        }
+    }
+
+    /// The kinds that are watched in each managed namespace.
+    pub fn namespaced(&self) -> [&dyn AnyPair; 6] {
+        [
+            &self.secrets,
+            &self.components,
+            &self.wrapped_secrets,
+            &self.wrapped_config_maps,
+            &self.wrapped_components,
+            &self.apps,
+        ]
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &dyn AnyPair> {
+        self.namespaced().into_iter().chain([&self.projects as &dyn AnyPair])
+    }
+
+    /// The namespaces of the placed projects, if every project is known.
+    pub fn granted(&self) -> Option<BTreeSet<String>> {
+        let projects = &self.projects.admin;
+        let known = projects.list().complete().ok().filter(|_| projects.status().is_synced())?;
+        Some(view::granted(&known, &self.cluster))
+    }
+
+    /// The view of a kind's sources in a namespace.
+    pub fn view(&self, pair: &dyn AnyPair, namespace: &str) -> View {
+        match pair.admin_status(namespace) {
+            Some(Status::Failing(error)) if pair.kind() != Kind::Project => {
+                view::after_failure(error.code(), namespace, self.granted().as_ref())
+            }
+            other => other.as_ref().map_or(View::Pending, plain_view),
+        }
+    }
+}
+
+fn plain_view(status: &Status) -> View {
+    match status {
+        Status::Synced => View::Known,
+        Status::Pending => View::Pending,
+        _ => View::Unknown,
+    }
+}
+
+/// What can be asked of a [`Pair`] without knowing its type.
+pub trait AnyPair: Sync {
+    fn kind(&self) -> Kind;
+    fn admin_status(&self, namespace: &str) -> Option<Status>;
+    fn local_view(&self) -> View;
+    /// Yields when the status of either side changes.
+    fn changes(&self) -> BoxStream<'static, Status>;
+    fn set_namespaces(&self, namespaces: &BTreeSet<String>);
+    fn relist_in(&self, namespace: &str);
+    /// The sources and the local objects of a namespace.
+    fn keys_in(&self, namespace: &str) -> BTreeSet<Key>;
+}
+
+impl<K: Object> AnyPair for Pair<K> {
+    fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    fn admin_status(&self, namespace: &str) -> Option<Status> {
+        self.admin.status_in(namespace)
+    }
+
+    fn local_view(&self) -> View {
+        plain_view(&self.local.status())
+    }
+
+    fn changes(&self) -> BoxStream<'static, Status> {
+        stream::select(self.admin.statuses(), self.local.statuses()).boxed()
+    }
+
+    fn set_namespaces(&self, namespaces: &BTreeSet<String>) {
+        self.admin.set_namespaces(namespaces);
+    }
+
+    fn relist_in(&self, namespace: &str) {
+        self.admin.relist_in(namespace);
+    }
+
+    fn keys_in(&self, namespace: &str) -> BTreeSet<Key> {
+        let sides = [&*self.admin, &self.local].map(|side| side.list_in(namespace).readable());
+        sides.iter().flatten().map(|object| Key::of(&**object)).collect()
+    }
+}

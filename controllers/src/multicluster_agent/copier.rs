@@ -1,0 +1,251 @@
+//! Creates, updates and deletes the local copies.
+//!
+//! It decides from the caches. A decision to delete is then made a second time, from uncached reads
+//! of both clusters, and any failure of those keeps the copy.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use kube::core::PartialObjectMeta;
+use watchkeep::{
+    Cx, Error, Feed, Key, Listing, Next, Query, Result, Syncer, Writable, informer::Object,
+};
+
+use super::{
+    caches::{AnyPair, Caches, Pair},
+    decide::{
+        copy::{self, Action, Dependency},
+        view::{self, View},
+    },
+    link::{Link, Namespaces, Session},
+    resources::HOME,
+    wrapper::{AppConfig, Item, Kind, Project, Wrapped, WrappedComponent, Wrapper},
+};
+
+pub struct Copier {
+    pub link: Link,
+    pub namespaces: Namespaces,
+    /// Its own queue.
+    pub feed: Feed<Item>,
+}
+
+impl Syncer<Item> for Copier {
+    async fn sync(&self, item: Item, local: Cx) -> Result<Next> {
+        let (item, local) = (&item, &local);
+        let copy = |session: Arc<Session>| async move {
+            let (Some(caches), Some(namespace)) = (&session.caches, self.namespaces.serving(item))
+            else {
+                session.attempted.lock().remove(item);
+                return Ok(());
+            };
+            let admin = local.in_cluster(&session.admin);
+            let job =
+                Job { item, namespace, session: &session, caches, feed: &self.feed, local, admin };
+            match item.kind {
+                Kind::Project => job.wrapper(&caches.projects).await,
+                Kind::WrappedSecret => job.wrapper(&caches.wrapped_secrets).await,
+                Kind::WrappedConfigMap => job.wrapper(&caches.wrapped_config_maps).await,
+                Kind::WrappedComponent => job.wrapper(&caches.wrapped_components).await,
+                Kind::AppConfig if job.awaits_dependencies() => Ok(()),
+                Kind::AppConfig => job.wrapper(&caches.apps).await,
+                Kind::Secret => job.dependency(&caches.secrets).await,
+                Kind::Component => job.dependency(&caches.components).await,
+            }
+        };
+        self.link.with(copy).await
+    }
+}
+
+/// One sync. Where it stops for want of a view, the supervisor queues the item when that changes.
+struct Job<'a> {
+    item: &'a Item,
+    namespace: &'a str,
+    session: &'a Session,
+    caches: &'a Caches,
+    feed: &'a Feed<Item>,
+    local: &'a Cx,
+    admin: Cx,
+}
+
+/// Lets the app configs that wait for a Secret or Component go on, however its sync ends.
+struct Attempt<'a> {
+    job: &'a Job<'a>,
+    users: &'a BTreeSet<String>,
+}
+
+impl Drop for Attempt<'_> {
+    fn drop(&mut self) {
+        let Job { item, namespace, session, feed, .. } = self.job;
+        if session.attempted.lock().insert((*item).clone()) {
+            for user in self.users {
+                feed.add(Item { kind: Kind::AppConfig, key: Key::new(namespace, user) });
+            }
+        }
+    }
+}
+
+impl Job<'_> {
+    async fn wrapper<T: Wrapped>(&self, pair: &Pair<Wrapper<T>>) -> Result<()> {
+        let (key, cluster) = (&self.item.key, &*self.session.cluster);
+        let view = self.caches.view(pair, self.namespace);
+        if !view.is_certain() || pair.local_view() != View::Known {
+            return Ok(());
+        }
+        let source = if view == View::Known { pair.admin.get(key)? } else { None };
+        let mut local = pair.local.get(key)?;
+        let mut action = copy::wrapper(cluster, source.as_deref(), local.as_deref());
+        if let Action::Delete = action {
+            let source = self.confirmed(Query::all().name(key.name())).await?.pop();
+            local = self.local.get(key).await?.map(Arc::new);
+            action = copy::wrapper(cluster, source.as_deref(), local.as_deref());
+        }
+        self.perform(action, local.as_deref()).await
+    }
+
+    /// Queues those of a placed app config's Secrets and Components that have not had their turn.
+    fn awaits_dependencies(&self) -> bool {
+        let apps = &self.caches.apps;
+        let app = apps.admin.get(&self.item.key).ok().flatten().filter(|app| {
+            app.is_placed_on(&self.session.cluster)
+                && self.caches.view(apps, self.namespace) == View::Known
+        });
+        let mut awaited = Vec::from_iter(app.iter().flat_map(|app| app.dependencies()));
+        awaited.retain(|item| !self.session.attempted.lock().contains(item));
+        awaited.iter().for_each(|item| self.feed.add(item.clone()));
+        !awaited.is_empty()
+    }
+
+    async fn dependency<K: Dependency>(&self, pair: &Pair<K>) -> Result<()> {
+        let apps = match self.caches.view(&self.caches.apps, self.namespace) {
+            View::Known => self.caches.apps.admin.list_in(self.namespace).readable(),
+            View::Withdrawn => Vec::new(),
+            View::Pending | View::Unknown => return Ok(()),
+        };
+        let users = copy::users(&apps, self.item, &self.session.cluster);
+        if users.is_empty() {
+            self.session.attempted.lock().remove(self.item);
+            return self.collect(pair).await;
+        }
+        let (source_view, local_view) = (self.caches.view(pair, self.namespace), pair.local_view());
+        if source_view == View::Pending || local_view == View::Pending {
+            return Ok(());
+        }
+        let _attempt = Attempt { job: self, users: &users };
+        match local_view {
+            View::Known => self.provide(pair, &users, source_view == View::Known).await,
+            _ => Ok(()),
+        }
+    }
+
+    async fn provide<K: Dependency>(
+        &self,
+        pair: &Pair<K>,
+        users: &BTreeSet<String>,
+        in_sight: bool,
+    ) -> Result<()> {
+        let key = &self.item.key;
+        let source = if in_sight { pair.admin.get(key)? } else { None };
+        if in_sight && source.is_none() && !self.comes_wrapped() {
+            tracing::warn!(?users, "it is named by app configs but missing on the admin cluster");
+        }
+        let decide = |source: Option<&K>, local: Option<&K>| {
+            copy::dependency(&self.session.cluster, users, source, local)
+        };
+        let mut local = pair.local.get(key)?;
+        let mut action = decide(source.as_deref(), local.as_deref());
+        if let Action::Update(_) | Action::Recreate(_) = action {
+            // The cache leaves out the contents of Secrets that are not ours yet.
+            local = self.local.get(key).await?.map(Arc::new);
+            action = decide(source.as_deref(), local.as_deref());
+        }
+        if let Action::Recreate(_) = action {
+            let source = self.confirmed::<K>(Query::all().name(key.name())).await?.pop();
+            action = decide(source.as_deref(), local.as_deref());
+        }
+        self.perform(action, local.as_deref()).await
+    }
+
+    /// Whether this is a Component that a MultiClusterComponent provides.
+    fn comes_wrapped(&self) -> bool {
+        let Pair { admin, local, .. } = &self.caches.wrapped_components;
+        self.item.kind == Kind::Component
+            && [&**admin, local].iter().any(|side| !matches!(side.get(&self.item.key), Ok(None)))
+    }
+
+    /// Deletes our copy of a Secret or Component that seems to have no users.
+    async fn collect<K: Dependency>(&self, pair: &Pair<K>) -> Result<()> {
+        let (item, cluster) = (self.item, &*self.session.cluster);
+        let Caches { apps, wrapped_components, .. } = self.caches;
+        let mut needed: Vec<&dyn AnyPair> = vec![pair];
+        if K::KIND == Kind::Component {
+            needed.extend([apps as &dyn AnyPair, wrapped_components]);
+        }
+        if needed.iter().any(|pair| pair.local_view() != View::Known) {
+            return Ok(());
+        }
+        let local = pair.local.get(&item.key)?;
+        let Action::Delete = copy::dependency(cluster, &BTreeSet::new(), None, local.as_deref())
+        else {
+            return Ok(());
+        };
+        if K::KIND == Kind::Component && self.is_needed_locally().await? {
+            return Ok(());
+        }
+        let users = copy::users(&self.confirmed(Query::all()).await?, item, cluster);
+        let local = self.local.get::<K>(&item.key).await?;
+        self.perform(copy::dependency(cluster, &users, None, local.as_ref()), local.as_ref()).await
+    }
+
+    /// Whether a local MultiClusterComponent or app config has a claim on this Component.
+    async fn is_needed_locally(&self) -> Result<bool> {
+        let Caches { apps, wrapped_components, .. } = self.caches;
+        let named_by = |apps: Listing<Wrapper<AppConfig>>| -> Result<bool> {
+            Ok(apps.complete()?.iter().any(|app| app.uses(self.item)))
+        };
+        let (key, here) = (&self.item.key, Query::all().namespace(self.namespace));
+        Ok(wrapped_components.local.get(key)?.is_some()
+            || named_by(apps.local.list_in(self.namespace))?
+            || self.local.get::<PartialObjectMeta<Wrapper<WrappedComponent>>>(key).await?.is_some()
+            || named_by(self.local.list(&here).await?)?)
+    }
+
+    /// What the admin cluster has in this namespace right now. It fails unless that is certain.
+    async fn confirmed<K: Object<DynamicType = ()>>(&self, query: Query) -> Result<Vec<Arc<K>>> {
+        let list = async {
+            let refusal = match self.admin.list(&query.namespace(self.namespace)).await {
+                Ok(listing) => return Ok(listing.complete()?),
+                Err(error) if error.code() == Some(403) && self.item.kind != Kind::Project => error,
+                Err(error) => return Err(Error::from(error)),
+            };
+            let home = Query::all().namespace(HOME);
+            let projects = self.admin.list::<Wrapper<Project>>(&home).await?.complete()?;
+            let granted = view::granted(&projects, &self.session.cluster);
+            match view::after_failure(refusal.code(), self.namespace, Some(&granted)) {
+                View::Withdrawn => Ok(Vec::new()),
+                _ => Err(refusal.into()),
+            }
+        };
+        list.await.map_err(|error| error.context("keeping the copy, as the admin side is in doubt"))
+    }
+
+    async fn perform<K: Writable<DynamicType = ()>>(
+        &self,
+        action: Action<K>,
+        local: Option<&K>,
+    ) -> Result<()> {
+        let cx = self.local;
+        let done = match (action, local) {
+            (Action::Create(new), _) => cx.create(&new).await.map(|_| "created")?,
+            (Action::Update(new), Some(old)) => {
+                cx.update(old, |copy| *copy = new).await.map(|_| "updated")?
+            }
+            (Action::Recreate(new), Some(old)) => {
+                cx.delete(old).await?;
+                cx.create(&new).await.map(|_| "replaced")?
+            }
+            (Action::Delete, Some(old)) => cx.delete(old).await.map(|()| "deleted")?,
+            _ => return Ok(()),
+        };
+        tracing::info!("{done} the copy");
+        Ok(())
+    }
+}

@@ -1,0 +1,87 @@
+//! Reads the agent Secret.
+
+use k8s_openapi::api::core::v1::Secret;
+
+const KUBECONFIG: &str = "admin-kubeconfig";
+const CLUSTER_NAME: &str = "managed-cluster-name";
+
+/// It has no `Debug`, so that it cannot be logged.
+#[derive(Clone, PartialEq)]
+pub struct Credentials {
+    pub kubeconfig: Vec<u8>,
+    pub cluster: String,
+}
+
+/// Why the Secret gives no connection. It never quotes the contents.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Idle {
+    #[error("it does not exist")]
+    Absent,
+    #[error("it is being deleted")]
+    Terminating,
+    #[error("it cannot be read")]
+    Unreadable,
+    #[error("its key {0} is missing or empty")]
+    MissingKey(&'static str),
+    /// Nothing is placed on a garbled name, so going on would delete every copy.
+    #[error("its key {CLUSTER_NAME} is not a name of letters, digits, '-', '_' and '.'")]
+    BadName,
+}
+
+impl Credentials {
+    pub fn read(secret: Option<&Secret>) -> Result<Self, Idle> {
+        let secret = secret.ok_or(Idle::Absent)?;
+        if secret.metadata.deletion_timestamp.is_some() {
+            return Err(Idle::Terminating);
+        }
+        let value = |key| {
+            let bytes = secret.data.as_ref().and_then(|data| data.get(key));
+            let bytes = bytes.map_or(&[][..], |bytes| &bytes.0);
+            let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+            if bytes.trim_ascii().is_empty() { Err(Idle::MissingKey(key)) } else { Ok(bytes) }
+        };
+        let (kubeconfig, name) = (value(KUBECONFIG)?, value(CLUSTER_NAME)?.trim_ascii());
+        let legal = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.".contains(byte);
+        if name.len() > 253 || !name.iter().all(legal) {
+            return Err(Idle::BadName);
+        }
+        Ok(Self { kubeconfig: kubeconfig.into(), cluster: String::from_utf8_lossy(name).into() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::ByteString;
+
+    use super::*;
+
+    fn cluster_of(kubeconfig: Option<&str>, name: Option<&[u8]>) -> Result<String, Idle> {
+        let values = [(KUBECONFIG, kubeconfig.map(str::as_bytes)), (CLUSTER_NAME, name)];
+        let data = values.into_iter().filter_map(|(k, v)| Some((k.into(), ByteString(v?.into()))));
+        let secret = Secret { data: Some(data.collect()), ..Secret::default() };
+        Credentials::read(Some(&secret)).map(|credentials| credentials.cluster)
+    }
+
+    #[test]
+    fn a_name_is_read_as_editors_and_shells_store_it() {
+        for name in ["east-1", "east-1\n", "\u{feff}east-1\r\n", " east-1 "] {
+            assert_eq!(cluster_of(Some("k"), Some(name.as_bytes())).unwrap(), "east-1", "{name:?}");
+        }
+    }
+
+    #[test]
+    fn a_missing_key_or_a_garbled_name_is_a_reason_to_idle() {
+        let cases: [(_, Option<&[u8]>, _); 7] = [
+            (None, Some(b"east"), Idle::MissingKey(KUBECONFIG)),
+            (Some("\n"), Some(b"east"), Idle::MissingKey(KUBECONFIG)),
+            (Some("k"), None, Idle::MissingKey(CLUSTER_NAME)),
+            (Some("k"), Some(b"\r\n"), Idle::MissingKey(CLUSTER_NAME)),
+            (Some("k"), Some(b"east\nwest"), Idle::BadName),
+            (Some("k"), Some(b"\"east\""), Idle::BadName),
+            (Some("k"), Some(b"\xff\xfee\0"), Idle::BadName),
+        ];
+        for (kubeconfig, name, reason) in cases {
+            assert_eq!(cluster_of(kubeconfig, name), Err(reason), "{name:?}");
+        }
+    }
+}

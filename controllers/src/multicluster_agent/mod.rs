@@ -1,0 +1,166 @@
+//! Copies to this cluster what a Verrazzano admin cluster places on it, and reports back.
+//!
+//! A supervisor turns the agent Secret into a session: a connection, and informers that follow the
+//! managed namespaces. Four queues work on the current session: copies, status reports, the
+//! heartbeat and the projects' namespace.
+
+mod caches;
+mod copier;
+mod credentials;
+mod decide;
+mod heartbeat;
+mod link;
+mod reporter;
+mod resources;
+mod supervisor;
+mod wrapper;
+
+use std::time::Duration;
+
+use k8s_openapi::{
+    api::{
+        core::v1::{Namespace, Secret},
+        networking::v1::Ingress,
+    },
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use tokio::sync::watch;
+use watchkeep::{Controller, Cx, Key, Manager, Query, QueueKey, Result, Retry, flags};
+
+use self::{
+    copier::Copier,
+    link::{Link, Namespaces},
+    reporter::Reporter,
+    resources::{
+        AGENT_SECRET, APP_CONFIG_CRD, Component, HOME, ManagedCluster, SYSTEM, Verrazzano,
+    },
+    supervisor::Supervisor,
+    wrapper::{
+        AppConfig, Project, Wrapped, WrappedComponent, WrappedConfigMap, WrappedSecret, Wrapper,
+    },
+};
+use crate::{
+    Definition,
+    rights::{Reach, Role, Rule, Verb::*},
+};
+
+/// The `multicluster-agent` controller.
+pub const DEFINITION: Definition = Definition {
+    name: "multicluster-agent",
+    crds: include_str!("crds.yaml"),
+    shardable: false,
+    roles: |_| roles(),
+    add: |manager, flags| {
+        add(manager, &flags.multicluster_agent);
+        Ok(())
+    },
+};
+
+/// Its flags.
+#[derive(clap::Args, Clone, Debug)]
+#[group(id = "multicluster-agent")]
+#[command(about = None, long_about = None, next_help_heading = "multicluster-agent")]
+#[non_exhaustive]
+pub struct Flags {
+    /// How often every copy is checked, and namespaces that no project names are listed afresh
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = flags::period)]
+    pub agent_resync: Duration,
+    /// The time between heartbeats
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = flags::period)]
+    pub agent_heartbeat: Duration,
+}
+
+fn roles() -> Vec<Role> {
+    fn source<T: Wrapped>() -> [Rule; 2] {
+        [Rule::on::<Wrapper<T>>(&[Get, List, Watch]), Rule::on_status::<Wrapper<T>>(&[Update])]
+    }
+    let own = &[Get, List, Watch, Create, Update, Delete];
+    let local = [
+        Rule::on::<Wrapper<Project>>(own),
+        Rule::on::<Wrapper<WrappedSecret>>(own),
+        Rule::on::<Wrapper<WrappedConfigMap>>(own),
+        Rule::on::<Wrapper<WrappedComponent>>(own),
+        Rule::on::<Wrapper<AppConfig>>(own),
+        Rule::on::<Component>(own),
+        Rule::on::<Secret>(own),
+        Rule::on::<Namespace>(&[List, Watch, Create]),
+        Rule::on::<CustomResourceDefinition>(&[List, Watch]).named(APP_CONFIG_CRD),
+        Rule::on::<Verrazzano>(&[List]),
+        Rule::get_url("/version"),
+    ];
+    let record = [Rule::on::<ManagedCluster>(&[Get]), Rule::on_status::<ManagedCluster>(&[Update])];
+    let in_each = [
+        source::<WrappedSecret>(),
+        source::<WrappedConfigMap>(),
+        source::<WrappedComponent>(),
+        source::<AppConfig>(),
+        [Rule::on::<Component>(&[List, Watch]), Rule::on::<Secret>(&[List, Watch])],
+    ];
+    vec![
+        Role::new(Reach::Cluster, local),
+        Role::new(Reach::Namespace(SYSTEM.into()), [Rule::on::<Ingress>(&[Get])]),
+        Role::new(
+            Reach::AdminNamespace(HOME.into()),
+            source::<Project>().into_iter().chain(record),
+        ),
+        Role::new(Reach::EachAdminNamespace, in_each.into_iter().flatten()),
+    ]
+}
+
+fn queue<Q: QueueKey>(suffix: &str, first_retry: Duration) -> Controller<Q> {
+    Controller::keyed(&format!("{}{suffix}", DEFINITION.name))
+        .retry(Retry::Forever)
+        .backoff(first_retry, Duration::from_secs(60))
+}
+
+fn add(manager: &mut Manager, flags: &Flags) {
+    let (local, home) = (manager.cluster().clone(), Key::named(HOME));
+    let informers = local.informers();
+    let agent_secret =
+        informers.of().matching(Query::all().namespace(SYSTEM).name(AGENT_SECRET)).start();
+    let app_config_crd = informers.of().matching(Query::all().name(APP_CONFIG_CRD)).start();
+    let namespaces = Namespaces(manager.informer());
+    let (sessions, link) = watch::channel(None);
+    let link = Link(link);
+
+    // Writes to the admin cluster are in less of a hurry than those that an application waits for.
+    let (soon, later) = (Duration::from_millis(50), Duration::from_secs(1));
+    let copies = queue("", soon)
+        .workers(8)
+        .reads(&agent_secret)
+        .reads(&namespaces.0)
+        .reads(&caches::local_secrets(&local));
+    let reports = queue("-status", later).workers(4);
+    let beats = queue("-heartbeat", later).every(flags.agent_heartbeat, home.clone());
+    let founder = queue("-namespace", soon)
+        .watches(&namespaces.0, move |event| Some(event.key()).filter(|key| *key == home));
+
+    let supervisor = Supervisor {
+        local: local.clone(),
+        connector: manager.connector().clone(),
+        agent_secret,
+        app_config_crd,
+        namespaces: namespaces.clone(),
+        sessions,
+        copies: copies.feed(),
+        reports: reports.feed(),
+        on_connect: [beats.feed(), founder.feed()],
+        resync: flags.agent_resync,
+    };
+    manager.add_task(supervisor.run());
+    let copier = Copier { link: link.clone(), namespaces: namespaces.clone(), feed: copies.feed() };
+    manager.add(copies.sync_with(copier));
+    manager.add(reports.sync_with(Reporter { link: link.clone(), namespaces: namespaces.clone() }));
+    let beating = link.clone();
+    manager.add(beats.sync(async move |_, cx| beating.with(|to| heartbeat::send(to, cx)).await));
+    manager.add(founder.sync(async move |_, cx| link.with(|_| ensure_home(namespaces, cx)).await));
+}
+
+async fn ensure_home(namespaces: Namespaces, cx: Cx) -> Result<()> {
+    if !namespaces.has_home() {
+        let mut home = Namespace::default();
+        home.metadata.name = Some(HOME.into());
+        cx.create(&home).await?;
+    }
+    Ok(())
+}
