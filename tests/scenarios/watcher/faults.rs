@@ -27,7 +27,7 @@ async fn each_missing_right_on_virtual_services_is_reported_until_it_is_granted(
     create(plane, &gateway(G, &["a.example"])).await?;
     let created = create(plane, &watcher(W)).await?;
     let _operator =
-        stage.launch().args(NO_TIMERS[..1].iter()).args(["--failure-max-delay=1s"]).start().await?;
+        stage.launch().args([NO_TIMERS[0]]).args(["--failure-max-delay=1s"]).start().await?;
     let refusal = "virtualservices.networking.istio.io…";
 
     fails(plane, W, &format!("failed to create virtual service: {refusal}")).await;

@@ -366,7 +366,9 @@ fn a_bad_flag_exits_2_and_is_named() -> Outcome {
         ("--virtual-service-namespace", "a/b"),
         ("--virtual-service-namespace", "a.b"),
     ] {
-        let output = watchkeep().args(["run", "--controllers=watcher", flag, value]).output()?;
+        // With no kubeconfig to load, an accepted value exits too, but names another cause.
+        let args = ["run", "--controllers=watcher", "--kubeconfig=/dev/null", flag, value];
+        let output = watchkeep().args(args).output()?;
         let said = String::from_utf8(output.stderr)?;
         assert!(output.status.code() == Some(2) && said.contains(flag), "{said}");
     }
