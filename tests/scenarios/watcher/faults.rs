@@ -7,6 +7,8 @@ use super::{NO_TIMERS, fixtures::*};
 use crate::harness::{Operator, Outcome, Stage, send_as_modified};
 
 const QUICK_RETRIES: [&str; 2] = [NO_TIMERS[0], "--failure-max-delay=200ms"];
+/// So that a slow run does not use up the Events that one object may have.
+const SPARSE_RETRIES: [&str; 2] = [NO_TIMERS[0], "--failure-base-delay=500ms"];
 
 /// A running controller and a Gateway.
 async fn behind_a_proxy() -> Outcome<(Stage, HttpProxy, Operator)> {
@@ -26,8 +28,7 @@ async fn each_missing_right_on_virtual_services_is_reported_until_it_is_granted(
     identity.withdraw(Scope::Cluster, rights(&["create", "update", "delete"])).await?;
     create(plane, &gateway(G, &["a.example"])).await?;
     let created = create(plane, &watcher(W)).await?;
-    let _operator =
-        stage.launch().args([NO_TIMERS[0]]).args(["--failure-max-delay=1s"]).start().await?;
+    let _operator = stage.launch().args(SPARSE_RETRIES).start().await?;
     let refusal = "virtualservices.networking.istio.io…";
 
     fails(plane, W, &format!("failed to create virtual service: {refusal}")).await;
@@ -58,7 +59,7 @@ async fn refused_writes_to_the_watcher_become_events_and_hide_no_other_error() -
     identity.withdraw(Scope::Cluster, right("watchers")).await?;
     create(plane, &gateway(G, &["a.example"])).await?;
     let created = create(plane, &watcher(W)).await?;
-    let operator = stage.launch().args(["--failure-max-delay=1s"]).start().await?;
+    let operator = stage.launch().args(SPARSE_RETRIES).start().await?;
     warned(plane, &created, "WatcherFinalizerErr", refusal).await;
     identity.grant(Scope::Cluster, right("watchers")).await?;
     reaches(plane, W, "Ready").await;

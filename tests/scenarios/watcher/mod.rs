@@ -110,7 +110,7 @@ async fn gateways_join_and_leave_by_their_labels() -> Outcome {
 
 #[tokio::test]
 async fn a_gateway_change_writes_only_the_routes_that_it_concerns() -> Outcome {
-    let (stage, operator, _) = converged(&[]).await?;
+    let stage = stage().await?;
     let plane = &stage.plane;
     let (mut other_gateway, mut bystander) =
         (gateway("zz/gw2", &["b.example"]), watcher("kcp/bystander"));
@@ -119,10 +119,12 @@ async fn a_gateway_change_writes_only_the_routes_that_it_concerns() -> Outcome {
     let mut by_expression = watcher("kcp/second");
     by_expression["spec"]["gateway"]["selector"] =
         json!({"matchExpressions": [{"key": "gw", "operator": "NotIn", "values": ["b"]}]});
-    for object in [other_gateway, bystander, by_expression] {
+    for object in [gateway(G, &["a.example"]), other_gateway, watcher(W), bystander, by_expression]
+    {
         create(plane, &object).await?;
     }
-    for key in ["kcp/bystander", "kcp/second"] {
+    let operator = stage.launch().args([NO_TIMERS[0]]).start().await?;
+    for key in [W, "kcp/bystander", "kcp/second"] {
         reaches(plane, key, "Ready").await;
     }
     operator.idle_after(0.0).await;
