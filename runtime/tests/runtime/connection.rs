@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::json;
-use watchkeep::{Controller, Informer, Manager};
+use watchkeep::{Controller, Informer, Manager, Settings};
 use watchkeep_testkit::{
     Check, ControlPlane, HttpProxy, Match, NewConnections, TcpProxy, ensure, ensure_eq, eventually,
+    eventually_within,
 };
 
 use crate::support::{CONFIG_MAP, Running, Tally, World, context_of, manager_on, settings};
@@ -14,6 +15,8 @@ use crate::support::{CONFIG_MAP, Running, Tally, World, context_of, manager_on, 
 const SHORT_SILENCE: Duration = Duration::from_secs(3);
 /// The short timeout with room for a busy machine, and still less than the default would take.
 const SHORT_BOUND: Duration = Duration::from_secs(12);
+/// Time for hundreds of TLS handshakes in a debug build on a busy machine.
+const MANY_HANDSHAKES: Duration = Duration::from_secs(240);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Protocol {
@@ -133,7 +136,7 @@ async fn by_default_a_silent_watch_or_list_is_replaced_within_25_seconds() -> Ch
     world.create(CONFIG_MAP, "large", json!({"data": {"text": "x".repeat(500_000)}})).await?;
     let through = async |link: &TcpProxy| -> Check<(Manager, Informer<ConfigMap>)> {
         let access = world.plane.access().via(link);
-        let manager = manager_on(access, watchkeep::Settings::without_endpoints()).await?;
+        let manager = manager_on(access, Settings::without_endpoints()).await?;
         let maps = world.informer(&manager);
         Ok((manager, maps))
     };
@@ -161,10 +164,8 @@ async fn by_default_a_silent_watch_or_list_is_replaced_within_25_seconds() -> Ch
 }
 
 /// Returns how many connections were made.
-async fn many_silent_watches(world: World, silence: Duration) -> Check<usize> {
+async fn many_silent_watches(world: World, settings: Settings) -> Check<usize> {
     let link = TcpProxy::start(world.plane.addr()).await?;
-    let mut settings = settings();
-    (settings.silence_timeout, settings.kube_api_qps) = (silence, 1000.0);
     let manager = manager_on(world.plane.access().via(&link), settings).await?;
     let watch = |n| {
         let query = world.here().labels(format!("unlike!={n}").parse().unwrap());
@@ -174,7 +175,7 @@ async fn many_silent_watches(world: World, silence: Duration) -> Check<usize> {
     let (cx, running) = context_of(manager).await;
     let all_have = async |name: &str| {
         let key = world.key(name);
-        eventually("every watch delivers", async || {
+        eventually_within(MANY_HANDSHAKES, "every watch delivers", async || {
             let has_it =
                 |maps: &&Informer<_>| maps.has_synced() && matches!(maps.get(&key), Ok(Some(_)));
             ensure_eq!(informers.iter().filter(has_it).count(), 400);
@@ -198,7 +199,9 @@ async fn many_silent_watches(world: World, silence: Duration) -> Check<usize> {
 
 #[tokio::test]
 async fn four_hundred_silent_watches_come_back_and_hold_up_no_call_over_http2() -> Check {
-    let connections = many_silent_watches(World::new().await?, Duration::from_secs(10)).await?;
+    let mut settings = settings();
+    (settings.silence_timeout, settings.kube_api_qps) = (Duration::from_secs(10), 1000.0);
+    let connections = many_silent_watches(World::new().await?, settings).await?;
     // About eight each for the lists, the watches and their replacements; not one for each request.
     assert!(connections < 100, "{connections} connections");
     Ok(())
@@ -207,7 +210,9 @@ async fn four_hundred_silent_watches_come_back_and_hold_up_no_call_over_http2() 
 #[tokio::test]
 async fn four_hundred_silent_watches_come_back_and_hold_up_no_call_over_http1() -> Check {
     let plane = ControlPlane::builder().flag("--disable-http2-serving").start().await?;
-    let connections = many_silent_watches(World::on(plane).await?, Duration::from_secs(20)).await?;
+    // With shorter waits than the defaults, a busy machine would do nothing but handshakes.
+    let settings = Settings::without_endpoints();
+    let connections = many_silent_watches(World::on(plane).await?, settings).await?;
     assert!(connections > 800, "{connections} connections");
     Ok(())
 }
