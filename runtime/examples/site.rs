@@ -8,7 +8,7 @@
 //! END
 //! ```
 
-use std::{error::Error, process::ExitCode};
+use std::{error::Error, io::Write, process::ExitCode};
 
 use clap::Parser;
 use jiff::Timestamp;
@@ -112,8 +112,7 @@ pub async fn operator(flags: Flags) -> Result<Manager, SetupError> {
 
 async fn run(flags: Flags) -> Result<(), Box<dyn Error>> {
     if flags.print_crd {
-        println!("{:#}", json!(Site::crd()));
-        return Ok(());
+        return Ok(writeln!(std::io::stdout(), "{:#}", json!(Site::crd()))?);
     }
     flags.logging.init()?;
     Ok(operator(flags).await?.run().await?)
