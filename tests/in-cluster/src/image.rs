@@ -68,6 +68,8 @@ pub fn watchkeep(binary: &Path, tag: &str, archive: &Path) -> Result<usize> {
 pub fn write(root: &Path, entrypoint: &[&str], tag: &str, archive: &Path) -> Result<usize> {
     let mut layer = tar::Builder::new(Vec::new());
     layer.mode(tar::HeaderMode::Deterministic);
+    // A linker may leave holes in a binary, and containerd refuses sparse entries.
+    layer.sparse(false);
     append_sorted(&mut layer, root, Path::new(""))?;
     let layer = layer.into_inner()?;
     let architecture = match env::consts::ARCH {
@@ -116,4 +118,27 @@ fn save(path: &Path, files: &[(&str, &[u8])]) -> Result<()> {
 
 fn digest(bytes: &[u8]) -> String {
     Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_with_holes_is_stored_whole() -> Result<()> {
+        let (root, archive) = (tempfile::tempdir()?, tempfile::NamedTempFile::new()?);
+        File::create(root.path().join("holes"))?.set_len(1 << 20)?;
+        assert!(write(root.path(), &["/holes"], TAG, archive.path())? > 1 << 20);
+        Ok(())
+    }
+
+    #[test]
+    fn a_name_needs_a_tag() {
+        for name in [TAG, "localhost:5000/team/watchkeep:v1.2-rc_3"] {
+            assert_eq!(tag(name).as_deref(), Ok(name));
+        }
+        for name in ["", "watchkeep", "watchkeep:", ":1", "localhost:5000/watchkeep", "a b:1"] {
+            assert!(tag(name).is_err(), "{name}");
+        }
+    }
 }
