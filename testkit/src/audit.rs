@@ -156,20 +156,33 @@ impl Log {
     }
 
     pub(crate) async fn requests(&self, identity: &str) -> Result<Vec<Request>> {
+        self.read(identity, |record, count| record.requests[..count].to_vec()).await
+    }
+
+    pub(crate) async fn take(&self, identity: &str) -> Result<Vec<Request>> {
+        self.read(identity, Record::take).await
+    }
+
+    /// Waits for the codes of the requests so far, then gives `first` their number.
+    async fn read(
+        &self,
+        identity: &str,
+        first: impl FnOnce(&mut Record, usize) -> Vec<Request>,
+    ) -> Result<Vec<Request>> {
         // Fixed by the first reading, so that a busy client cannot keep this waiting.
         let mut wanted = None;
         loop {
             {
                 let mut state = self.state.lock();
                 self.catch_up(&mut state)?;
-                let Some(record) = state.records.get(identity) else { return Ok(Vec::new()) };
+                let Some(record) = state.records.get_mut(identity) else { return Ok(Vec::new()) };
                 let wanted = *wanted.get_or_insert(record.requests.len());
                 if !record
                     .unanswered
                     .values()
                     .any(|(place, read)| *place < wanted && read.elapsed() < CODE_GRACE)
                 {
-                    return Ok(record.requests.iter().take(wanted).cloned().collect());
+                    return Ok(first(record, wanted.min(record.requests.len())));
                 }
             }
             tokio::time::sleep(Duration::from_millis(5)).await;
@@ -197,6 +210,12 @@ impl Log {
 }
 
 impl Record {
+    fn take(&mut self, count: usize) -> Vec<Request> {
+        self.unanswered.retain(|_, (place, _)| *place >= count);
+        self.unanswered.values_mut().for_each(|(place, _)| *place -= count);
+        self.requests.drain(..count).collect()
+    }
+
     fn add(&mut self, event: Event) {
         let ObjectRef { api_group: group, resource, subresource, namespace, name } =
             event.object_ref;

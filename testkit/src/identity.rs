@@ -227,6 +227,11 @@ impl Identity {
         Ok(self.requests().await?.into_iter().filter(Request::is_write).collect())
     }
 
+    /// Returns the [`requests`](Self::requests) and forgets them, so that a long run sees each once.
+    pub async fn take_requests(&self) -> Result<Vec<Request>> {
+        self.plane.audit().take(&user(&self.name)).await
+    }
+
     /// Forgets the requests received so far.
     pub fn clear_requests(&self) -> Result<()> {
         self.plane.audit().follow(&user(&self.name))

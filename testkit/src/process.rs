@@ -121,6 +121,15 @@ impl Process {
         self.last_output(u64::MAX)
     }
 
+    /// The [`output`](Self::output) from this byte on, to follow a long one without rereading it.
+    pub fn output_from(&self, offset: u64) -> Result<Vec<u8>> {
+        const ACTION: &str = "read a process's output";
+        let length = self.output.metadata().doing(ACTION)?.len();
+        let mut bytes = vec![0; length.saturating_sub(offset) as usize];
+        self.output.read_exact_at(&mut bytes, offset).doing(ACTION)?;
+        Ok(bytes)
+    }
+
     pub(crate) fn exited(&self, status: ExitStatus) -> Error {
         Error::Exited {
             program: self.program.clone(),

@@ -188,6 +188,11 @@ impl HttpProxy {
             .map(|seen| seen.clone())
             .collect()
     }
+
+    /// Forgets the requests [`seen`](Self::seen) so far, and frees their bodies.
+    pub fn clear_seen(&self) {
+        self.shared.seen.lock().clear();
+    }
 }
 
 impl From<&HttpProxy> for SocketAddr {

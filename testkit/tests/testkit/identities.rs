@@ -63,6 +63,10 @@ async fn every_answered_request_is_on_record_with_its_code() -> Outcome {
     let seen: Vec<_> = requests.iter().map(|request| (&*request.verb, request.code)).collect();
     assert_eq!(seen, [("watch", Some(200)), ("get", Some(403))]);
     assert_eq!(bystander.requests().await?, []);
+
+    assert_eq!(identity.take_requests().await?, requests);
+    assert_eq!(refusal(api.get("c2").await), Some(403));
+    assert_eq!(identity.take_requests().await?.len(), 1);
     Ok(())
 }
 

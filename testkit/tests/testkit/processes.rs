@@ -21,6 +21,7 @@ async fn signals_reach_the_program_itself_and_its_status_and_output_come_back() 
     process.signal(Signal::Cont)?;
     assert_eq!(process.wait(DEADLINE).await?.code(), Some(3));
     assert_eq!(process.output(), format!("{greeting}bye\n"));
+    assert_eq!(process.output_from(greeting.len() as u64)?, b"bye\n");
     assert!(matches!(process.signal(Signal::Kill), Err(Error::Exited { .. })));
     Ok(())
 }
