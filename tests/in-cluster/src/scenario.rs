@@ -198,8 +198,13 @@ fn other_controllers(node: &Node, prometheus: &Prometheus) -> Result<Vec<String>
     }
     names.retain(|name| name != "cluster-operator");
     names.sort();
+    // The two things that the manual asks for: the agent's namespace, and an OpenStack release.
+    node.kubectl("create namespace verrazzano-system").run()?;
     for name in &names {
         apply(node, &repository("deploy/controllers").join(name))?;
+        if name == "openstack-version" {
+            Workload::new(node, name).set_env("OPENSTACK_RELEASE_VERSION=1.0.0")?;
+        }
     }
     for name in &names {
         scraped(node, &Workload::new(node, name), prometheus)?;
