@@ -7,6 +7,7 @@ mod harness;
 
 mod cluster_operator;
 mod klusterlet;
+mod relist;
 mod watcher;
 
 use anyhow::Context;
