@@ -9,7 +9,10 @@ use watchkeep_informer::{
     internal::{Kind, Outcome, Write, decode},
 };
 
-use super::{Cx, Writable, merge::carry_over};
+use super::{
+    Cx, Writable,
+    merge::{carry_over, difference},
+};
 use crate::client::Call;
 
 pub(super) const STATUS: Option<&str> = Some("status");
@@ -89,6 +92,29 @@ impl<D: Clone> Cx<D> {
         patch: &impl Serialize,
     ) -> Result<K, ApiError> {
         self.merge(object, to_json(patch)?, STATUS).await
+    }
+
+    /// As [`update_status`](Self::update_status), but as a merge patch of just what `edit` changed.
+    ///
+    /// It needs only `patch`, and reads nothing. What `edit` removes is removed, and fields that `K` does
+    /// not model are kept, except inside a list that changed: a merge patch replaces lists whole.
+    pub async fn patch_status_changes<K: Writable<DynamicType = D>>(
+        &self,
+        object: &K,
+        edit: impl FnOnce(&mut K),
+    ) -> Result<K, ApiError> {
+        let mut edited = object.clone();
+        edit(&mut edited);
+        let (before, after) = (to_json(object)?, to_json(&edited)?);
+        if before["status"] == after["status"] {
+            return Ok(edited);
+        }
+        let version = object.meta().resource_version.as_deref().ok_or_else(|| {
+            ApiError::not_sent("a conditional patch needs an object that was read from the server")
+        })?;
+        let status = difference(&before["status"], &after["status"]);
+        let patch = json!({"metadata": {"resourceVersion": version}, "status": status});
+        self.merge(object, patch, STATUS).await
     }
 
     /// Deletes an object, and in the background its dependents. One that is already gone is no error.
