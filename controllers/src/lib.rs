@@ -6,6 +6,7 @@
 pub mod cluster_operator;
 pub mod klusterlet;
 pub mod multicluster_agent;
+pub mod openstack_version;
 pub mod watcher;
 
 mod resource;
@@ -21,6 +22,7 @@ pub const CONTROLLERS: &[&Definition] = &[
     &cluster_operator::DEFINITION,
     &klusterlet::DEFINITION,
     &watcher::DEFINITION,
+    &openstack_version::DEFINITION,
     &multicluster_agent::DEFINITION,
 ];
 
@@ -60,12 +62,12 @@ pub struct Definition {
 #[derive(Debug, thiserror::Error)]
 #[error("{setting}: {problem}")]
 pub struct BadSetting {
-    setting: &'static str,
+    setting: String,
     problem: String,
 }
 
 impl BadSetting {
-    pub(crate) fn new(setting: &'static str, problem: impl ToString) -> Self {
-        Self { setting, problem: problem.to_string() }
+    pub(crate) fn new(setting: &str, problem: impl ToString) -> Self {
+        Self { setting: setting.into(), problem: problem.to_string() }
     }
 }

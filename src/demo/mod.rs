@@ -3,6 +3,7 @@
 mod cluster_operator;
 mod klusterlet;
 mod multicluster_agent;
+mod openstack_version;
 mod stage;
 mod watcher;
 
@@ -41,6 +42,7 @@ async fn tour() -> anyhow::Result<Stage> {
     cluster_operator::tour(&mut stage).await?;
     klusterlet::tour(&mut stage).await?;
     watcher::tour(&mut stage).await?;
+    openstack_version::tour(&mut stage).await?;
     multicluster_agent::tour(&mut stage).await?;
     Ok(stage)
 }

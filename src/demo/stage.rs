@@ -86,7 +86,7 @@ impl Stage {
         let kubeconfig = self.plane.access().kubeconfig_file()?;
         println!("\nThe cluster stays up until Ctrl-C. Try:");
         println!(
-            "  {kubectl:?} --kubeconfig {kubeconfig:?} get clusteroperators,klusterlets,watchers"
+            "  {kubectl:?} --kubeconfig {kubeconfig:?} get clusteroperators,klusterlets,watchers,osv"
         );
         for (name, metrics, _) in &self.running {
             println!("  curl http://{metrics}/metrics    # {name}");

@@ -8,5 +8,6 @@ mod election;
 mod endpoints;
 mod klusterlet;
 mod manifests;
+mod openstack_version;
 mod together;
 mod watcher;
