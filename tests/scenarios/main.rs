@@ -8,6 +8,7 @@ mod election;
 mod endpoints;
 mod klusterlet;
 mod manifests;
+mod multicluster_agent;
 mod openstack_version;
 mod together;
 mod watcher;
