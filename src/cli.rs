@@ -1,18 +1,15 @@
 //! The command line.
 
 use clap::{
-    Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser,
-    builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser},
-    error::ErrorKind,
+    Args, Parser,
+    builder::{PossibleValuesParser, TypedValueParser},
 };
 use watchkeep::{Logging, Selector, Settings, flags};
 use watchkeep_controllers::{CONTROLLERS, Definition, Flags};
 
-use crate::Failure;
-
 /// Runs Kubernetes controllers built on watchkeep
 #[derive(Debug, Parser)]
-#[command(name = "watchkeep", version, args_override_self = true)]
+#[command(name = "watchkeep", version)]
 pub enum Command {
     /// Run controllers against a cluster
     Run(Box<Run>),
@@ -78,42 +75,4 @@ fn controller() -> impl TypedValueParser<Value = &'static Definition> {
 /// Each of `named` once, in a fixed order.
 pub fn distinct(named: &[&Definition]) -> impl Iterator<Item = &'static Definition> {
     CONTROLLERS.iter().copied().filter(|known| named.iter().any(|one| one.name == known.name))
-}
-
-/// Gives a flag its `WATCHKEEP_*` variable, and lets a switch take `=true` or `=false` as in Go.
-fn conventional(arg: Arg) -> Arg {
-    let Some(long) = arg.get_long() else { return arg };
-    let variable = format!("WATCHKEEP_{}", long.to_uppercase().replace('-', "_"));
-    // A manifest's `value: ""` means "not set".
-    let is_blank = std::env::var_os(&variable).is_some_and(|value| value.is_empty());
-    let arg = if is_blank { arg } else { arg.env(variable).hide_env_values(true) };
-    match arg.get_action() {
-        ArgAction::SetTrue => arg
-            .action(ArgAction::Set)
-            .value_name("BOOL")
-            .num_args(0..=1)
-            .require_equals(true)
-            .default_value("false")
-            .default_missing_value("true")
-            .value_parser(BoolishValueParser::new()),
-        _ => arg.allow_negative_numbers(true),
-    }
-}
-
-pub fn parse() -> Result<Command, Failure> {
-    let command = Command::command().mut_subcommands(|sub| sub.mut_args(conventional));
-    let parsed = command.try_get_matches().and_then(|matches| Command::from_arg_matches(&matches));
-    parsed.map_err(|error| {
-        if !error.use_stderr()
-            || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
-        {
-            error.exit();
-        }
-        // One line, without the usage that follows it.
-        let text = error.to_string();
-        let lines = text.trim_start_matches("error: ").lines().map(str::trim);
-        let cause =
-            lines.take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
-        Failure::Usage(Vec::from_iter(cause.filter(|line| !line.is_empty())).join(" "))
-    })
 }

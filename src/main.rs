@@ -32,7 +32,7 @@ impl Failure {
 }
 
 fn main() -> ExitCode {
-    let (code, message) = match cli::parse().and_then(execute) {
+    let (code, message) = match execute(watchkeep::flags::parse("watchkeep")) {
         Ok(()) => return ExitCode::SUCCESS,
         Err(Failure::Usage(message)) => (2, message),
         Err(Failure::Other(message)) => (1, message),

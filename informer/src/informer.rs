@@ -12,8 +12,14 @@ use crate::{
 /// A type that an informer can cache: any [`Resource`] that can be decoded.
 ///
 /// It need not model the whole object. A type with only the fields that you read makes a smaller cache.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a Kubernetes object",
+    note = "it needs `kube::Resource` and `Deserialize`",
+    note = "to pass an `Arc` from a cache, write `&*object`"
+)]
 pub trait Object: Resource + DeserializeOwned + Send + Sync + 'static {}
 
+#[diagnostic::do_not_recommend]
 impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Object for K {}
 
 /// A cache of one kind of object, kept current in the background.
@@ -78,6 +84,14 @@ impl<K: Object> Informer<K> {
     ///
     /// `values` runs while the cache is locked, so it must not read this informer. If it panics, that
     /// object is left out of the index.
+    ///
+    /// ```no_run
+    /// # use {k8s_openapi::api::core::v1::Pod, watchkeep_informer::Informer};
+    /// # fn example(pods: Informer<Pod>) {
+    /// let by_node = pods.index(|pod| pod.spec.as_ref()?.node_name.clone());
+    /// let on_first = by_node.get("node-1").readable();
+    /// # }
+    /// ```
     pub fn index<V, I>(&self, values: impl Fn(&K) -> I + Send + Sync + 'static) -> Index<K, V>
     where
         V: Clone + Eq + Hash + Send + Sync + 'static,

@@ -29,6 +29,12 @@ impl Key {
         object.meta().into()
     }
 
+    /// The key of another object in the same namespace, such as a ConfigMap that this one refers to.
+    #[must_use]
+    pub fn sibling(&self, name: &str) -> Self {
+        Self::new(self.namespace().unwrap_or(""), name)
+    }
+
     /// The namespace, unless the object is cluster-scoped.
     pub fn namespace(&self) -> Option<&str> {
         self.name_at.checked_sub(1).map(|end| &self.text[..end])
@@ -91,6 +97,12 @@ mod tests {
             assert_eq!(Key::from(key.to_string().as_str()), key);
         }
         assert_eq!(Key::new("", "a"), Key::named("a"));
+    }
+
+    #[test]
+    fn a_sibling_keeps_the_namespace_or_its_absence() {
+        assert_eq!(Key::new("web", "shop").sibling("pages"), Key::new("web", "pages"));
+        assert_eq!(Key::named("node-1").sibling("node-2"), Key::named("node-2"));
     }
 
     #[test]

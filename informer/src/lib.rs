@@ -69,6 +69,8 @@ pub use informer::{Informer, NamespacedInformer, Object};
 pub use key::Key;
 pub use listing::{CacheError, Listing, Unreadable};
 pub use metrics::InformerMetrics;
+#[doc(no_inline)]
+pub use prometheus;
 pub use query::Query;
 pub use scope::Status;
 pub use selector::{Selector, SelectorError};

@@ -11,15 +11,15 @@
 use std::{error::Error, io::Write, process::ExitCode};
 
 use clap::Parser;
-use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
-use kube::{CustomResource, CustomResourceExt, Resource};
+use kube::{CustomResource, CustomResourceExt, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use watchkeep::{
-    Controller, Logging, Manager, Next, Retry, Settings, SetupError,
-    conditions::{Condition, Conditions},
+    Controller, Logging, Manager, Next, Retry, Settings, SetupError, child_of,
+    conditions::{Condition, Conditions, Timestamp},
+    flags,
 };
 
 /// A web site.
@@ -56,11 +56,7 @@ fn deployment_for(site: &Site) -> serde_json::Result<Deployment> {
     // A name may be too long for a label.
     let labels = json!({"example.com/site": site.metadata.uid});
     serde_json::from_value(json!({
-        "metadata": {
-            "namespace": site.metadata.namespace,
-            "name": site.metadata.name,
-            "ownerReferences": [site.controller_owner_ref(&())],
-        },
+        "metadata": child_of(site, site.name_any()),
         "spec": {
             "replicas": site.spec.replicas,
             "selector": {"matchLabels": labels},
@@ -120,7 +116,7 @@ async fn run(flags: Flags) -> Result<(), Box<dyn Error>> {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let Err(error) = run(Flags::parse()).await else { return ExitCode::SUCCESS };
+    let Err(error) = run(flags::parse("site")).await else { return ExitCode::SUCCESS };
     eprintln!("site: {error}");
     ExitCode::FAILURE
 }

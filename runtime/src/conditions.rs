@@ -1,17 +1,18 @@
 //! Status conditions that share a list with other writers.
 //!
 //! ```
-//! use watchkeep::conditions::{Condition, Conditions};
+//! use watchkeep::conditions::{Condition, Conditions, Timestamp};
 //!
 //! let mut conditions = Conditions::default();
 //! let ready = Condition::new("Ready", true).reason("AsExpected").message("2 of 2 replicas");
-//! assert!(conditions.set(ready.clone(), jiff::Timestamp::now()));
-//! assert!(!conditions.set(ready, jiff::Timestamp::now()));
+//! assert!(conditions.set(ready.clone(), Timestamp::now()));
+//! assert!(!conditions.set(ready, Timestamp::now()));
 //! ```
 
 use std::borrow::Cow;
 
-use jiff::Timestamp;
+#[doc(no_inline)]
+pub use jiff::Timestamp;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};

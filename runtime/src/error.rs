@@ -8,6 +8,9 @@ type BoxError = Box<dyn StdError + Send + Sync>;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a sync failed. `?` converts any error, or a string, into one. It prints with all its causes.
+///
+/// That goes for `Debug` too, so `main` may return it. Like `anyhow::Error` it is no `std::error::Error`,
+/// or `?` could not convert them all; [`find`](Self::find) gets at the causes.
 pub struct Error {
     inner: BoxError,
     terminal: bool,

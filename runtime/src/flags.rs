@@ -1,4 +1,4 @@
-//! Parsers for command-line values, for use as clap's `value_parser`.
+//! The command line: [`parse`] reads all of it, and the rest are for clap's `value_parser`.
 
 use std::{
     fmt,
@@ -8,6 +8,8 @@ use std::{
 };
 
 use tokio::net::TcpListener;
+
+pub use crate::command_line::parse;
 
 /// Longer than any sensible setting, and short enough that adding it to a clock cannot overflow.
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);

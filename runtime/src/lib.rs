@@ -9,8 +9,8 @@
 //! use k8s_openapi::api::core::v1::ConfigMap;
 //! use watchkeep::{Controller, Manager, Next};
 //!
-//! # async fn example(client: kube::Client) -> Result<(), Box<dyn std::error::Error>> {
-//! let mut manager = Manager::new(client);
+//! # async fn example() -> watchkeep::Result<()> {
+//! let mut manager = Manager::from_args("stamp").await?;
 //! let maps = manager.informer::<ConfigMap>();
 //! manager.add(Controller::named("stamp").reconciles(&maps).sync(async move |key, cx| {
 //!     let Some(map) = maps.get(&key)? else { return Ok(Next::Done) };
@@ -29,8 +29,13 @@
 //! be called when nothing changed. So decide from the state alone. No two workers ever hold the same key.
 //!
 //! The layers below also stand alone: see [`workqueue`] and [`informer`].
+//!
+//! Your program also depends on `kube`, and on `k8s-openapi` with a version feature such as `v1_34`:
+//! this crate picks none. `docs/guide.md` has a whole `Cargo.toml`, and shows how to test a controller.
 
+mod child;
 mod client;
+mod command_line;
 pub mod conditions;
 mod controller;
 mod cx;
@@ -44,19 +49,21 @@ mod manager;
 mod settings;
 mod versions;
 
+pub use child::child_of;
 pub use client::{Cluster, Connector};
 pub use controller::{Controller, Feed, Next, Primary, QueueKey, Retry, Runnable, Syncer, Watch};
 pub use cx::{ConflictRetry, Cx, Writable};
 pub use error::{Error, Result, RunError, SetupError};
 pub use events::EventType;
 pub use logging::{LogFormat, Logging};
-pub use manager::{Addresses, Manager, ManagerBuilder};
+pub use manager::{Addresses, Manager, ManagerBuilder, ManagerHandle};
 pub use settings::Settings;
 pub use versions::Versions;
 pub use watchkeep_informer as informer;
 #[doc(no_inline)]
 pub use watchkeep_informer::{
     ApiError, CacheError, Event, Index, Informer, Key, Listing, Query, Selector, predicate,
+    prometheus,
 };
 pub use watchkeep_workqueue as workqueue;
 

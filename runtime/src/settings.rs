@@ -9,7 +9,8 @@ use crate::{
 
 /// The standard flags of a controller process.
 ///
-/// Flatten it into your own clap parser, or change the fields of `Settings::default()`.
+/// [`Manager::from_args`](crate::Manager::from_args) reads them. To add flags, flatten this into your own
+/// clap parser: see [`flags::parse`]. To have none, change the fields of `Settings::default()`.
 #[derive(Args, Clone, Debug)]
 #[command(about = None, long_about = None)]
 #[non_exhaustive]

@@ -75,6 +75,8 @@ use std::time::Duration;
 
 pub use limiter::RateLimiter;
 pub use metrics::QueueMetrics;
+#[doc(no_inline)]
+pub use prometheus;
 pub use queue::{Builder, Queue};
 pub use state::{KeyState, Lane};
 pub use work::{Hold, Work};

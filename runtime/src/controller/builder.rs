@@ -52,6 +52,7 @@ impl Controller {
 
     /// Syncs each object of `source` whenever it is added, changed or deleted.
     ///
+    /// Pass `&informer`, or a filter of it such as `informer.when(predicate::generation_changed)`.
     /// Short for `watches(source, |event| [event.key()])`.
     pub fn reconciles<K>(self, source: impl Into<Source<K>>) -> Controller<Key, Primary>
     where
@@ -80,7 +81,8 @@ impl Controller {
 impl Controller<Key, Primary> {
     /// Syncs the controlling owner of each object of `source` that changes: the old owner and the new.
     ///
-    /// Short for [`watches`](Self::watches) with a mapper that reads `ownerReferences`.
+    /// Short for [`watches`](Self::watches) with a mapper that reads `ownerReferences`, which
+    /// [`child_of`](crate::child_of) sets. Call [`reconciles`](Controller::reconciles) first.
     pub fn owns<K: Object>(self, source: impl Into<Source<K>>) -> Self {
         let owner_of = self.primary.0.clone();
         self.watches(source, move |event| Vec::from_iter(event.metadata().filter_map(&*owner_of)))
@@ -112,6 +114,20 @@ impl<Q: QueueKey, P> Controller<Q, P> {
     ///
     /// The mapper runs on the informer's task, so it must be quick; it may read any cache or index. Map
     /// the old version as well as the new: [`Event::objects`] and [`Event::metadata`] give both.
+    ///
+    /// To sync the objects that refer to the one that changed, [index](crate::Informer::index) them:
+    ///
+    /// ```no_run
+    /// # use {k8s_openapi::api::core::v1::{Pod, ServiceAccount}, watchkeep::*};
+    /// # fn example(pods: Informer<Pod>, accounts: Informer<ServiceAccount>) {
+    /// let by_account = pods.index(|pod| {
+    ///     Some(Key::of(pod).sibling(pod.spec.as_ref()?.service_account_name.as_ref()?))
+    /// });
+    /// let controller = Controller::named("pods")
+    ///     .reconciles(&pods)
+    ///     .watches(&accounts, move |event| by_account.keys(&event.key()));
+    /// # }
+    /// ```
     pub fn watches<K: Object, I: IntoIterator<Item = Q>>(
         mut self,
         source: impl Into<Source<K>>,

@@ -21,8 +21,14 @@ pub(crate) use self::ledger::Ledger;
 use crate::{Cluster, EventType, events::Occurrence};
 
 /// A type that a [`Cx`] can write. It need not model the whole object.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a Kubernetes object that can be written",
+    note = "it needs `kube::Resource`, `Clone`, `Serialize` and `Deserialize`",
+    note = "to pass an `Arc` from a cache, write `&*object`"
+)]
 pub trait Writable: Object + Serialize + Clone {}
 
+#[diagnostic::do_not_recommend]
 impl<K: Object + Serialize + Clone> Writable for K {}
 
 /// One sync's access to one cluster: writes, reads past the cache, and Events.
@@ -31,6 +37,8 @@ impl<K: Object + Serialize + Clone> Writable for K {}
 ///   that creates what it does not find in a cache creates it once.
 /// - Each request is sent once. If the server answers with `Retry-After`, the key waits that long.
 /// - Cancelling a write may or may not stop it from taking effect. Cancelling a read changes nothing.
+///
+/// A cache hands out `Arc`s: where a method takes `&K`, pass `&*object`.
 ///
 /// `D` is `()`, except in a context made by [`dynamic`](Self::dynamic).
 #[derive(Clone)]

@@ -1,6 +1,7 @@
 //! Runs controllers as one process.
 
 mod builder;
+mod handle;
 mod pages;
 mod run;
 mod server;
@@ -12,10 +13,11 @@ use prometheus::Registry;
 use tokio::net::TcpListener;
 use watchkeep_informer::{Informer, Informers, Object, Query, Selector};
 
-pub use self::builder::ManagerBuilder;
 use self::pages::Endpoint;
+pub use self::{builder::ManagerBuilder, handle::ManagerHandle};
 use crate::{
-    Cluster, Connector, Runnable, Settings,
+    Cluster, Connector, Runnable, Settings, SetupError,
+    command_line::{self, StandardFlags},
     controller::Surroundings,
     election::{ElectionMetrics, Fence},
 };
@@ -48,6 +50,17 @@ pub struct Addresses {
 }
 
 impl Manager {
+    /// The manager of a program whose flags are the standard ones: [`Settings`] and [`Logging`](crate::Logging).
+    ///
+    /// Short for [`flags::parse`](crate::flags::parse), which ends the process on `--help` or a bad flag,
+    /// then [`Logging::init`](crate::Logging::init) and `builder(settings).name(program).build()`.
+    /// Cancelling leaves the logging installed.
+    pub async fn from_args(program: &str) -> Result<Self, SetupError> {
+        let StandardFlags { settings, logging } = command_line::parse(program);
+        logging.init()?;
+        Self::builder(settings).name(program).build().await
+    }
+
     /// A manager on your own client, with no endpoints and no election: see [`ManagerBuilder::client`].
     ///
     /// # Panics
@@ -59,6 +72,8 @@ impl Manager {
     }
 
     /// Describes a manager that connects, listens and stands for election as `settings` say.
+    ///
+    /// It logs nothing until you install a `tracing` subscriber, such as [`Logging`](crate::Logging)'s.
     pub fn builder(settings: Settings) -> ManagerBuilder {
         ManagerBuilder::new(settings)
     }

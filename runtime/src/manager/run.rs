@@ -15,6 +15,8 @@ use crate::{
 
 impl Manager {
     /// Runs until SIGTERM or SIGINT, then stops as [`run_until`](Self::run_until) describes.
+    ///
+    /// Cancelling stops everything at once, and the two signals stay caught.
     pub async fn run(self) -> Result<(), RunError> {
         self.run_until(stop_signal().map_err(RunError::Signals)?).await
     }

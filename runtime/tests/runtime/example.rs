@@ -17,7 +17,7 @@ const DEPLOYMENT: Kind = ("apps/v1", "Deployment");
 #[tokio::test]
 async fn the_site_operator_converges_repairs_drift_and_then_writes_nothing() -> Check {
     let world = World::new().await?;
-    world.plane.install_crds(json!(site::Site::crd()).to_string().as_str()).await?;
+    world.plane.install_crds(site::Site::crd()).await?;
     let rules = [
         rule(&["example.com"], &["sites"], &["get", "list", "watch"]),
         rule(&["example.com"], &["sites/status"], &["update"]),

@@ -8,6 +8,7 @@ use std::{
 };
 
 use http::Method;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::core::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -21,7 +22,8 @@ use crate::{Error, Reply, Result, binaries::path_variable, error::IoContext, wai
 pub(super) const CRD: Kind = ("apiextensions.k8s.io/v1", "CustomResourceDefinition");
 const FINGERPRINT: &str = "watchkeep-testkit-fingerprint";
 
-/// Where [`ControlPlane::install_crds`] gets its definitions. Converts from YAML text and from a `&Path`.
+/// Where [`ControlPlane::install_crds`] gets its definitions. Converts from YAML text, from a `&Path`
+/// and from what kube's `crd()` returns.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Crds {
@@ -71,6 +73,12 @@ impl From<&str> for Crds {
 impl From<String> for Crds {
     fn from(yaml: String) -> Self {
         Self::Yaml(yaml)
+    }
+}
+
+impl From<CustomResourceDefinition> for Crds {
+    fn from(definition: CustomResourceDefinition) -> Self {
+        Self::Yaml(json!(definition).to_string())
     }
 }
 
