@@ -1,6 +1,7 @@
 //! The runtime through its public API: on a real API server, or on the paused clock where only time matters.
 
 mod apply;
+mod blog;
 mod client;
 mod connection;
 mod context;
@@ -13,6 +14,7 @@ mod logs;
 mod observability;
 mod own_writes;
 mod owners;
+mod ports;
 mod priority;
 mod retries;
 mod secrets;
