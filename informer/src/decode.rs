@@ -9,7 +9,7 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use crate::{ApiError, Key, Unreadable, kind::Kind};
+use crate::{ApiError, Key, Unreadable, exact, kind::Kind};
 
 /// An object whose identity is known, and whose body is still bytes.
 pub(crate) struct Raw<'a> {
@@ -132,11 +132,13 @@ pub fn decode<K: DeserializeOwned>(kind: &Kind, json: &[u8]) -> Result<K, ApiErr
 
 /// On failure, says where and what was expected, but never what was found.
 pub(crate) fn parse<K: DeserializeOwned>(json: &[u8]) -> Result<K, String> {
-    serde_json::from_slice(json).or_else(|_| {
-        // Tracking the path is slow, so it is done only on a second try.
-        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(json))
-            .map_err(|error| explain(&error))
-    })
+    // One check of the whole text is quicker than serde_json's check of each string.
+    if let Ok(Ok(object)) = str::from_utf8(json).map(exact::from_str) {
+        return Ok(object);
+    }
+    // Tracking the path is slow, so it is done only on a second try.
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(json))
+        .map_err(|error| explain(&error))
 }
 
 fn explain(error: &serde_path_to_error::Error<serde_json::Error>) -> String {

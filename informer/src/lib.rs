@@ -37,6 +37,7 @@ mod decode;
 mod dispatch;
 mod error;
 mod event;
+mod exact;
 mod factory;
 mod hub;
 mod index;
