@@ -1,14 +1,12 @@
 //! Container images of one layer, as archives in the format of `docker save`.
 
 use std::{
-    env,
     fs::{self, File},
-    path::{Path, PathBuf},
-    process::{Command, Stdio},
+    path::Path,
+    process::Command,
 };
 
 use anyhow::{Context, Result, bail};
-use serde::Deserialize;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
@@ -30,30 +28,6 @@ pub fn tag(text: &str) -> Result<String, &'static str> {
     }
 }
 
-/// Runs `cargo build --release`, and returns the binary.
-pub fn build_binary() -> Result<PathBuf> {
-    #[derive(Deserialize)]
-    struct Message {
-        executable: Option<PathBuf>,
-    }
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    // `cargo run` set these for us. Build scripts that watch them would make cargo build everything again.
-    for (name, _) in env::vars_os() {
-        let prefixes = ["CARGO_PKG_", "CARGO_MANIFEST_"];
-        if prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
-            cargo.env_remove(name);
-        }
-    }
-    cargo.args(["build", "--release", "--message-format=json-render-diagnostics"]);
-    let output = cargo.current_dir(repository("")).stderr(Stdio::inherit()).output();
-    let output = output.context("cannot start cargo")?;
-    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Message>();
-    match messages.flatten().filter_map(|message| message.executable).last() {
-        Some(binary) if output.status.success() => Ok(binary),
-        _ => bail!("`cargo build --release` failed"),
-    }
-}
-
 /// Writes the operator's image, and returns its unpacked size.
 pub fn watchkeep(binary: &Path, tag: &str, archive: &Path) -> Result<usize> {
     if !cfg!(target_os = "linux") {
@@ -72,7 +46,7 @@ pub fn write(root: &Path, entrypoint: &[&str], tag: &str, archive: &Path) -> Res
     layer.sparse(false);
     append_sorted(&mut layer, root, Path::new(""))?;
     let layer = layer.into_inner()?;
-    let architecture = match env::consts::ARCH {
+    let architecture = match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",
         other => bail!("cannot name the architecture {other} in an image: use deploy/Dockerfile"),

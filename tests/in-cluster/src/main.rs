@@ -5,12 +5,13 @@ mod node;
 mod process;
 mod prometheus;
 mod scenario;
+mod soak;
 mod workload;
 
 use std::{
     path::{Path, PathBuf},
     process::{Command, ExitCode},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
@@ -18,7 +19,7 @@ use clap::{Args, Parser};
 
 use crate::{
     node::{Node, Programs, sandbox},
-    process::Run,
+    process::{Run, build_release},
 };
 
 #[derive(Parser)]
@@ -37,10 +38,19 @@ enum Task {
     },
     /// Run the image under the shipped manifests, on a node in private namespaces. Needs root
     #[command(bin_name = "cargo in-cluster")]
-    Test(Source),
+    Test {
+        #[command(flatten)]
+        source: Source,
+        /// Run `cargo soak --kubeconfig` on the node for this long, instead of the usual test
+        #[arg(long, value_name = "DURATION")]
+        soak: Option<humantime::Duration>,
+    },
     /// The part of `test` that runs in the namespaces.
     #[command(hide = true)]
     Inside { binary: PathBuf },
+    /// The part of `test --soak` that runs in the namespaces.
+    #[command(hide = true)]
+    SoakInside { binary: PathBuf, soak: PathBuf, duration: humantime::Duration },
 }
 
 #[derive(Args)]
@@ -54,7 +64,7 @@ impl Source {
     fn binary(self) -> Result<PathBuf> {
         match self.binary {
             Some(path) => path.canonicalize().with_context(|| format!("--binary {path:?}")),
-            None => image::build_binary(),
+            None => build_release("watchkeep-operator"),
         }
     }
 }
@@ -68,8 +78,13 @@ fn repository(path: &str) -> PathBuf {
 fn main() -> ExitCode {
     let (name, outcome) = match Task::parse() {
         Task::Image { source, tag, output } => ("image", build_image(source, &tag, output)),
-        Task::Test(source) => ("in-cluster", test(source)),
-        Task::Inside { binary } => return sandbox::serve(|| inside(&binary)),
+        Task::Test { source, soak } => ("in-cluster", test(source, soak)),
+        Task::Inside { binary } => {
+            return inside(Duration::ZERO, |node| scenario::run(node, &binary));
+        }
+        Task::SoakInside { binary, soak, duration } => {
+            return inside(*duration, |node| soak::run(node, &binary, &soak, duration));
+        }
     };
     match outcome {
         Ok(result) => {
@@ -90,19 +105,30 @@ fn build_image(source: Source, tag: &str, output: Option<PathBuf>) -> Result<Str
     Ok(format!("{tag}, {:.1} MB, in {}", bytes as f64 / 1e6, output.display()))
 }
 
-fn test(source: Source) -> Result<String> {
+fn test(source: Source, soak: Option<humantime::Duration>) -> Result<String> {
     sandbox::require_root()?;
     let path = Programs::find()?.search_path()?;
     let binary = source.binary()?;
     let began = Instant::now();
-    Command::new(repository("deploy/monitoring/test-alerts")).env("PATH", path).run()?;
-    println!("ok: each alert fires, and stays quiet, in its promtool cases");
-    sandbox::enter(&["inside".as_ref(), binary.as_os_str()])?;
+    if let Some(duration) = soak {
+        let (soak, duration) = (build_release("watchkeep-soak")?, duration.to_string());
+        sandbox::enter(&[
+            "soak-inside".as_ref(),
+            binary.as_ref(),
+            soak.as_ref(),
+            duration.as_ref(),
+        ])?;
+    } else {
+        Command::new(repository("deploy/monitoring/test-alerts")).env("PATH", path).run()?;
+        println!("ok: each alert fires, and stays quiet, in its promtool cases");
+        sandbox::enter(&["inside".as_ref(), binary.as_os_str()])?;
+    }
     Ok(format!("passed in {} s", began.elapsed().as_secs()))
 }
 
-fn inside(binary: &Path) -> Result<()> {
-    let node = Node::new()?;
-    let outcome = node.start().and_then(|()| scenario::run(&node, binary));
-    outcome.inspect_err(|_| node.print_diagnostics())
+fn inside(extra_time: Duration, work: impl FnOnce(&Node) -> Result<()>) -> ExitCode {
+    sandbox::serve(extra_time, || {
+        let node = Node::new()?;
+        node.start().and_then(|()| work(&node)).inspect_err(|_| node.print_diagnostics())
+    })
 }

@@ -1,11 +1,16 @@
 //! Running a program to its end.
 
 use std::{
+    env,
     io::{Seek, Write},
+    path::PathBuf,
     process::{Command, Stdio},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+
+use crate::repository;
 
 pub trait Run {
     /// Returns what it prints. A failure carries the command and its output.
@@ -34,4 +39,34 @@ fn finish(command: &mut Command) -> Result<String> {
     let [out, err] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     ensure!(output.status.success(), "`{line}` failed ({}): {err}{out}", output.status);
     Ok(out.into_owned())
+}
+
+/// Builds a package, and returns its binary.
+pub fn build_release(package: &str) -> Result<PathBuf> {
+    #[derive(Deserialize)]
+    struct Message {
+        executable: Option<PathBuf>,
+    }
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    // `cargo run` set these for us. Build scripts that watch them would make cargo build everything again.
+    for (name, _) in env::vars_os() {
+        let prefixes = ["CARGO_PKG_", "CARGO_MANIFEST_"];
+        if prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            cargo.env_remove(name);
+        }
+    }
+    cargo.args([
+        "build",
+        "--release",
+        "--package",
+        package,
+        "--message-format=json-render-diagnostics",
+    ]);
+    let output = cargo.current_dir(repository("")).stderr(Stdio::inherit()).output();
+    let output = output.context("cannot start cargo")?;
+    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Message>();
+    match messages.flatten().filter_map(|message| message.executable).last() {
+        Some(binary) if output.status.success() => Ok(binary),
+        _ => bail!("`cargo build --release` failed"),
+    }
 }

@@ -108,7 +108,7 @@ impl<'a, R: Rig> Run<'a, R> {
         let facts = self.record.facts();
         let took = facts.convergences.last().map_or(0.0, |(_, took)| took.as_secs_f64());
         println!(
-            "[{}] bout {number}: {}; converged in {took:.1} s; so far {} changes, {} syncs, {} drops",
+            "[{}] bout {number}: {}; converged in {took:.1} s; so far {} changes, {} syncs, {} dropped",
             clock(self.record.now()),
             names.join(", "),
             facts.changes,

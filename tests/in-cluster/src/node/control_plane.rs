@@ -1,5 +1,7 @@
 //! etcd, the API server, the controller manager and the scheduler.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use serde_json::json;
 
@@ -9,16 +11,7 @@ use crate::process::Run;
 pub fn start(node: &Node) -> Result<()> {
     node.daemon("etcd", "--data-dir=etcd --listen-client-urls=http://127.0.0.1:2379 --advertise-client-urls=http://127.0.0.1:2379 --listen-peer-urls=http://127.0.0.1:2380")?;
     write_credentials(node)?;
-    node.daemon(
-        "kube-apiserver",
-        &format!(
-            "--etcd-servers=http://127.0.0.1:2379 --cert-dir=. --secure-port=443
-             --advertise-address={ADDRESS} --service-cluster-ip-range={ADDRESS}/28
-             --authorization-mode=RBAC --token-auth-file=tokens.csv
-             --service-account-issuer=https://kubernetes.default.svc
-             --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key"
-        ),
-    )?;
+    api_server(node, "--secure-port=443")?;
     node.eventually("the API server is ready", || {
         // kubectl would fail on the certificate that the server has yet to make.
         node.path("apiserver.crt").metadata()?;
@@ -33,6 +26,29 @@ pub fn start(node: &Node) -> Result<()> {
             "{common} --node-monitor-grace-period=20m --node-startup-grace-period=20m
              --service-account-private-key-file=accounts.key --root-ca-file=apiserver.crt
              --flex-volume-plugin-dir=volume-plugins --kube-api-qps=200 --kube-api-burst=200"
+        ),
+    )
+}
+
+/// It shares the first one's etcd, certificate and token.
+pub fn start_second(node: &Node) -> Result<PathBuf> {
+    api_server(node, "--secure-port=6443 --etcd-prefix=/second")?;
+    let whole = node.kubectl("config view --flatten").run()?;
+    let kubeconfig = node.write("second", whole.replace(ADDRESS, &format!("{ADDRESS}:6443")))?;
+    let ready = || node.kubectl("get --raw=/readyz").env("KUBECONFIG", &kubeconfig).run();
+    node.eventually("the second API server is ready", ready)?;
+    Ok(kubeconfig)
+}
+
+fn api_server(node: &Node, flags: &str) -> Result<()> {
+    node.daemon(
+        "kube-apiserver",
+        &format!(
+            "--etcd-servers=http://127.0.0.1:2379 --cert-dir=. {flags}
+             --advertise-address={ADDRESS} --service-cluster-ip-range={ADDRESS}/28
+             --authorization-mode=RBAC --token-auth-file=tokens.csv
+             --service-account-issuer=https://kubernetes.default.svc
+             --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key"
         ),
     )
 }

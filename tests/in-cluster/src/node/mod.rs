@@ -46,6 +46,11 @@ impl Node {
         worker::start(self)
     }
 
+    /// Starts a second API server with objects of its own, and returns a kubeconfig that works in Pods too.
+    pub fn start_second_cluster(&self) -> Result<PathBuf> {
+        control_plane::start_second(self)
+    }
+
     /// A place for a file, which goes with the node.
     pub fn path(&self, name: &str) -> PathBuf {
         Path::new(sandbox::HOME).join(name)
@@ -89,7 +94,8 @@ impl Node {
 
     /// Starts a program that must run for as long as the node does. `flags` are split at spaces.
     pub fn daemon(&self, program: &'static str, flags: &str) -> Result<()> {
-        let log = File::create(self.log_of(program))?;
+        // A program that runs twice has one log.
+        let log = File::options().create(true).append(true).open(self.log_of(program))?;
         let mut command = self.command(program);
         command.args(flags.split_whitespace()).stdin(Stdio::null());
         let child = command.stdout(log.try_clone()?).stderr(log).spawn();

@@ -57,8 +57,8 @@ pub fn enter(args: &[&OsStr]) -> Result<()> {
 }
 
 /// Sets the namespaces up and does `work`. Its error becomes that of [`enter`].
-pub fn serve(work: impl FnOnce() -> Result<()>) -> ExitCode {
-    match set_up().and_then(|()| work()) {
+pub fn serve(extra_time: Duration, work: impl FnOnce() -> Result<()>) -> ExitCode {
+    match set_up(LIFETIME + extra_time).and_then(|()| work()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("{error:#}");
@@ -67,15 +67,15 @@ pub fn serve(work: impl FnOnce() -> Result<()>) -> ExitCode {
     }
 }
 
-fn set_up() -> Result<()> {
+fn set_up(lifetime: Duration) -> Result<()> {
     ensure!(process::id() == 1, "this step runs only in the namespaces of `cargo in-cluster`");
     thread::spawn(|| {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
         process::exit(1);
     });
-    thread::spawn(|| {
-        thread::sleep(LIFETIME);
-        eprintln!("still running after {LIFETIME:?}");
+    thread::spawn(move || {
+        thread::sleep(lifetime);
+        eprintln!("still running after {lifetime:?}");
         process::exit(1);
     });
     let script = repository("tests/in-cluster/src/node/sandbox.sh");

@@ -21,7 +21,7 @@ pub fn verdict(facts: &Facts) -> String {
     let Facts { seed, changes, syncs, drops, .. } = facts;
     let (length, faults) = (clock(facts.length), facts.faults.len());
     let leaks = if facts.leaks.is_some() { "no leak" } else { "leaks not judged" };
-    let figures = format!("{changes} changes, {faults} faults, {syncs} syncs, {drops} drops");
+    let figures = format!("{changes} changes, {faults} faults, {syncs} syncs, {drops} dropped");
     let outcome = match &facts.verdict {
         Verdict::Passed => format!("passed in {length}: {figures}; {leaks}"),
         Verdict::Interrupted => {
