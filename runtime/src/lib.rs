@@ -52,7 +52,7 @@ mod versions;
 pub use child::child_of;
 pub use client::{Cluster, Connector};
 pub use controller::{Controller, Feed, Next, Primary, QueueKey, Retry, Runnable, Syncer, Watch};
-pub use cx::{ConflictRetry, Cx, Writable};
+pub use cx::{Addressable, ConflictRetry, Cx, Writable};
 pub use error::{Error, Result, RunError, SetupError};
 pub use events::EventType;
 pub use logging::{LogFormat, Logging};

@@ -206,7 +206,8 @@ impl<Q: QueueKey, P> Controller<Q, P> {
 
     /// Finishes the controller with a closure, usually `async move |key, cx| { ... }`.
     ///
-    /// The closure is cloned for each call, so capture handles such as informers. See [`Syncer::sync`].
+    /// The closure is cloned for each call, so capture handles such as informers, with `move`.
+    /// It returns `Ok(Next::Done)` when all is well. See [`Syncer::sync`].
     pub fn sync<F, Fut>(self, sync: F) -> Runnable
     where
         F: FnOnce(Q, Cx) -> Fut + Clone + Send + 'static,

@@ -10,7 +10,7 @@ use watchkeep_informer::{
 };
 
 use super::{
-    Cx, Writable,
+    Addressable, Cx, Writable,
     drift::{Owned, holds},
     write::{STATUS, manifest, parse, to_json},
 };
@@ -27,7 +27,7 @@ impl<D: Clone> Cx<D> {
     /// `false`, `0` or `""` is absent. It keeps a digest in the annotation `watchkeep/applied-digest`.
     /// Write values as the server stores them (`1`, not `1000m`; `data`, not `stringData`), or they will
     /// seem to differ and be applied at every sync.
-    pub async fn apply_if_changed<K: Writable<DynamicType = D>>(
+    pub async fn apply_if_changed<K: Writable + Addressable<D>>(
         &self,
         wanted: &K,
     ) -> Result<K, ApiError> {
@@ -63,7 +63,7 @@ impl<D: Clone> Cx<D> {
     ///
     /// It never conflicts, and the status of a custom resource lands even on another object that has
     /// taken the name. Where that matters, use [`update_status`](Self::update_status).
-    pub async fn apply_status<K: Object<DynamicType = D>>(
+    pub async fn apply_status<K: Object + Addressable<D>>(
         &self,
         object: &K,
         status: &impl Serialize,

@@ -4,7 +4,7 @@ use kube::ResourceExt;
 use serde_json::json;
 use watchkeep_informer::{ApiError, Object};
 
-use super::Cx;
+use super::{Addressable, Cx};
 use crate::Result;
 
 impl<D: Clone> Cx<D> {
@@ -56,7 +56,7 @@ impl<D: Clone> Cx<D> {
     /// Removes a finalizer if it is there, and no other. An object that is already gone is no error.
     ///
     /// It needs `patch`, and fails with a conflict if the object has changed since it was read.
-    pub async fn remove_finalizer<K: Object<DynamicType = D>>(
+    pub async fn remove_finalizer<K: Object + Addressable<D>>(
         &self,
         object: &K,
         finalizer: &str,

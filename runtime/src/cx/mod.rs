@@ -31,6 +31,18 @@ pub trait Writable: Object + Serialize + Clone {}
 #[diagnostic::do_not_recommend]
 impl<K: Object + Serialize + Clone> Writable for K {}
 
+/// A type whose kind a `Cx<D>` knows: any [`Resource`] with `D` as its `DynamicType`.
+// A bound of its own, as the compiler shows no advice for a failed `Resource<DynamicType = D>`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a Kubernetes object that this context can address",
+    note = "to pass an `Arc` from a cache, write `&*object`",
+    note = "for a `DynamicObject`, use `cx.dynamic(resource)`"
+)]
+pub trait Addressable<D>: Resource<DynamicType = D> {}
+
+#[diagnostic::do_not_recommend]
+impl<K: Resource> Addressable<K::DynamicType> for K {}
+
 /// One sync's access to one cluster: writes, reads past the cache, and Events.
 ///
 /// - The key is not synced again until the caches have seen these writes, or 2 s have passed. So a sync
@@ -97,7 +109,7 @@ impl<D: Clone> Cx<D> {
     ///
     /// Repeats raise one Event's count, many similar ones are combined, and after 25 for one object and
     /// type only one is written in each five minutes. Needs `create` and `patch` on `events`.
-    pub fn record<K: Resource<DynamicType = D>>(
+    pub fn record<K: Addressable<D>>(
         &self,
         object: &K,
         type_: EventType,

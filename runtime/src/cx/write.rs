@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use http::Method;
-use kube::{Resource, core::ObjectMeta};
+use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use watchkeep_informer::{
@@ -10,7 +10,7 @@ use watchkeep_informer::{
 };
 
 use super::{
-    Cx, Writable,
+    Addressable, Cx, Writable,
     merge::{carry_over, difference},
 };
 use crate::client::Call;
@@ -39,7 +39,7 @@ pub(super) fn parse(json: &[u8]) -> Result<Value, ApiError> {
 
 impl<D: Clone> Cx<D> {
     /// Creates an object and returns it as stored.
-    pub async fn create<K: Writable<DynamicType = D>>(&self, object: &K) -> Result<K, ApiError> {
+    pub async fn create<K: Writable + Addressable<D>>(&self, object: &K) -> Result<K, ApiError> {
         let kind = Kind::of::<K>(&self.dynamic);
         let (key, body) = (Key::of(object), manifest(&kind, object)?);
         // With a generated name, a second try would not collide. Counted first, as this may be cancelled.
@@ -59,7 +59,7 @@ impl<D: Clone> Cx<D> {
     /// model are kept, also inside list entries, which are matched by content, `name` or `type`. For
     /// that it reads the object first, unless this context has just received it; so it needs `get` as
     /// well as `update`.
-    pub async fn update<K: Writable<DynamicType = D>>(
+    pub async fn update<K: Writable + Addressable<D>>(
         &self,
         object: &K,
         edit: impl FnOnce(&mut K),
@@ -68,7 +68,7 @@ impl<D: Clone> Cx<D> {
     }
 
     /// As [`update`](Self::update), on the status subresource.
-    pub async fn update_status<K: Writable<DynamicType = D>>(
+    pub async fn update_status<K: Writable + Addressable<D>>(
         &self,
         object: &K,
         edit: impl FnOnce(&mut K),
@@ -77,7 +77,7 @@ impl<D: Clone> Cx<D> {
     }
 
     /// Sends a JSON merge patch. Put `metadata.resourceVersion` in it to make it conditional.
-    pub async fn patch<K: Object<DynamicType = D>>(
+    pub async fn patch<K: Object + Addressable<D>>(
         &self,
         object: &K,
         patch: &impl Serialize,
@@ -86,7 +86,7 @@ impl<D: Clone> Cx<D> {
     }
 
     /// As [`patch`](Self::patch), on the status subresource. The patch includes the key `status`.
-    pub async fn patch_status<K: Object<DynamicType = D>>(
+    pub async fn patch_status<K: Object + Addressable<D>>(
         &self,
         object: &K,
         patch: &impl Serialize,
@@ -98,7 +98,7 @@ impl<D: Clone> Cx<D> {
     ///
     /// It needs only `patch`, and reads nothing. What `edit` removes is removed, and fields that `K` does
     /// not model are kept, except inside a list that changed: a merge patch replaces lists whole.
-    pub async fn patch_status_changes<K: Writable<DynamicType = D>>(
+    pub async fn patch_status_changes<K: Writable + Addressable<D>>(
         &self,
         object: &K,
         edit: impl FnOnce(&mut K),
@@ -120,7 +120,7 @@ impl<D: Clone> Cx<D> {
     /// Deletes an object, and in the background its dependents. One that is already gone is no error.
     ///
     /// If `object` has a UID and its name has been taken by another since, it fails with a conflict.
-    pub async fn delete<K: Resource<DynamicType = D>>(&self, object: &K) -> Result<(), ApiError> {
+    pub async fn delete<K: Addressable<D>>(&self, object: &K) -> Result<(), ApiError> {
         let (kind, key) = (Kind::of::<K>(&self.dynamic), Key::of(object));
         let mut meta = object.meta().clone();
         let options =
