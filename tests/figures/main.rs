@@ -7,6 +7,7 @@ mod harness;
 
 mod cluster_operator;
 mod klusterlet;
+mod multicluster_agent;
 mod relist;
 mod watcher;
 
