@@ -210,6 +210,8 @@ async fn footprint(agent: &Operator, proxy: &HttpProxy, rig: &Rig) -> Check<[usi
 
 #[tokio::test]
 async fn replacing_the_secret_fifty_times_leaks_nothing() -> Outcome {
+    // The projects, and six kinds in the managed namespace.
+    const WATCHES: usize = 7;
     let mut rig = Rig::new().await?;
     let proxy = HttpProxy::start(&rig.admin).await?;
     rig.place(MC_MAP, "w").await?;
@@ -221,14 +223,21 @@ async fn replacing_the_secret_fifty_times_leaks_nothing() -> Outcome {
         let fresh = watchkeep_testkit::TcpProxy::start(&proxy).await?;
         retired.push(std::mem::replace(&mut rig.proxy, fresh));
         rig.connect_as(HERE).await?;
-        let checked = eventually("it has moved to the new address", async || {
-            ensure!(retired.iter().all(|old| old.open_connections() == 0));
-            ensure_eq!(proxy.open_watches(Match::any()), 7);
-            Ok(round % 50 == 0)
-        });
-        if !checked.await {
+        eventually("it watches again, at the new address", async || {
+            ensure!(rig.proxy.total_connections() > 0);
+            ensure!(proxy.seen(Match::any().watches()).len() >= WATCHES * (round + 1));
+            Ok(())
+        })
+        .await;
+        if round % 50 != 0 {
             continue;
         }
+        eventually("the old connections close", async || {
+            ensure!(retired.iter().all(|old| old.open_connections() == 0));
+            ensure_eq!(proxy.open_watches(Match::any()), WATCHES);
+            Ok(())
+        })
+        .await;
         let content = template(MC_MAP, &round.to_string());
         rig.edit(MC_MAP, "w", json!({"spec": {"template": content}})).await?;
         rig.copy_has(MC_MAP, "w", "/spec/template", content).await;
