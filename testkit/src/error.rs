@@ -41,6 +41,9 @@ pub enum Error {
     /// The API server does not serve this kind.
     #[error("the API server has no kind {kind} in {api_version}; is its CRD installed?")]
     UnknownKind { api_version: String, kind: String },
+    /// A run of a crash sweep went wrong.
+    #[error("after a crash at write {number} ({write}): {cause}")]
+    Crash { number: usize, write: String, cause: String },
     /// An argument, file or answer cannot be used.
     #[error("invalid {what}: {cause}")]
     Invalid { what: String, cause: String },

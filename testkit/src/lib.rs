@@ -41,6 +41,7 @@
 //! | Break connections | [`TcpProxy`] |
 //! | Break requests and watch events | [`HttpProxy`] |
 //! | Run a program and read its endpoints | [`Process`], [`free_addr`], [`http_get`], [`Metrics`] |
+//! | Crash a controller after each of its writes | [`crash_sweep`] |
 //! | Wait | [`eventually`], [`consistently`], [`wait_for`] |
 //!
 //! A control plane is etcd and kube-apiserver alone ([`Binaries`] says where they come from). With
@@ -64,6 +65,7 @@ mod net;
 mod plane;
 mod pool;
 mod process;
+mod sweep;
 mod tcp_proxy;
 mod wait;
 mod watchdog;
@@ -79,5 +81,6 @@ pub use net::{Reply, free_addr, http_get};
 pub use plane::{Builder, ControlPlane, Crds, Kind, parse_yaml};
 pub use pool::{Lease, Pool};
 pub use process::{Process, Signal};
+pub use sweep::{SweepRun, crash_sweep};
 pub use tcp_proxy::{NewConnections, TcpProxy};
 pub use wait::{Check, DEADLINE, consistently, eventually, eventually_within, wait_for};

@@ -195,10 +195,19 @@ impl Operator {
         self.metric("controller_runtime_reconcile_total", &[]).await
     }
 
-    /// Waits until it has synced more than `syncs` times, and no key is waiting, running or failing.
+    /// Waits until it has synced more than `syncs` times, and is [`idle`](Self::idle).
     pub async fn idle_after(&self, syncs: f64) {
-        eventually("it has synced and is idle", async || {
+        eventually("it has synced", async || {
             ensure!(self.syncs().await? > syncs);
+            Ok(())
+        })
+        .await;
+        self.idle().await;
+    }
+
+    /// Waits until no key is waiting, running or failing.
+    pub async fn idle(&self) {
+        eventually("it is idle", async || {
             let page = http_get(self.debug, "/debug/queues").await?.body;
             let queues: Vec<Value> = serde_json::from_str(&page)?;
             let mut keys = queues.iter().filter_map(|queue| queue["keys"].as_array()).flatten();

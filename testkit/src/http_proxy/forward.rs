@@ -17,7 +17,7 @@ use hyper::body::{Frame, Incoming};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use super::{Answer, Fault, RECORDED_REQUESTS, Seen, Shared};
+use super::{Answer, Fault, RECORDED_REQUESTS, Seen, Shared, tripwire::Fate};
 use crate::{Error, error::BoxError};
 
 /// Far more than the server takes, so that it is the one to refuse.
@@ -51,6 +51,16 @@ impl Shared {
             code: None,
         };
         let recorded = self.record(seen.clone());
+        if let Some(wire) = self.tripwire.get()
+            && let fate @ (Fate::Fatal | Fate::Lost) = wire.judge(&seen)
+        {
+            if fate == Fate::Fatal {
+                self.forward(head, seen).await;
+                wire.tripped.cancel();
+            }
+            // Until the sweep kills the sender.
+            return std::future::pending().await;
+        }
         let response = self.respond(head, seen).await;
         recorded.lock().code = Some(response.status().as_u16());
         Ok(response.map(|chunks| StreamBody::new(chunks.map_ok(Frame::data).boxed())))

@@ -3,6 +3,7 @@
 mod answer;
 mod forward;
 mod rules;
+mod tripwire;
 mod watches;
 
 use std::{collections::VecDeque, fmt, net::SocketAddr, sync::Arc, time::Instant};
@@ -21,6 +22,7 @@ pub use self::{
     answer::Answer,
     rules::{Fault, Match, Rule},
 };
+pub(crate) use self::tripwire::Tripwire;
 use self::{rules::Rules, watches::Watches};
 use crate::{ControlPlane, Error, Result, net::Server, plane::Pki};
 
@@ -60,6 +62,7 @@ struct Shared {
     upstream: kube::Client,
     rules: Rules,
     watches: Watches,
+    tripwire: std::sync::OnceLock<Arc<Tripwire>>,
     seen: Mutex<VecDeque<Arc<Mutex<Seen>>>>,
 }
 
@@ -117,6 +120,11 @@ impl HttpProxy {
         Self::offering(plane, &["http/1.1"]).await
     }
 
+    pub(crate) fn with_tripwire(self, tripwire: Arc<Tripwire>) -> Self {
+        self.shared.tripwire.get_or_init(|| tripwire);
+        self
+    }
+
     async fn offering(plane: &ControlPlane, protocols: &[&str]) -> Result<Self> {
         let access = plane.access().with_token(None);
         let tls = acceptor(&access.pki, protocols)
@@ -125,6 +133,7 @@ impl HttpProxy {
             upstream: access.client()?,
             rules: Rules::default(),
             watches: Watches::default(),
+            tripwire: Default::default(),
             seen: Mutex::default(),
         });
         let (for_server, mut connections) = (shared.clone(), 0);

@@ -7,6 +7,7 @@ mod identities;
 mod metrics;
 mod objects;
 mod processes;
+mod sweep;
 mod tcp_proxy;
 mod waits;
 
