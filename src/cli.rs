@@ -28,6 +28,8 @@ pub enum Command {
     },
     /// Print the least roles that controllers need, and their bindings
     Rbac(Box<Rbac>),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Debug, Args)]
@@ -75,4 +77,15 @@ fn controller() -> impl TypedValueParser<Value = &'static Definition> {
 /// Each of `named` once, in a fixed order.
 pub fn distinct(named: &[&Definition]) -> impl Iterator<Item = &'static Definition> {
     CONTROLLERS.iter().copied().filter(|known| named.iter().any(|one| one.name == known.name))
+}
+
+pub fn completions(shell: clap_complete::Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(
+        shell,
+        &mut <Command as clap::CommandFactory>::command(),
+        "watchkeep",
+        &mut script,
+    );
+    String::from_utf8_lossy(&script).into_owned()
 }

@@ -47,6 +47,7 @@ fn execute(command: Command) -> Result<(), Failure> {
         #[cfg(feature = "demo")]
         Command::Demo { once } => block_on(demo::run(once)),
         Command::Crds { controllers } => print(&manifests::crds(&controllers)),
+        Command::Completions { shell } => print(&cli::completions(shell)),
         Command::Rbac(rbac) => print(&manifests::rbac(&rbac)?),
     }
 }

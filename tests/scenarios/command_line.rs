@@ -173,6 +173,18 @@ fn every_flag_has_a_variable() -> Outcome {
     Ok(())
 }
 
+#[test]
+fn help_groups_flags_by_controller_and_completions_know_them() -> Outcome {
+    let help = printed(&["run", "--help"])?;
+    let (_, of_watcher) = help.split_once("\nwatcher:\n").expect("there is a heading");
+    assert!(of_watcher.trim_start().starts_with("--watcher-requeue-success-interval"));
+    for shell in ["bash", "zsh", "fish"] {
+        assert!(printed(&["completions", shell])?.contains("leader-election-id"), "{shell}");
+    }
+    assert_eq!(printed(&["--version"])?.trim(), concat!("watchkeep ", env!("CARGO_PKG_VERSION")));
+    Ok(())
+}
+
 #[tokio::test]
 async fn the_demo_says_how_to_get_missing_server_binaries() -> Outcome {
     let empty = tempfile::tempdir()?;
