@@ -14,8 +14,8 @@ use crate::{Check, ControlPlane, DEADLINE, Error, HttpProxy, Result, http_proxy:
 /// write: the server takes that write, and the controller is stopped dead before it hears so, and started
 /// afresh. Every run must return the same end state, so leave out UIDs, times and generated names.
 ///
-/// Returns the writes after which it crashed. A run that sends fewer writes than the first may have no
-/// crash. Fails with [`Error::Crash`], which names the write, if a run differs, fails or panics.
+/// Returns the writes after which it crashed. A write that does not recur in its run gets no crash.
+/// Fails with [`Error::Crash`], which names the write, if a run differs, fails or panics.
 ///
 /// ```no_run
 /// # use {std::process::Command, watchkeep_testkit::*};
@@ -45,14 +45,14 @@ pub async fn crash_sweep<S: PartialEq + Debug>(
     };
     let (expected, wire) = play(None).await;
     let expected = expected.map_err(|cause| Error::invalid("undisturbed run", cause))?;
-    let total = wire.writes().len();
-    if total == 0 {
+    let writes = wire.writes();
+    if writes.is_empty() {
         return Err(Error::invalid("undisturbed run", "no write went through the run's proxies"));
     }
     let mut crashes = Vec::new();
-    for number in 1..=total {
-        let (outcome, wire) = play(Some(number)).await;
-        let write = wire.writes().into_iter().nth(number - 1).filter(|_| wire.tripped.is_cancelled());
+    for (number, fatal) in (1..).zip(writes) {
+        let (outcome, wire) = play(Some(fatal)).await;
+        let write = wire.disarm();
         let cause = match outcome {
             Ok(state) if state == expected => {
                 crashes.extend(write);
@@ -94,7 +94,7 @@ impl SweepRun {
     ) -> Check<C> {
         let (controller, mut script) = (start()?, pin!(script));
         let ended = self.wire.tripped.run_until_cancelled(&mut script).await.transpose()?.is_some();
-        if ended && !self.wire.disarm() {
+        if ended && self.wire.disarm().is_none() {
             return Ok(controller);
         }
         // The script can see the last write's effect before the proxy has its answer.

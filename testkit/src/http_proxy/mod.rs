@@ -18,11 +18,11 @@ use parking_lot::Mutex;
 use rustls::{ServerConfig, pki_types::PrivatePkcs8KeyDer};
 use tokio_rustls::TlsAcceptor;
 
+pub(crate) use self::tripwire::Tripwire;
 pub use self::{
     answer::Answer,
     rules::{Fault, Match, Rule},
 };
-pub(crate) use self::tripwire::Tripwire;
 use self::{rules::Rules, watches::Watches};
 use crate::{ControlPlane, Error, Result, net::Server, plane::Pki};
 
