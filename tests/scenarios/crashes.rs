@@ -42,8 +42,14 @@ async fn lasting_state(
 }
 
 fn drop_what_differs_between_runs(value: &mut Value) {
-    const FIELDS: [&str; 6] =
-        ["uid", "resourceVersion", "managedFields", "namespace", "creationTimestamp", "lastTransitionTime"];
+    const FIELDS: [&str; 6] = [
+        "uid",
+        "resourceVersion",
+        "managedFields",
+        "namespace",
+        "creationTimestamp",
+        "lastTransitionTime",
+    ];
     match value {
         Value::Object(fields) => {
             fields.retain(|name, _| !FIELDS.contains(&&**name));
@@ -117,7 +123,8 @@ async fn the_watcher_controller_survives_every_crash() -> Outcome {
             wa::reaches(plane, wa::W, "Ready").await;
             plane.patch(wa::WATCHER, wa::W, &json!({"spec": {"serviceInfo": {"port": 9}}})).await?;
             wa::reaches(plane, wa::W, "Ready").await;
-            midway = lasting_state(plane, None, &wa::KINDS).await.map_err(anyhow::Error::from_boxed)?;
+            midway =
+                lasting_state(plane, None, &wa::KINDS).await.map_err(anyhow::Error::from_boxed)?;
             plane.delete(wa::WATCHER, wa::W).await?;
             wa::gone(plane, wa::WATCHER, wa::W).await;
             Ok(())
@@ -126,7 +133,8 @@ async fn the_watcher_controller_survives_every_crash() -> Outcome {
         Ok((midway, end))
     });
     let route = "virtualservices/w";
-    let writes = [("PATCH", "watchers/w"), ("POST", "virtualservices"), ("PUT", route), ("DELETE", route)];
+    let writes =
+        [("PATCH", "watchers/w"), ("POST", "virtualservices"), ("PUT", route), ("DELETE", route)];
     assert_swept(&crashes.await?, &writes);
     Ok(())
 }
@@ -146,14 +154,17 @@ async fn the_openstack_version_controller_survives_every_crash() -> Outcome {
             let custom = json!({"customContainerImages": {"agentImage": "mine"}});
             cloud.patch(os::VERSION, json!({"spec": custom})).await?;
             cloud.has("/status/containerImages/agentImage", "mine").await;
-            midway = lasting_state(plane, None, &[os::VERSION]).await.map_err(anyhow::Error::from_boxed)?;
+            midway = lasting_state(plane, None, &[os::VERSION])
+                .await
+                .map_err(anyhow::Error::from_boxed)?;
             for kind in [os::VERSION, os::PLANE] {
                 plane.delete(kind, &cloud.key("main")).await?;
             }
             cloud.has("", ()).await;
             Ok(())
         };
-        let end = play(run, &cloud.stage, || cloud.release(1), script, (None, &[os::VERSION])).await?;
+        let end =
+            play(run, &cloud.stage, || cloud.release(1), script, (None, &[os::VERSION])).await?;
         Ok((midway, end))
     });
     assert_swept(&crashes.await?, &[("", "openstackversions/main"), ("", "status")]);

@@ -4,6 +4,7 @@ mod harness;
 
 mod cluster_operator;
 mod command_line;
+mod crashes;
 mod election;
 mod endpoints;
 mod klusterlet;

@@ -6,5 +6,5 @@ mod connection;
 mod copies;
 mod dependencies;
 mod heartbeat;
-mod rig;
+pub mod rig;
 mod status;

@@ -1,6 +1,6 @@
 //! The OpenStackVersion controller. The tests play the control plane's and the node sets' controllers.
 
-mod fixtures;
+pub mod fixtures;
 mod images;
 mod lifecycle;
 mod updates;
