@@ -29,7 +29,7 @@ pub struct Options {
     pub silence_timeout: Duration,
     /// Waits after failures double from 0.8 s up to this, and are then stretched by up to as much again.
     /// Default: 30 s.
-    pub max_backoff: Duration,
+    pub watch_max_delay: Duration,
     /// Objects in each page of a list. Default: 500.
     pub page_size: u32,
     /// The most bytes in one object or watch event. Default: 16 MiB.
@@ -43,7 +43,7 @@ impl Default for Options {
         Self {
             cluster_name: "local".into(),
             silence_timeout: Duration::from_secs(25),
-            max_backoff: Duration::from_secs(30),
+            watch_max_delay: Duration::from_secs(30),
             page_size: 500,
             max_object_size: 16 << 20,
             metrics: None,

@@ -53,7 +53,7 @@ enum Verb {
 
 impl Reflector {
     pub fn new(hub: Arc<Hub>, scope: Arc<Scope>) -> Self {
-        let backoff = Backoff::new(hub.wire.options.max_backoff);
+        let backoff = Backoff::new(hub.wire.options.watch_max_delay);
         Self { hub, scope, backoff, pinged: false, heard: false }
     }
 

@@ -23,7 +23,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, from_value, json};
 use watchkeep::{
-    Controller, Cx, EventType, Informer, Key, Manager, Next, Result, child_of,
+    Controller, Cx, Informer, Key, Manager, Next, Result, Severity, child_of,
     conditions::{Condition, Conditions, Timestamp},
 };
 
@@ -119,12 +119,7 @@ async fn report(cx: &Cx, blog: &Blog, ready: bool, reason: &str, message: &str) 
     })
     .await?;
     if changed {
-        cx.record(
-            blog,
-            if ready { EventType::Normal } else { EventType::Warning },
-            reason,
-            message,
-        );
+        cx.record(blog, if ready { Severity::Normal } else { Severity::Warning }, reason, message);
     }
     Ok(Next::Done)
 }

@@ -54,7 +54,7 @@ pub use client::{Cluster, Connector};
 pub use controller::{Controller, Feed, Next, Primary, QueueKey, Retry, Runnable, Syncer, Watch};
 pub use cx::{Addressable, ConflictRetry, Cx, Writable};
 pub use error::{Error, Result, RunError, SetupError};
-pub use events::EventType;
+pub use events::Severity;
 pub use logging::{LogFormat, Logging};
 pub use manager::{Addresses, Manager, ManagerBuilder, ManagerHandle};
 pub use settings::Settings;

@@ -204,7 +204,8 @@ async fn the_agent_survives_every_crash() -> Outcome {
         let end = play(run, &rig.local, launch, script, (namespace, &kinds)).await?;
         Ok((midway, end))
     });
-    let writes = [("POST", "secrets"), ("PUT", "secrets/s"), ("PUT", "a/status"), ("DELETE", "secrets/s")];
+    let writes =
+        [("POST", "secrets"), ("PUT", "secrets/s"), ("PUT", "a/status"), ("DELETE", "secrets/s")];
     assert_swept(&crashes.await?, &writes);
     Ok(())
 }

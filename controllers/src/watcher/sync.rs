@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::core::PartialObjectMeta;
-use watchkeep::{ApiError, Cx, Error, EventType::Warning, Informer, Key, Next, Result, Syncer};
+use watchkeep::{ApiError, Cx, Error, Informer, Key, Next, Result, Severity::Warning, Syncer};
 
 use super::{
     Flags,

@@ -89,7 +89,8 @@ async fn the_right_to_list_without_the_right_to_watch_is_not_synced() -> Outcome
 
 #[tokio::test]
 async fn a_relist_cuts_a_backoff_short() -> Outcome {
-    let rig = Rig::shared().await?.with(|options| options.max_backoff = Duration::from_secs(30))?;
+    let rig =
+        Rig::shared().await?.with(|options| options.watch_max_delay = Duration::from_secs(30))?;
     let refusal = rig.http.add(Match::any(), Fault::Answer(Answer::status(500)));
     let widgets = rig.widgets().start();
     // Left alone, the twelfth attempt would come after minutes.

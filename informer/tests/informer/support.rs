@@ -157,7 +157,7 @@ impl Rig {
         let tcp = TcpProxy::start(&http).await?;
         let (registry, mut options) = (Registry::new(), Options::default());
         options.metrics = Some(InformerMetrics::register(&registry)?);
-        options.max_backoff = Duration::from_millis(50);
+        options.watch_max_delay = Duration::from_millis(50);
         // So that no watch ends by itself during a test.
         options.silence_timeout = Duration::from_secs(600);
         let informers = Informers::with_options(plane.access().via(&tcp).client()?, options);

@@ -54,7 +54,7 @@ async fn a_bookmark_moves_the_resume_point_and_an_event_of_another_kind_does_not
 #[tokio::test]
 async fn a_very_short_watch_is_followed_by_a_wait_and_a_list() -> Outcome {
     let wait = Duration::from_millis(300);
-    let rig = Rig::shared().await?.with(|options| options.max_backoff = wait)?;
+    let rig = Rig::shared().await?.with(|options| options.watch_max_delay = wait)?;
     let empty = Fault::Answer(Answer::raw(200, "application/json", ""));
     let rule = rig.http.add(Match::any().watches(), empty);
     let widgets = rig.widgets().start();

@@ -104,7 +104,7 @@ impl Connector {
         let mut options = Options::default();
         options.cluster_name = name.into();
         options.silence_timeout = self.settings.silence_timeout;
-        options.max_backoff = self.settings.watch_max_delay;
+        options.watch_max_delay = self.settings.watch_max_delay;
         options.max_object_size = self.settings.max_object_size;
         options.metrics = Some(self.informer_metrics.clone());
 

@@ -18,7 +18,7 @@ use watchkeep_informer::Object;
 
 pub use self::conflict::ConflictRetry;
 pub(crate) use self::ledger::Ledger;
-use crate::{Cluster, EventType, events::Occurrence};
+use crate::{Cluster, Severity, events::Occurrence};
 
 /// A type that a [`Cx`] can write. It need not model the whole object.
 #[diagnostic::on_unimplemented(
@@ -112,7 +112,7 @@ impl<D: Clone> Cx<D> {
     pub fn record<K: Addressable<D>>(
         &self,
         object: &K,
-        type_: EventType,
+        type_: Severity,
         reason: &str,
         message: impl Into<String>,
     ) {

@@ -19,7 +19,7 @@ use watchkeep_informer::{ApiError, Key};
 pub(crate) use self::fence::Fence;
 use self::lease::{Lock, Record};
 use crate::{
-    Cluster, EventType, Settings,
+    Cluster, Settings, Severity,
     events::{Occurrence, Recorder},
 };
 
@@ -208,7 +208,7 @@ impl Elector {
         self.recorder.record(Occurrence::now(
             &self.identity.as_str().into(),
             self.lock.reference(),
-            EventType::Normal,
+            Severity::Normal,
             "LeaderElection",
             format!("{} {change}", self.identity),
         ));

@@ -22,7 +22,7 @@ use k8s_openapi::{
 use lru::LruCache;
 use tokio::time::Instant;
 
-use super::{EventType, Occurrence};
+use super::{Occurrence, Severity};
 
 const REMEMBERED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 const DISTINCT_MESSAGES: usize = 10;
@@ -46,7 +46,7 @@ type Bucket = RateLimiter<NotKeyed, InMemoryState, TokioClock, NoOpMiddleware<st
 
 /// A source, an object and a type.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Subject(Arc<str>, [Option<String>; 5], EventType);
+struct Subject(Arc<str>, [Option<String>; 5], Severity);
 
 /// A subject and a reason.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -143,7 +143,7 @@ mod tests {
 
     fn occurrence(name: &str, reason: &str, message: &str) -> Occurrence {
         let about = ObjectReference { name: Some(name.into()), ..ObjectReference::default() };
-        Occurrence::now(&"test".into(), about, EventType::Warning, reason, message.into())
+        Occurrence::now(&"test".into(), about, Severity::Warning, reason, message.into())
     }
 
     #[tokio::test(start_paused = true)]

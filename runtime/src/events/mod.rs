@@ -28,7 +28,7 @@ const BETWEEN_TRIES: Duration = Duration::from_secs(10);
 /// How much attention an Event deserves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum EventType {
+pub enum Severity {
     /// Things are going as they should.
     Normal,
     /// Something may need a person.
@@ -39,7 +39,7 @@ pub enum EventType {
 pub(crate) struct Occurrence {
     component: Arc<str>,
     about: ObjectReference,
-    type_: EventType,
+    type_: Severity,
     reason: String,
     message: String,
     at: Timestamp,
@@ -49,7 +49,7 @@ impl Occurrence {
     pub fn now(
         component: &Arc<str>,
         about: ObjectReference,
-        type_: EventType,
+        type_: Severity,
         reason: &str,
         mut message: String,
     ) -> Self {

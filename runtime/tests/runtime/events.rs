@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use watchkeep::EventType::{Normal, Warning};
+use watchkeep::Severity::{Normal, Warning};
 use watchkeep_testkit::{
     Answer, Check, Fault, Kind, Match, TcpProxy, ensure, ensure_eq, eventually,
 };

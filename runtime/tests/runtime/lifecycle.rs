@@ -11,7 +11,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 use tokio_util::sync::CancellationToken;
-use watchkeep::{Controller, EventType, Next, RunError, kubeconfig};
+use watchkeep::{Controller, Next, RunError, Severity, kubeconfig};
 use watchkeep_testkit::{Check, Match, TcpProxy, ensure, ensure_eq, eventually};
 
 use crate::support::{CONFIG_MAP, Running, Tally, World, manager_on, offline, settings};
@@ -96,7 +96,7 @@ async fn another_cluster_feeds_the_queue_takes_writes_and_leaves_nothing_behind(
         borrow.add(0);
         let there = lent.recv().await.ok_or("no context")?.in_cluster(&cluster);
         there.patch(&map, &json!({"data": {"visitor": name}})).await?;
-        there.record(&map, EventType::Normal, "Visited", name);
+        there.record(&map, Severity::Normal, "Visited", name);
         synced.expect(&["a"]).await;
         assert_eq!(running.metrics().sum("watchkeep_informer_objects", &[("cluster", name)]), 1.0);
         Ok(())

@@ -7,7 +7,7 @@ use kube::core::{NamespaceResourceScope, ObjectMeta};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tracing::Level;
-use watchkeep::{Controller, EventType, Next, Retry, kubeconfig};
+use watchkeep::{Controller, Next, Retry, Severity, kubeconfig};
 use watchkeep_testkit::{Check, Kind};
 
 use crate::{
@@ -83,7 +83,7 @@ async fn no_secret_value_or_token_reaches_a_log_metric_page_or_event() -> Check 
             Ok(Next::Done)
         };
         attempt.await.inspect_err(|error: &watchkeep::Error| {
-            cx.record(&secret, EventType::Warning, "Failed", error.to_string());
+            cx.record(&secret, Severity::Warning, "Failed", error.to_string());
         })
     });
     let running = Running::with(manager, controller);
