@@ -14,10 +14,9 @@ pub fn run(node: &Node, binary: &Path, soak: &Path, duration: humantime::Duratio
     let mut install = node.command(repository("deploy/soak/install"));
     install.env("WATCHKEEP", binary).args([&local, &admin]).run()?;
 
+    // The node can write nowhere else, so the report goes when it does.
     let mut soak = node.command(soak);
-    soak.arg(format!("--duration={duration}"))
-        .arg("--report")
-        .arg(repository("target/soak-in-cluster"));
+    soak.arg(format!("--duration={duration}")).arg("--report").arg(node.path("report"));
     soak.arg("--kubeconfig").arg(local).arg("--admin-kubeconfig").arg(admin);
     let refusal = String::from_utf8(soak.output()?.stdout)?;
     ensure!(refusal.contains("is not named kind-*"), "the context was not refused: {refusal}");

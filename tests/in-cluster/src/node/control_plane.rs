@@ -47,6 +47,8 @@ fn api_server(node: &Node, flags: &str) -> Result<()> {
             "--etcd-servers=http://127.0.0.1:2379 --cert-dir=. {flags}
              --advertise-address={ADDRESS} --service-cluster-ip-range={ADDRESS}/28
              --authorization-mode=RBAC --token-auth-file=tokens.csv
+             --kubelet-preferred-address-types=InternalIP
+             --kubelet-client-certificate=to-kubelet.crt --kubelet-client-key=accounts.key
              --service-account-issuer=https://kubernetes.default.svc
              --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key"
         ),
@@ -55,6 +57,10 @@ fn api_server(node: &Node, flags: &str) -> Result<()> {
 
 fn write_credentials(node: &Node) -> Result<()> {
     node.command("openssl").args(["genrsa", "-out", "accounts.key", "2048"]).run()?;
+    // With this the API server reads Pods' logs.
+    let request =
+        "req -x509 -key accounts.key -subj /O=system:masters/CN=server -out to-kubelet.crt";
+    node.command("openssl").args(request.split(' ')).run()?;
     let token = node.command("openssl").args(["rand", "-hex", "24"]).run()?;
     let token = token.trim();
     node.write("tokens.csv", format!("{token},admin,admin,system:masters\n"))?;

@@ -71,6 +71,9 @@ fn start_kubelet(node: &Node) -> Result<()> {
     let config = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
+        "authentication": {"x509": {"clientCAFile": node.path("to-kubelet.crt")}},
+        // The soak follows logs, and a rotation can lose lines.
+        "containerLogMaxSize": "4Gi",
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
         "cgroupDriver": "cgroupfs",
         "cgroupsPerQOS": false,

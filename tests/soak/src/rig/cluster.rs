@@ -13,7 +13,11 @@ use kube::{
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::{task::JoinHandle, time::Instant};
+use tokio::{
+    task::JoinHandle,
+    time::{Instant, sleep},
+};
+use watchkeep_testkit::DEADLINE;
 
 use super::{NAMESPACE, Pace, Rig};
 use crate::{
@@ -183,7 +187,13 @@ impl Cluster {
             let (mut log, tail) =
                 if midway { (Log::midway(), "&tailLines=0") } else { Default::default() };
             let path = format!("{}/log?follow=true{tail}", POD.at(NAMESPACE, &pod).path());
-            let Ok(mut body) = api.open(&path).await else { return Ok(()) };
+            let began = Instant::now();
+            let mut body = loop {
+                match api.open(&path).await {
+                    Err(_) if began.elapsed() < DEADLINE => sleep(Duration::from_secs(1)).await,
+                    outcome => break outcome.context("cannot read a replica's log")?,
+                }
+            };
             while let Some(Ok(frame)) = body.frame().await {
                 let bytes = frame.into_data().unwrap_or_default();
                 log.read(&bytes, &mut record.facts()).with_context(|| pod.clone())?;
