@@ -1,0 +1,74 @@
+//! kube-runtime on kube's own client: with its defaults, or tuned as its guide says.
+
+use std::{convert::Infallible, future::ready, pin::pin, sync::Arc};
+
+use anyhow::Result;
+use futures::{Stream, StreamExt, TryStreamExt};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, Client};
+use kube_runtime::{
+    Controller, WatchStreamExt,
+    controller::Action,
+    reflector::{self, reflector, store::Writer},
+    watcher::{self, Event, watcher},
+};
+
+use super::{Contender, Job, Relist, Sample, tally::Tally};
+use crate::{checksum::Summed, usage::Meter};
+
+pub async fn run(job: &Job, config: kube::Config) -> Result<Sample> {
+    let api = Api::<Pod>::namespaced(Client::try_from(config)?, &job.namespace);
+    let tuned = job.contender == Contender::KubeTuned;
+    let events = || {
+        watcher(api.clone(), watcher::Config::default()).modify(move |pod| {
+            if tuned {
+                pod.metadata.managed_fields = None;
+            }
+        })
+    };
+    let (store, mut writer) = reflector::store();
+
+    if let Some(updates) = job.updates {
+        let tally = Tally::new(job.objects, updates);
+        let sync = |pod: Arc<Pod>, tally: Arc<Tally>| {
+            tally.sync(&*pod);
+            ready(Ok::<_, Infallible>(Action::await_change()))
+        };
+        let controller =
+            Controller::for_stream(reflector(writer, events()).applied_objects(), store);
+        let syncs = controller.run(sync, |_, _, _| Action::await_change(), tally.clone());
+        tokio::spawn(syncs.for_each(|_| ready(())));
+        return tally.measure().await;
+    }
+
+    let meter = Meter::start()?;
+    list(events(), &mut writer).await?;
+    let mut sample = Sample { cost: meter.stop()?, ..Sample::default() };
+    sample.checksum = store.state().iter().map(|pod| pod.checksum()).sum();
+    if job.relist {
+        // After a 410, a watcher starts over just as a new one does.
+        let meter = Meter::start()?;
+        let decoded = list(events(), &mut writer).await?;
+        sample.relist = Some(Relist { cost: meter.stop()?, decoded });
+    }
+    // Freeing it would only make the benchmark longer.
+    std::mem::forget(store);
+    Ok(sample)
+}
+
+/// Does a reflector's work up to the end of the list, and returns how many objects that had.
+async fn list(
+    events: impl Stream<Item = watcher::Result<Event<Pod>>>,
+    writer: &mut Writer<Pod>,
+) -> Result<usize> {
+    let (mut events, mut objects) = (pin!(events), 0);
+    while let Some(event) = events.try_next().await? {
+        writer.apply_watcher_event(&event);
+        match event {
+            Event::InitDone => break,
+            Event::InitApply(_) => objects += 1,
+            _ => {}
+        }
+    }
+    Ok(objects)
+}

@@ -1,0 +1,74 @@
+//! The samples of all runs, and their medians.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    contender::{Contender, Sample},
+    data::Data,
+    queue::Backlog,
+};
+
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Trial {
+    /// The first sync of the large set, and perhaps a relist.
+    Large,
+    /// The first sync of the small set.
+    Small,
+    Updates,
+}
+
+#[derive(Default)]
+pub struct Results {
+    pub pods: usize,
+    pub samples: BTreeMap<(Trial, Data, Contender), Vec<Sample>>,
+    /// CPU seconds for each key, by the number of keys.
+    pub queue: BTreeMap<(Backlog, usize), Vec<f64>>,
+    /// The machine's load average after each run.
+    pub loads: Vec<f64>,
+}
+
+/// Reads one number from a sample that has it.
+pub type Measure = fn(&Sample) -> Option<f64>;
+
+pub const WALL: Measure = |sample| Some(sample.cost.wall);
+pub const CPU: Measure = |sample| Some(sample.cost.cpu);
+pub const MEMORY: Measure = |sample| Some(sample.cost.memory_peak);
+pub const CPU_EACH: Measure = |sample| Some(sample.cost.cpu / sample.checksum.objects as f64);
+pub const MEMORY_EACH: Measure = |Sample { cost, checksum, .. }| {
+    Some((cost.memory_peak - cost.memory_before) / checksum.objects as f64)
+};
+pub const PER_CPU_SECOND: Measure = |sample| CPU_EACH(sample).map(f64::recip);
+pub const RELIST_PEAK: Measure =
+    |sample| sample.relist.map(|relist| relist.cost.memory_peak / relist.cost.memory_before);
+pub const RELIST_DECODED: Measure = |sample| Some(sample.relist?.decoded as f64);
+
+#[derive(Clone, Copy)]
+pub struct Spread {
+    pub least: f64,
+    pub median: f64,
+    pub most: f64,
+}
+
+impl Spread {
+    pub fn of(values: impl IntoIterator<Item = f64>) -> Option<Self> {
+        let mut values = Vec::from_iter(values);
+        values.sort_by(f64::total_cmp);
+        let (least, most) = (*values.first()?, *values.last()?);
+        let median = values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]);
+        Some(Self { least, median, most })
+    }
+}
+
+impl Results {
+    pub fn spread(&self, trial: Trial, data: Data, who: Contender, of: Measure) -> Option<Spread> {
+        Spread::of(self.samples.get(&(trial, data, who))?.iter().filter_map(of))
+    }
+
+    pub fn median(&self, trial: Trial, data: Data, who: Contender, of: Measure) -> Option<f64> {
+        Some(self.spread(trial, data, who, of)?.median)
+    }
+
+    pub fn queue_spread(&self, backlog: Backlog, size: usize) -> Option<Spread> {
+        Spread::of(self.queue.get(&(backlog, size))?.iter().copied())
+    }
+}
