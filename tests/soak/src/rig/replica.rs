@@ -4,6 +4,7 @@ use std::{
     os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
     process::Command,
+    sync::LazyLock,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -11,7 +12,11 @@ use watchkeep_testkit::{Process, Signal};
 
 use crate::{checks::log::Log, record::Facts, repository};
 
-const SETTINGS: &str = include_str!("../../../../deploy/soak/settings.env");
+/// Read at run time: a package cannot be built with a file from outside its folder.
+static SETTINGS: LazyLock<String> = LazyLock::new(|| {
+    let path = repository("deploy/soak/settings.env");
+    std::fs::read_to_string(path).expect("the repository has deploy/soak/settings.env")
+});
 const SIGKILL: i32 = 9;
 
 pub struct Binary(PathBuf);
