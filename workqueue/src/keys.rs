@@ -2,6 +2,7 @@
 //!
 //! Ids let a key be hashed once, when it is added. Links let it leave the middle of a list in constant time.
 
+use std::num::NonZeroU32;
 use std::ops::{Index, IndexMut};
 
 use hashbrown::hash_table::{Entry, HashTable};
@@ -12,7 +13,29 @@ const RETAINED: usize = 1024;
 
 /// Names an entry until it is removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Id(usize);
+pub(crate) struct Id(NonZeroU32);
+
+impl Id {
+    fn new(index: usize) -> Self {
+        let id = u32::try_from(index + 1).ok().and_then(NonZeroU32::new);
+        Self(id.expect("memory runs out before a queue has four billion keys"))
+    }
+
+    fn index(self) -> usize {
+        self.0.get() as usize - 1
+    }
+}
+
+/// Half of a key's hash. The table has it beside the id, so that growing it touches no entry.
+#[derive(Clone, Copy)]
+struct ShortHash(u32);
+
+impl ShortHash {
+    /// The table reads both ends of a hash.
+    fn widened(self) -> u64 {
+        u64::from(self.0) << 32 | u64::from(self.0)
+    }
+}
 
 /// A first-in-first-out list of entries. An entry is in at most one.
 #[derive(Default)]
@@ -34,14 +57,14 @@ impl List {
 
 struct Node<K, V> {
     key: K,
-    hash: u64,
+    hash: ShortHash,
     value: V,
     prev: Option<Id>,
     next: Option<Id>,
 }
 
 pub(crate) struct Keys<K, V> {
-    ids: HashTable<Id>,
+    ids: HashTable<(Id, ShortHash)>,
     nodes: Slab<Node<K, V>>,
 }
 
@@ -56,19 +79,22 @@ impl<K, V> Keys<K, V> {
         V: Default,
     {
         let Self { ids, nodes } = self;
-        match ids.entry(hash, |id| nodes[id.0].key == key, |id| nodes[id.0].hash) {
-            Entry::Occupied(found) => *found.get(),
+        let hash = ShortHash(hash as u32);
+        let is_key =
+            |(id, other): &(Id, ShortHash)| other.0 == hash.0 && nodes[id.index()].key == key;
+        match ids.entry(hash.widened(), is_key, |(_, hash)| hash.widened()) {
+            Entry::Occupied(found) => found.get().0,
             Entry::Vacant(free) => {
                 let node = Node { key, hash, value: V::default(), prev: None, next: None };
-                *free.insert(Id(nodes.insert(node))).get()
+                free.insert((Id::new(nodes.insert(node)), hash)).get().0
             }
         }
     }
 
     /// Removes an entry that is in no list.
     pub fn remove(&mut self, id: Id) {
-        let node = self.nodes.remove(id.0);
-        if let Ok(entry) = self.ids.find_entry(node.hash, |other| *other == id) {
+        let node = self.nodes.remove(id.index());
+        if let Ok(entry) = self.ids.find_entry(node.hash.widened(), |(other, _)| *other == id) {
             entry.remove();
         }
         if self.nodes.is_empty() && self.nodes.capacity() > RETAINED {
@@ -77,7 +103,7 @@ impl<K, V> Keys<K, V> {
     }
 
     pub fn key(&self, id: Id) -> &K {
-        &self.nodes[id.0].key
+        &self.nodes[id.index()].key
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
@@ -85,14 +111,14 @@ impl<K, V> Keys<K, V> {
     }
 
     pub fn values_in(&self, list: &List) -> impl Iterator<Item = &V> {
-        std::iter::successors(list.front, |id| self.nodes[id.0].next).map(|id| &self[id])
+        std::iter::successors(list.front, |id| self.nodes[id.index()].next).map(|id| &self[id])
     }
 
     pub fn push_back(&mut self, list: &mut List, id: Id) {
         let prev = list.back.replace(id);
-        self.nodes[id.0].prev = prev;
+        self.nodes[id.index()].prev = prev;
         match prev {
-            Some(prev) => self.nodes[prev.0].next = Some(id),
+            Some(prev) => self.nodes[prev.index()].next = Some(id),
             None => list.front = Some(id),
         }
         list.len += 1;
@@ -100,14 +126,14 @@ impl<K, V> Keys<K, V> {
 
     /// Takes an entry out of the list that it is in.
     pub fn unlink(&mut self, list: &mut List, id: Id) {
-        let node = &mut self.nodes[id.0];
+        let node = &mut self.nodes[id.index()];
         let (prev, next) = (node.prev.take(), node.next.take());
         match prev {
-            Some(prev) => self.nodes[prev.0].next = next,
+            Some(prev) => self.nodes[prev.index()].next = next,
             None => list.front = next,
         }
         match next {
-            Some(next) => self.nodes[next.0].prev = prev,
+            Some(next) => self.nodes[next.index()].prev = prev,
             None => list.back = prev,
         }
         list.len -= 1;
@@ -118,13 +144,13 @@ impl<K, V> Index<Id> for Keys<K, V> {
     type Output = V;
 
     fn index(&self, id: Id) -> &V {
-        &self.nodes[id.0].value
+        &self.nodes[id.index()].value
     }
 }
 
 impl<K, V> IndexMut<Id> for Keys<K, V> {
     fn index_mut(&mut self, id: Id) -> &mut V {
-        &mut self.nodes[id.0].value
+        &mut self.nodes[id.index()].value
     }
 }
 

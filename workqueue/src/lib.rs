@@ -63,6 +63,7 @@
 
 pub mod limiter;
 
+mod clock;
 mod keys;
 mod metrics;
 mod queue;
@@ -71,8 +72,6 @@ mod state;
 mod stats;
 mod work;
 
-use std::time::Duration;
-
 pub use limiter::RateLimiter;
 pub use metrics::QueueMetrics;
 #[doc(no_inline)]
@@ -80,6 +79,3 @@ pub use prometheus;
 pub use queue::{Builder, Queue};
 pub use state::{KeyState, Lane};
 pub use work::{Hold, Work};
-
-/// About 292 years: Go's longest duration, and short enough to add to an `Instant`.
-const FOREVER: Duration = Duration::from_nanos(i64::MAX as u64);

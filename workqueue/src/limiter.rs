@@ -5,13 +5,15 @@
 
 use std::fmt;
 use std::hash::Hash;
+use std::sync::Arc;
 use std::time::Duration;
 
 use dashmap::DashMap;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::FOREVER;
+/// About 292 years: Go's longest duration, and short enough to add to an `Instant`.
+const FOREVER: Duration = Duration::from_nanos(i64::MAX as u64);
 
 /// Decides the delays of [`Queue::add_rate_limited`](crate::Queue::add_rate_limited).
 pub trait RateLimiter<K>: Send + Sync + 'static {
@@ -25,7 +27,7 @@ pub trait RateLimiter<K>: Send + Sync + 'static {
     fn forget(&self, key: &K);
 }
 
-impl<K, L: RateLimiter<K> + ?Sized> RateLimiter<K> for Box<L> {
+impl<K, L: RateLimiter<K> + ?Sized> RateLimiter<K> for Arc<L> {
     fn when(&self, key: &K) -> Duration {
         (**self).when(key)
     }

@@ -10,8 +10,9 @@ use std::task::Poll;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout_at;
 
+use crate::clock::{Clock, Moment};
 use crate::keys::Id;
 use crate::metrics::Source;
 use crate::state::{Lane, State};
@@ -19,6 +20,7 @@ use crate::stats::Reading;
 
 pub(crate) struct Shared<K> {
     state: Mutex<State<K>>,
+    clock: Clock,
     pub lanes: bool,
     /// Notified once for each key that joins a line. A getter that is dropped passes its notification on.
     getters: Notify,
@@ -34,6 +36,7 @@ impl<K> Shared<K> {
     pub fn new(lanes: bool) -> Self {
         Self {
             state: Mutex::new(State::new()),
+            clock: Clock::new(),
             lanes,
             getters: Notify::new(),
             timekeeper: tokio::sync::Mutex::new(()),
@@ -44,9 +47,9 @@ impl<K> Shared<K> {
     }
 
     /// Runs `access` on the up-to-date state, then wakes whoever is affected.
-    pub fn with<T>(&self, access: impl FnOnce(&mut State<K>, Instant) -> T) -> T {
+    pub fn with<T>(&self, access: impl FnOnce(&mut State<K>, Moment) -> T) -> T {
         // Read outside the lock to keep it short. The state tolerates times that arrive slightly out of order.
-        let now = Instant::now();
+        let now = self.clock.now();
         let mut state = self.state.lock();
         state.catch_up(now);
         let result = access(&mut state, now);
@@ -109,7 +112,8 @@ impl<K> Shared<K> {
         let _turn = self.timekeeper.lock().await;
         loop {
             let moved = self.timer.notified();
-            match self.with(|state, _| state.next_deadline()) {
+            match self.with(|state, _| state.next_deadline()).and_then(|at| self.clock.instant(at))
+            {
                 Some(deadline) => _ = timeout_at(deadline, moved).await,
                 None => moved.await,
             }

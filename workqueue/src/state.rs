@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
-use crate::FOREVER;
+use crate::clock::Moment;
 use crate::keys::{Id, Keys, List};
 use crate::stats::{Reading, Totals};
 
@@ -49,21 +47,21 @@ pub struct KeyState<K> {
 
 #[derive(Clone, Copy)]
 struct Dirty {
-    since: Instant,
+    since: Moment,
     lane: Lane,
 }
 
 #[derive(Clone, Copy)]
 struct Taken {
     /// `None` once the work has ended and only a hold remains.
-    running_since: Option<Instant>,
+    running_since: Option<Moment>,
     lane: Lane,
 }
 
 /// Ordered by time, then by order of request.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Deadline {
-    at: Instant,
+    at: Moment,
     serial: u64,
 }
 
@@ -132,7 +130,7 @@ impl<K> State<K> {
         self.shutting_down
     }
 
-    pub fn next_deadline(&self) -> Option<Instant> {
+    pub fn next_deadline(&self) -> Option<Moment> {
         self.deadlines.first_key_value().map(|(deadline, _)| deadline.at)
     }
 
@@ -140,7 +138,7 @@ impl<K> State<K> {
         mem::take(&mut self.wake)
     }
 
-    pub fn add(&mut self, key: K, hash: u64, lane: Lane, now: Instant)
+    pub fn add(&mut self, key: K, hash: u64, lane: Lane, now: Moment)
     where
         K: Eq,
     {
@@ -150,7 +148,7 @@ impl<K> State<K> {
         }
     }
 
-    pub fn add_after(&mut self, key: K, hash: u64, lane: Lane, delay: Duration, now: Instant)
+    pub fn add_after(&mut self, key: K, hash: u64, lane: Lane, delay: Duration, now: Moment)
     where
         K: Eq,
     {
@@ -161,8 +159,7 @@ impl<K> State<K> {
         if delay.is_zero() {
             return self.add(key, hash, lane, now);
         }
-        // A time that the clock cannot express never comes.
-        let Some(at) = now.checked_add(delay.min(FOREVER)) else { return };
+        let at = now.plus(delay);
         let id = self.keys.find_or_insert(key, hash);
         let mut lane = lane;
         if let Some((earlier, earlier_lane)) = &mut self.keys[id].delayed {
@@ -182,7 +179,7 @@ impl<K> State<K> {
     }
 
     /// Adds the keys whose deadlines have come, each as of its deadline.
-    pub fn catch_up(&mut self, now: Instant) {
+    pub fn catch_up(&mut self, now: Moment) {
         while let Some(first) = self.deadlines.first_entry().filter(|first| first.key().at <= now) {
             let id = first.remove();
             if let Some((deadline, lane)) = self.keys[id].delayed.take() {
@@ -191,7 +188,7 @@ impl<K> State<K> {
         }
     }
 
-    fn mark_dirty(&mut self, id: Id, lane: Lane, now: Instant) {
+    fn mark_dirty(&mut self, id: Id, lane: Lane, now: Moment) {
         let entry = &mut self.keys[id];
         let free = entry.taken.is_none();
         match &mut entry.dirty {
@@ -222,7 +219,7 @@ impl<K> State<K> {
     }
 
     /// Starts work on the next key, if one is in line.
-    pub fn take(&mut self, now: Instant) -> Option<(K, Id, Lane)>
+    pub fn take(&mut self, now: Moment) -> Option<(K, Id, Lane)>
     where
         K: Clone,
     {
@@ -239,24 +236,24 @@ impl<K> State<K> {
         let entry = &mut self.keys[id];
         entry.taken = Some(Taken { running_since: Some(now), lane });
         if let Some(dirty) = entry.dirty.take() {
-            self.totals.queue_duration.observe(now.saturating_duration_since(dirty.since));
+            self.totals.queue_duration.observe(now.since(dirty.since));
         }
         Some((key, id, lane))
     }
 
     /// Ends the work on a taken key, if it has not ended yet. The key stays taken.
-    pub fn end_work(&mut self, id: Id, now: Instant) {
+    pub fn end_work(&mut self, id: Id, now: Moment) {
         if let Some(since) =
             self.keys[id].taken.as_mut().and_then(|taken| taken.running_since.take())
         {
-            self.totals.work_duration.observe(now.saturating_duration_since(since));
+            self.totals.work_duration.observe(now.since(since));
             self.keys.unlink(&mut self.running, id);
             self.wake.drains |= self.shutting_down && !self.is_working();
         }
     }
 
     /// Makes a taken key deliverable again.
-    pub fn release(&mut self, id: Id, now: Instant) {
+    pub fn release(&mut self, id: Id, now: Moment) {
         self.end_work(id, now);
         self.keys[id].taken = None;
         match self.keys[id].dirty {
@@ -279,18 +276,16 @@ impl<K> State<K> {
         }
     }
 
-    pub fn snapshot(&self, now: Instant) -> Vec<KeyState<K>>
+    pub fn snapshot(&self, now: Moment) -> Vec<KeyState<K>>
     where
         K: Clone,
     {
         let describe = |(key, Entry { dirty, taken, delayed }): (&K, &Entry)| KeyState {
             key: key.clone(),
-            waiting: dirty.map(|dirty| now.saturating_duration_since(dirty.since)),
-            running: taken
-                .and_then(|taken| taken.running_since)
-                .map(|since| now.saturating_duration_since(since)),
+            waiting: dirty.map(|dirty| now.since(dirty.since)),
+            running: taken.and_then(|taken| taken.running_since).map(|since| now.since(since)),
             held: taken.is_some_and(|taken| taken.running_since.is_none()),
-            due_in: delayed.map(|(deadline, _)| deadline.at.saturating_duration_since(now)),
+            due_in: delayed.map(|(deadline, _)| deadline.at.since(now)),
             lane: (dirty.map(|dirty| dirty.lane))
                 .or(taken.map(|taken| taken.lane))
                 .or(delayed.map(|(_, lane)| lane))
@@ -299,14 +294,14 @@ impl<K> State<K> {
         self.keys.iter().map(describe).collect()
     }
 
-    pub fn reading(&self, lanes: bool, now: Instant) -> Reading {
+    pub fn reading(&self, lanes: bool, now: Moment) -> Reading {
         let [fast, slow] = self.depth;
         let depth = if lanes { [("0", fast), ("-100", slow)].into() } else { [("", fast)].into() };
         let mut reading = Reading { totals: self.totals.clone(), depth, ..Reading::default() };
         for since in
             self.keys.values_in(&self.running).filter_map(|entry| entry.taken?.running_since)
         {
-            let age = now.saturating_duration_since(since).as_secs_f64();
+            let age = now.since(since).as_secs_f64();
             reading.unfinished_seconds += age;
             reading.longest_running_seconds = reading.longest_running_seconds.max(age);
         }

@@ -1,6 +1,7 @@
 //! Replays the recordings of client-go in `tests/vectors`.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -22,22 +23,22 @@ enum Limiter {
 }
 
 impl Limiter {
-    fn build(&self) -> Box<dyn RateLimiter<String>> {
+    fn build(&self) -> Arc<dyn RateLimiter<String>> {
         match self {
             Self::Exponential { base_ms, max_ms } => {
-                Box::new(Exponential::new(ms(*base_ms), ms(*max_ms)))
+                Arc::new(Exponential::new(ms(*base_ms), ms(*max_ms)))
             }
             Self::FastSlow { fast_ms, slow_ms, max_fast_attempts } => {
-                Box::new(FastSlow::new(ms(*fast_ms), ms(*slow_ms), *max_fast_attempts))
+                Arc::new(FastSlow::new(ms(*fast_ms), ms(*slow_ms), *max_fast_attempts))
             }
-            Self::Bucket { qps, burst } => Box::new(Bucket::new(*qps, *burst)),
+            Self::Bucket { qps, burst } => Arc::new(Bucket::new(*qps, *burst)),
             Self::MaxOf { limiters } => limiters
                 .iter()
                 .map(Self::build)
-                .reduce(|a, b| Box::new(MaxOf::new(a, b)))
+                .reduce(|a, b| Arc::new(MaxOf::new(a, b)))
                 .expect("an empty max_of"),
             Self::WithMaxWait { limiter, max_ms } => {
-                Box::new(WithMaxWait::new(limiter.build(), ms(*max_ms)))
+                Arc::new(WithMaxWait::new(limiter.build(), ms(*max_ms)))
             }
         }
     }
@@ -189,7 +190,7 @@ async fn limiters_follow_the_recorded_scripts() {
 #[tokio::test(start_paused = true)]
 async fn a_key_that_always_fails_is_tried_at_the_recorded_times() {
     let policy = limiters().retry_policy;
-    for limiter in [policy.limiter.build(), Box::new(limiter::default_controller())] {
+    for limiter in [policy.limiter.build(), Arc::new(limiter::default_controller())] {
         let queue = Queue::builder().rate_limiter(limiter).build();
         let (start, mut attempts) = (Instant::now(), Vec::new());
         queue.add(String::new());
