@@ -79,7 +79,7 @@ impl<'a> Raw<'a> {
         let visitor = UpToMetadata { kind: &mut kind, meta: &mut meta };
         // An error is the visitor's only way to stop early; `meta` tells whether it got there.
         let _ = serde_json::Deserializer::from_slice(json).deserialize_map(visitor);
-        let meta = meta.ok_or_else(|| ApiError::bad_reply("an object has no readable metadata"))?;
+        let meta = meta.ok_or_else(no_metadata)?;
         Ok(Self { json, kind, meta })
     }
 
@@ -107,13 +107,16 @@ impl<'a> Raw<'a> {
         Some(start..start + text.len())
     }
 
-    pub fn unreadable(&self, kind: &Kind, problem: String) -> Unreadable {
+    fn metadata(&self) -> Option<ObjectMeta> {
         #[derive(Deserialize)]
         struct MetadataOnly {
             metadata: ObjectMeta,
         }
-        let metadata = serde_json::from_slice::<MetadataOnly>(&self.json(false));
-        let metadata = metadata.map(|object| object.metadata).map_err(|_| ObjectMeta {
+        Some(serde_json::from_slice::<MetadataOnly>(&self.json(false)).ok()?.metadata)
+    }
+
+    pub fn unreadable(&self, kind: &Kind, problem: String) -> Unreadable {
+        let metadata = self.metadata().ok_or_else(|| ObjectMeta {
             name: Some(self.meta.name.to_string()),
             namespace: self.key().namespace().map(Into::into),
             uid: Some(self.meta.uid.to_string()),
@@ -122,6 +125,15 @@ impl<'a> Raw<'a> {
         });
         Unreadable::new(kind.to_string(), metadata, problem)
     }
+}
+
+fn no_metadata() -> ApiError {
+    ApiError::bad_reply("an object has no readable metadata")
+}
+
+/// Decodes only the metadata of an object in a reply, without its `managedFields`.
+pub fn metadata(json: &[u8]) -> Result<ObjectMeta, ApiError> {
+    Raw::read(json)?.metadata().ok_or_else(no_metadata)
 }
 
 /// Decodes an object from a reply, without its `managedFields`.

@@ -151,7 +151,7 @@ impl Informers {
                 Err(error) => listing.gaps.push(error.into()),
             }
         }
-        listing.objects.sort_by_cached_key(|object| Key::of(&**object));
+        listing.objects.sort_by_cached_key(|object| Key::of(object));
         Ok(listing)
     }
 

@@ -1,26 +1,12 @@
 use std::{fmt, hash::Hash, marker::PhantomData, sync::Arc, time::Duration};
 
 use futures::{Stream, stream};
-use kube::{Resource, core::ApiResource};
-use serde::de::DeserializeOwned;
+use kube::core::ApiResource;
 
 use crate::{
-    CacheError, Event, Index, Key, Listing, Registration, Source, Status, Subscription,
+    CacheError, Event, Index, Key, Listing, Object, Registration, Source, Status, Subscription,
     hub::{Hub, Owner},
 };
-
-/// A type that an informer can cache: any [`Resource`] that can be decoded.
-///
-/// It need not model the whole object. A type with only the fields that you read makes a smaller cache.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` is not a Kubernetes object",
-    note = "it needs `kube::Resource` and `Deserialize`",
-    note = "to pass an `Arc` from a cache, write `&*object`"
-)]
-pub trait Object: Resource + DeserializeOwned + Send + Sync + 'static {}
-
-#[diagnostic::do_not_recommend]
-impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Object for K {}
 
 /// A cache of one kind of object, kept current in the background.
 ///

@@ -2,6 +2,8 @@ use std::{cmp::Ordering, fmt, sync::Arc};
 
 use kube::{Resource, core::ObjectMeta};
 
+use crate::AsObject;
+
 /// The namespace and name of an object. It is cheap to clone, and prints as `namespace/name` or `name`.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Key {
@@ -25,8 +27,8 @@ impl Key {
     }
 
     /// The key of `object`.
-    pub fn of<K: Resource>(object: &K) -> Self {
-        object.meta().into()
+    pub fn of<K: Resource>(object: &impl AsObject<K>) -> Self {
+        object.as_object().meta().into()
     }
 
     /// The key of another object in the same namespace, such as a ConfigMap that this one refers to.

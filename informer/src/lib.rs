@@ -49,6 +49,7 @@ mod listing;
 mod metrics;
 #[cfg(test)]
 mod model;
+mod object;
 mod own_writes;
 pub mod predicate;
 mod query;
@@ -66,10 +67,11 @@ pub use error::ApiError;
 pub use event::Event;
 pub use factory::{Informers, Options};
 pub use index::Index;
-pub use informer::{Informer, NamespacedInformer, Object};
+pub use informer::{Informer, NamespacedInformer};
 pub use key::Key;
 pub use listing::{CacheError, Listing, Unreadable};
 pub use metrics::InformerMetrics;
+pub use object::{AsObject, Object};
 #[doc(no_inline)]
 pub use prometheus;
 pub use query::Query;
@@ -81,7 +83,7 @@ pub use subscription::Subscription;
 /// What the `watchkeep` crate shares with this one. Not a stable interface.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::decode::decode;
+    pub use crate::decode::{decode, metadata};
     pub use crate::error::describe;
     pub use crate::hub::{Monitor, Report};
     pub use crate::kind::Kind;

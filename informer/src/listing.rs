@@ -150,7 +150,7 @@ mod tests {
         let listing = listing.matching(&"a=1".parse().unwrap());
         let gaps = Vec::from_iter(listing.gaps().iter().map(ToString::to_string));
         assert_eq!(gaps, ["yes", "unknown"].map(|n| format!("cannot decode configmaps {n:?}: ")));
-        let kept = Vec::from_iter(listing.readable().iter().map(|object| Key::of(&**object)));
+        let kept = Vec::from_iter(listing.readable().iter().map(Key::of));
         assert_eq!(kept, [Key::named("yes")]);
     }
 }

@@ -219,7 +219,7 @@ impl World {
             CacheError::Unreadable(error) => (error.key(), Fact::unreadable(error.metadata())),
             other => panic!("{case}: {other}"),
         }));
-        cached.extend(listing.readable().iter().map(|o| (Key::of(&**o), Fact::of(o))));
+        cached.extend(listing.readable().iter().map(|o| (Key::of(o), Fact::of(o))));
         assert_eq!(cached, truth, "{case}");
 
         for index in &self.indexes {
@@ -227,7 +227,7 @@ impl World {
             assert_eq!(BTreeSet::from_iter(index.values()), in_use, "{case}");
             for colour in COLOURS {
                 let found = index.get(colour).readable();
-                let found = Facts::from_iter(found.iter().map(|o| (Key::of(&**o), Fact::of(o))));
+                let found = Facts::from_iter(found.iter().map(|o| (Key::of(o), Fact::of(o))));
                 let mut wanted = truth.clone();
                 wanted.retain(|_, fact| fact.colour.as_deref() == Some(colour));
                 assert_eq!(index.keys(colour), Vec::from_iter(wanted.keys().cloned()), "{case}");

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use kube::core::ObjectMeta;
-use serde_json::Value;
 
 use crate::{Informers, Key, hub::Hub, kind::Kind, scope::Scope};
 
@@ -22,8 +21,8 @@ pub struct Write<'a> {
 /// What became of a written object.
 #[derive(Debug)]
 pub enum Outcome<'a> {
-    /// It is stored like this.
-    Stored(&'a Value),
+    /// It is stored as this JSON.
+    Stored(&'a [u8]),
     /// It is gone, or terminating.
     Deleted,
 }

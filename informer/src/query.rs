@@ -1,4 +1,4 @@
-use std::{collections::BTreeSet, fmt};
+use std::{cell::LazyCell, collections::BTreeSet, fmt};
 
 use kube::core::ObjectMeta;
 use serde_json::Value;
@@ -64,11 +64,12 @@ impl Query {
         parameters
     }
 
-    /// Whether the selectors match an object, given both as metadata and whole.
-    pub(crate) fn selects(&self, meta: &ObjectMeta, object: &Value) -> bool {
+    /// Whether the selectors match an object, given both as metadata and as JSON.
+    pub(crate) fn selects(&self, meta: &ObjectMeta, json: &[u8]) -> bool {
+        let object = LazyCell::new(|| serde_json::from_slice::<Value>(json).unwrap_or_default());
         self.labels.selects(meta)
             && self.fields.iter().all(|(path, equal, wanted)| {
-                let found = match path.split('.').fold(object, |value, step| &value[step]) {
+                let found = match path.split('.').fold(&*object, |value, step| &value[step]) {
                     Value::String(text) => text.clone(),
                     Value::Null => String::new(),
                     other => other.to_string(),
@@ -98,8 +99,8 @@ mod tests {
 
     #[test]
     fn fields_are_matched_on_the_object() {
-        let object = serde_json::json!({"spec": {"nodeName": "a"}});
-        let selects = |query: Query| query.selects(&ObjectMeta::default(), &object);
+        let object = br#"{"spec": {"nodeName": "a"}}"#;
+        let selects = |query: Query| query.selects(&ObjectMeta::default(), object);
         assert!(selects(Query::all().field("spec.nodeName", "a").field("status.phase", "")));
         assert!(!selects(Query::all().field_not("spec.nodeName", "a")));
     }

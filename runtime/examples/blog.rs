@@ -28,7 +28,8 @@ use watchkeep::{
 };
 
 const FINALIZER: &str = "example.com/directory";
-const DIRECTORY: &str = "directory";
+/// The name of the ConfigMap that lists the blogs of its namespace.
+pub const DIRECTORY: &str = "directory";
 
 /// A set of pages to serve.
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -46,8 +47,9 @@ pub struct BlogStatus {
     pub conditions: Conditions,
 }
 
+/// Prints the CRD, or runs the operator.
 #[tokio::main]
-async fn main() -> Result<()> {
+pub async fn main() -> Result<()> {
     if std::env::args_os().nth(1).is_some_and(|word| word == "crd") {
         return Ok(writeln!(std::io::stdout(), "{:#}", json!(Blog::crd()))?);
     }
@@ -82,7 +84,7 @@ async fn sync(key: Key, cx: Cx, blogs: Informer<Blog>, maps: Informer<ConfigMap>
     let deployment = cx.apply_if_changed(&deployment_for(&blog, &pages)?).await?;
     cx.apply_if_changed(&service_for(&blog)?).await?;
     if let Some(directory) = maps.get(&key.sibling(DIRECTORY))? {
-        cx.update(&*directory, |directory| {
+        cx.update(&directory, |directory| {
             let address = format!("http://{}", key.name());
             directory.data.get_or_insert_default().insert(key.name().into(), address);
         })
@@ -113,12 +115,13 @@ async fn report(cx: &Cx, blog: &Blog, ready: bool, reason: &str, message: &str) 
         .reason(reason)
         .message(message)
         .observed_generation(blog.metadata.generation);
-    let mut changed = false;
+    let before = blog.status.as_ref().and_then(|status| status.conditions.get("Ready"));
+    let is_news = before.is_none_or(|before| before.reason != condition.reason);
     cx.update_status(blog, |blog| {
-        changed = blog.status.get_or_insert_default().conditions.set(condition, Timestamp::now());
+        blog.status.get_or_insert_default().conditions.set(condition, Timestamp::now());
     })
     .await?;
-    if changed {
+    if is_news {
         cx.record(blog, if ready { Severity::Normal } else { Severity::Warning }, reason, message);
     }
     Ok(Next::Done)

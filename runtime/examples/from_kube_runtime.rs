@@ -34,7 +34,7 @@ struct Context {
 async fn reconcile(banner: Arc<Banner>, context: Arc<Context>) -> kube::Result<Next> {
     let (namespace, name) = (banner.namespace().unwrap_or_default(), banner.name_any());
     let map = ConfigMap {
-        metadata: child_of(&*banner, &name),
+        metadata: child_of(&banner, &name),
         data: Some([("text".into(), banner.spec.text.clone())].into()),
         ..ConfigMap::default()
     };

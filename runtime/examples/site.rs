@@ -96,7 +96,7 @@ pub async fn operator(flags: Flags) -> Result<Manager, SetupError> {
                 }
                 let deployment = cx.apply_if_changed(&deployment_for(&site)?).await?;
                 let ready = readiness(&site, &deployment);
-                cx.update_status(&*site, |site| {
+                cx.update_status(&site, |site| {
                     site.status.get_or_insert_default().conditions.set(ready, Timestamp::now());
                 })
                 .await?;

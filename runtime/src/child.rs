@@ -1,4 +1,5 @@
 use kube::{Resource, core::ObjectMeta};
+use watchkeep_informer::AsObject;
 
 /// The metadata of an object that `owner` controls: this name, the owner's namespace and a reference to it.
 ///
@@ -14,7 +15,11 @@ use kube::{Resource, core::ObjectMeta};
 /// assert_eq!(pages.metadata.namespace, shop.metadata.namespace);
 /// assert_eq!(pages.metadata.owner_references.unwrap()[0].controller, Some(true));
 /// ```
-pub fn child_of<K: Resource<DynamicType = ()>>(owner: &K, name: impl Into<String>) -> ObjectMeta {
+pub fn child_of<K: Resource<DynamicType = ()>>(
+    owner: &impl AsObject<K>,
+    name: impl Into<String>,
+) -> ObjectMeta {
+    let owner = owner.as_object();
     // An empty reference is refused, whereas none would leave an orphan.
     let reference = owner.controller_owner_ref(&()).unwrap_or_default();
     ObjectMeta {

@@ -86,7 +86,7 @@ fn one_line(error: &clap::Error) -> String {
     let lines = text.lines().map(str::trim);
     let cause =
         lines.take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
-    Vec::from_iter(cause.filter(|line| !line.is_empty())).join(" ")
+    Vec::from_iter(cause.filter(|line| !line.is_empty())).join(" ").replace(" tip: ", "; tip: ")
 }
 
 #[cfg(test)]

@@ -1,8 +1,8 @@
-use std::{error::Error as StdError, fmt, iter::successors};
+use std::{fmt, iter::successors, time::Duration};
 
 use watchkeep_informer::{ApiError, internal::describe};
 
-type BoxError = Box<dyn StdError + Send + Sync>;
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// The result of a sync.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -10,10 +10,34 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a sync failed. `?` converts any error, or a string, into one. It prints with all its causes.
 ///
 /// That goes for `Debug` too, so `main` may return it. Like `anyhow::Error` it is no `std::error::Error`,
-/// or `?` could not convert them all; [`find`](Self::find) gets at the causes.
+/// or `?` could not convert them all. [`find`](Self::find) gets at the causes, and [`into_std`](Self::into_std)
+/// makes one that `anyhow` and `thiserror` accept.
 pub struct Error {
     inner: BoxError,
-    terminal: bool,
+    then: Then,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Then {
+    BackOff,
+    RetryAfter(Duration),
+    GiveUp,
+}
+
+/// An [`Error`] as a `std::error::Error`. Converting it back, as a sync's `?` does, loses nothing.
+#[derive(Debug)]
+pub struct StdError(Error);
+
+impl fmt::Display for StdError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.inner.fmt(f)
+    }
+}
+
+impl std::error::Error for StdError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.inner.source()
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -26,7 +50,12 @@ struct Context {
 impl Error {
     /// An error that retrying cannot mend, such as an invalid spec. The key waits for its next trigger.
     pub fn terminal(error: impl Into<Self>) -> Self {
-        Self { terminal: true, ..error.into() }
+        Self { then: Then::GiveUp, ..error.into() }
+    }
+
+    /// An error whose retry waits `delay` in place of the backoff. It counts as a retry like any other.
+    pub fn retry_after(delay: Duration, error: impl Into<Self>) -> Self {
+        Self { then: Then::RetryAfter(delay), ..error.into() }
     }
 
     /// Puts `what` in front of the message, keeping the error as the cause.
@@ -36,24 +65,53 @@ impl Error {
 
     /// Whether it was made by [`terminal`](Self::terminal).
     pub fn is_terminal(&self) -> bool {
-        self.terminal
+        self.then == Then::GiveUp
+    }
+
+    pub(crate) fn then(&self) -> Then {
+        self.then
     }
 
     /// The outermost error of type `E` among this one and its causes.
-    pub fn find<E: StdError + 'static>(&self) -> Option<&E> {
-        let first: &dyn StdError = &*self.inner;
-        successors(Some(first), |&error| error.source()).find_map(|error| error.downcast_ref())
+    ///
+    /// An `anyhow::Error` hides its own outermost error from this, so give it a `context` first.
+    pub fn find<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        let first: &dyn std::error::Error = &*self.inner;
+        successors(Some(first), |&error| error.source()).find_map(|error| {
+            error.downcast_ref().or_else(|| error.downcast_ref::<StdError>()?.0.find())
+        })
     }
 
-    /// Whether a write lost a race: see [`ApiError::is_conflict`].
+    /// Whether a write lost a race, through a [`Cx`](crate::Cx) or a `kube::Api`: see [`ApiError::is_conflict`].
     pub fn is_conflict(&self) -> bool {
         self.find().is_some_and(ApiError::is_conflict)
+            || self
+                .kube_status()
+                .is_some_and(|status| status.code == 409 && !status.is_already_exists())
+    }
+
+    pub(crate) fn is_not_found(&self) -> bool {
+        self.find().is_some_and(ApiError::is_not_found)
+            || self.kube_status().is_some_and(kube::core::Status::is_not_found)
+    }
+
+    fn kube_status(&self) -> Option<&kube::core::Status> {
+        match self.find()? {
+            kube::Error::Api(status) => Some(status),
+            _ => None,
+        }
+    }
+
+    /// For a function with an error type of its own: `result.map_err(Error::into_std)?`.
+    pub fn into_std(self) -> StdError {
+        StdError(self)
     }
 }
 
 impl<E: Into<BoxError>> From<E> for Error {
     fn from(error: E) -> Self {
-        Self { inner: error.into(), terminal: false }
+        let error = Self { inner: error.into(), then: Then::BackOff };
+        Self { then: error.find().map_or(error.then, |StdError(first)| first.then), ..error }
     }
 }
 
@@ -128,6 +186,18 @@ mod tests {
         let conflict = ApiError::foreseen(409, "Conflict", "stale".into());
         let error = Error::terminal(conflict).context("failed to write");
         assert_eq!(error.to_string(), "failed to write: stale");
+        assert!(error.is_conflict() && error.is_terminal());
+    }
+
+    #[test]
+    fn a_trip_through_an_error_type_of_the_users_loses_nothing() {
+        #[derive(Debug, thiserror::Error)]
+        #[error("failed to publish")]
+        struct Theirs(#[from] StdError);
+
+        let conflict = ApiError::foreseen(409, "Conflict", "stale".into());
+        let error = Error::from(Theirs::from(Error::terminal(conflict).into_std()));
+        assert_eq!(error.to_string(), "failed to publish: stale");
         assert!(error.is_conflict() && error.is_terminal());
     }
 }

@@ -14,30 +14,35 @@ pub use crate::command_line::parse;
 /// Longer than any sensible setting, and short enough that adding it to a clock cannot overflow.
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
+/// Why a flag's value was refused. It says what was expected, and does not quote the value.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidValue(&'static str);
+
 /// A duration as Go writes it: `1m30s`, `500ms`, `1.5h` or `0`.
-pub fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, InvalidValue> {
     match humantime::parse_duration(text) {
         Ok(duration) if duration <= LONGEST => Ok(duration),
-        Ok(_) => Err("must be under ten years".into()),
-        Err(_) => Err("expected a duration such as 500ms, 30s or 1m30s".into()),
+        Ok(_) => Err(InvalidValue("must be under ten years")),
+        Err(_) => Err(InvalidValue("expected a duration such as 500ms, 30s or 1m30s")),
     }
 }
 
 /// A [`duration`] that is not zero.
-pub fn period(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?).filter(|d| !d.is_zero()).ok_or_else(|| "must be more than zero".into())
+pub fn period(text: &str) -> Result<Duration, InvalidValue> {
+    Some(duration(text)?).filter(|d| !d.is_zero()).ok_or(InvalidValue("must be more than zero"))
 }
 
 /// A number of events per second: finite and above zero.
-pub fn rate(text: &str) -> Result<f64, String> {
+pub fn rate(text: &str) -> Result<f64, InvalidValue> {
     let rate = text.parse().ok().filter(|rate: &f64| rate.is_finite() && *rate > 0.0);
-    rate.ok_or_else(|| "expected a number above zero".into())
+    rate.ok_or(InvalidValue("expected a number above zero"))
 }
 
 /// The name of an object or a namespace.
-pub fn name(text: &str) -> Result<String, String> {
+pub fn name(text: &str) -> Result<String, InvalidValue> {
     let rule = "must be lower-case letters, digits, '-' and '.'";
-    crate::is_object_name(text).then(|| text.into()).ok_or_else(|| rule.into())
+    crate::is_object_name(text).then(|| text.into()).ok_or(InvalidValue(rule))
 }
 
 /// Where an endpoint listens.
@@ -70,9 +75,9 @@ impl Address {
 }
 
 impl FromStr for Address {
-    type Err = String;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let address = match text.split_once(':') {
             None if text == "0" => Some(Self::Off),
             Some(("", port)) => port.parse().ok().map(Self::Port),
@@ -81,7 +86,7 @@ impl FromStr for Address {
             }
             _ => text.parse().ok().map(Self::Socket),
         };
-        address.ok_or_else(|| "expected :8080, 127.0.0.1:8080, or 0 for none".into())
+        address.ok_or(InvalidValue("expected :8080, 127.0.0.1:8080, or 0 for none"))
     }
 }
 

@@ -14,7 +14,7 @@
 //! let maps = manager.informer::<ConfigMap>();
 //! manager.add(Controller::named("stamp").reconciles(&maps).sync(async move |key, cx| {
 //!     let Some(map) = maps.get(&key)? else { return Ok(Next::Done) };
-//!     cx.update(&*map, |map| {
+//!     cx.update(&map, |map| {
 //!         map.metadata.labels.get_or_insert_default().insert("seen".into(), "yes".into());
 //!     })
 //!     .await?;
@@ -53,7 +53,7 @@ pub use child::child_of;
 pub use client::{Cluster, Connector};
 pub use controller::{Controller, Feed, Next, Primary, QueueKey, Retry, Runnable, Syncer, Watch};
 pub use cx::{Addressable, ConflictRetry, Cx, Writable};
-pub use error::{Error, Result, RunError, SetupError};
+pub use error::{Error, Result, RunError, SetupError, StdError};
 pub use events::Severity;
 pub use logging::{LogFormat, Logging};
 pub use manager::{Addresses, Manager, ManagerBuilder, ManagerHandle};
@@ -61,9 +61,10 @@ pub use settings::Settings;
 pub use versions::Versions;
 pub use watchkeep_informer as informer;
 #[doc(no_inline)]
+pub use watchkeep_informer::prometheus;
+#[doc(inline)]
 pub use watchkeep_informer::{
     ApiError, CacheError, Event, Index, Informer, Key, Listing, Query, Selector, predicate,
-    prometheus,
 };
 pub use watchkeep_workqueue as workqueue;
 

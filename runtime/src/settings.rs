@@ -50,7 +50,7 @@ pub struct Settings {
     /// Sync only while holding a Lease, so that several replicas can run
     #[arg(long, help_heading = "Leader election")]
     pub leader_elect: bool,
-    /// The Lease's name. Default: derived from the controllers and the shard
+    /// The Lease's name. Default: one for each program and shard
     #[arg(long, value_name = "NAME", help_heading = "Leader election")]
     pub leader_election_id: Option<String>,
     /// The Lease's namespace. Default: the Pod's, or the kubeconfig context's
@@ -138,7 +138,9 @@ impl Settings {
         ];
         names.into_iter().try_for_each(|(flag, name)| {
             let checked = name.as_deref().map(flags::name).transpose();
-            checked.map(drop).map_err(|problem| SetupError::Setting { flag, problem })
+            checked
+                .map(drop)
+                .map_err(|problem| SetupError::Setting { flag, problem: problem.to_string() })
         })
     }
 }

@@ -4,6 +4,7 @@ mod conditions;
 mod gates;
 mod image;
 mod images;
+mod patch;
 #[cfg(test)]
 mod properties;
 mod release;
@@ -18,6 +19,7 @@ use watchkeep::{
 
 use self::{
     gates::Installation,
+    patch::status_patch,
     release::Release,
     status::next_status,
     types::{ControlPlane, NodeSet, Version},
@@ -106,9 +108,11 @@ impl Syncer for Publisher {
             node_sets: node_sets.as_deref().ok(),
         });
         let status = next_status(&self.release, &version, installation, Timestamp::now());
-        match cx.patch_status_changes(&*version, |version| version.status = status).await {
-            Err(error) if !error.is_not_found() => return Err(error.into()),
-            _ => {}
+        if let Some(patch) = status_patch(&version, &status)?
+            && let Err(error) = cx.patch_status(&*version, &patch).await
+            && !error.is_not_found()
+        {
+            return Err(error.into());
         }
         control_plane.and(node_sets).map_err(Error::terminal)?;
         Ok(Next::Done)

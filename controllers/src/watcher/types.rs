@@ -11,7 +11,7 @@ use crate::resource::resource;
 /// The annotation by which a VirtualService names its Watcher. An owner reference cannot cross namespaces.
 pub const OWNED_BY: &str = "operator.kyma-project.io/owned-by";
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 pub struct Watcher {
     pub metadata: ObjectMeta,
     #[serde(default)]
@@ -29,14 +29,14 @@ resource!(
     "watchers"
 );
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
     pub service_info: ServiceInfo,
     gateway: GatewayChoice,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct ServiceInfo {
     pub name: String,
@@ -44,13 +44,13 @@ pub struct ServiceInfo {
     pub port: i64,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct GatewayChoice {
     selector: LabelSelector,
 }
 
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
     pub state: State,

@@ -303,7 +303,7 @@ pub async fn healthy<K: Object>(informer: &Informer<K>) {
 }
 
 pub fn names<K: Object>(objects: Vec<Arc<K>>) -> Vec<String> {
-    objects.iter().map(|object| Key::of(&**object).name().to_owned()).collect()
+    objects.iter().map(|object| Key::of(object).name().to_owned()).collect()
 }
 
 /// An event in a few words, such as `updated a 1 2`: what happened, the name, and the sizes.

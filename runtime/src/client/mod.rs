@@ -20,7 +20,7 @@ use watchkeep_informer::{InformerMetrics, Informers, Options};
 
 pub(crate) use self::call::{Call, Caller};
 use self::{guard::Guard, meter::ClientMetrics};
-use crate::{Settings, SetupError, election::Fence, events::Recorder};
+use crate::{Settings, SetupError, cx::Respelt, election::Fence, events::Recorder};
 
 /// One cluster: its client and its shared informers. Clones share both.
 #[derive(Clone)]
@@ -32,6 +32,7 @@ pub(crate) struct Parts {
     /// Outside the request limit and the leader's fence: for the election alone.
     pub unguarded: Caller,
     pub recorder: Recorder,
+    pub respelt: Respelt,
 }
 
 impl Cluster {
@@ -114,6 +115,7 @@ impl Connector {
         let caller = Caller::new(guard.clone().wrap(metered.clone()), &options);
         let parts = Arc::new(Parts {
             recorder: Recorder::new(caller.clone()),
+            respelt: Respelt::new(),
             caller,
             unguarded: Caller::new(metered.clone(), &options),
             informers: Informers::throttled(metered, options, Some(guard.throttle())),

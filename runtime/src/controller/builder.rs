@@ -206,7 +206,8 @@ impl<Q: QueueKey, P> Controller<Q, P> {
 
     /// Finishes the controller with a closure, usually `async move |key, cx| { ... }`.
     ///
-    /// The closure is cloned for each call, so capture handles such as informers, with `move`.
+    /// The closure is cloned for each call, so capture handles such as informers, with `move`. **A change
+    /// to a captured value is lost**, and a captured collection is copied each time: put state in an `Arc`.
     /// It returns `Ok(Next::Done)` when all is well. See [`Syncer::sync`].
     pub fn sync<F, Fut>(self, sync: F) -> Runnable
     where

@@ -11,7 +11,7 @@ use tokio::task::{JoinSet, unconstrained};
 use tokio_util::sync::CancellationToken;
 use watchkeep_informer::internal::Monitor;
 use watchkeep_workqueue::{
-    Queue,
+    Queue, RateLimiter,
     limiter::{Bucket, Exponential, MaxOf},
 };
 
@@ -65,8 +65,7 @@ impl fmt::Debug for Runnable {
     }
 }
 
-fn queue_for<Q: QueueKey>(plan: &Plan<Q>, around: &Surroundings) -> Queue<Q> {
-    let settings = &around.settings;
+fn limiter_for<Q: QueueKey>(plan: &Plan<Q>, settings: &Settings) -> Arc<dyn RateLimiter<Q>> {
     let per_key = Exponential::new(
         settings.failure_base_delay.unwrap_or(plan.backoff.0),
         settings.failure_max_delay.unwrap_or(plan.backoff.1),
@@ -75,12 +74,13 @@ fn queue_for<Q: QueueKey>(plan: &Plan<Q>, around: &Surroundings) -> Queue<Q> {
         settings.rate_limiter_frequency.unwrap_or(plan.bucket.0),
         settings.rate_limiter_burst.map_or(plan.bucket.1, NonZeroU32::get),
     );
-    let builder = Queue::builder().rate_limiter(MaxOf::new(per_key, overall));
-    builder.metrics(&around.metrics.queues, &plan.name).lanes().build()
+    Arc::new(MaxOf::new(per_key, overall))
 }
 
 fn prepare<Q: QueueKey>(plan: Plan<Q>, sync: SyncFn<Q>, around: &Surroundings) -> Running {
-    let queue = queue_for(&plan, around);
+    let limiter = limiter_for(&plan, &around.settings);
+    let queue = Queue::builder().rate_limiter(limiter.clone());
+    let queue = queue.metrics(&around.metrics.queues, &plan.name).lanes().build();
     let Plan { name, workers, retry, on_drop, feed, watches, needs, streams, start_keys, .. } =
         plan;
     let crew = Arc::new(Crew {
@@ -90,6 +90,7 @@ fn prepare<Q: QueueKey>(plan: Plan<Q>, sync: SyncFn<Q>, around: &Surroundings) -
         stop: around.stop.clone(),
         name,
         queue,
+        limiter,
         feed,
         sync,
         retry,

@@ -10,19 +10,21 @@ use futures::FutureExt;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
-use watchkeep_workqueue::{Queue, Work};
+use watchkeep_workqueue::{Queue, RateLimiter, Work};
 
 use super::{
     Feed, Next, QueueKey, Retry,
     builder::{DropHook, SyncFn},
     metrics::Series,
 };
-use crate::{Cluster, Cx, Error, Result};
+use crate::{Cluster, Cx, Error, Result, error::Then};
 
 /// What a controller's workers share.
 pub(super) struct Crew<Q> {
     pub name: Arc<str>,
     pub queue: Queue<Q>,
+    /// The queue's own.
+    pub limiter: Arc<dyn RateLimiter<Q>>,
     pub feed: Feed<Q>,
     pub sync: SyncFn<Q>,
     pub retry: Retry,
@@ -58,18 +60,20 @@ impl<Q: QueueKey> Crew<Q> {
         let outcome = self.call(key.clone(), cx.clone()).await;
         self.series.time.observe(began.elapsed().as_secs_f64());
 
+        let mut ledger = cx.take_ledger();
         let lane = self.queue.in_lane(work.lane());
         let retrying = match outcome {
             Ok(next) => {
                 self.succeeded(&lane, &key, next);
                 None
             }
-            Err(error) => self.failed(&lane, &key, attempt, &error).then(|| error.to_string()),
+            Err(error) => self
+                .failed(&lane, &key, attempt, &error, ledger.held_for())
+                .then(|| error.to_string()),
         };
         self.feed.journal().ended(&key, retrying);
         self.series.active.dec();
 
-        let mut ledger = cx.take_ledger();
         let Some(wait) = ledger.wait() else {
             return self.feed.journal().settled(&key, &ledger.written);
         };
@@ -112,14 +116,23 @@ impl<Q: QueueKey> Crew<Q> {
     }
 
     /// Returns whether the key will be retried.
-    fn failed(&self, queue: &Queue<Q>, key: &Q, attempt: u32, cause: &Error) -> bool {
+    fn failed(
+        &self,
+        queue: &Queue<Q>,
+        key: &Q,
+        attempt: u32,
+        cause: &Error,
+        held: Duration,
+    ) -> bool {
         self.series.failed.inc();
         self.series.errors.inc();
         let error = cause.to_string();
         let spent = matches!(self.retry, Retry::DropAfter(retries) if attempt > retries);
         if !cause.is_terminal() && !spent {
-            let retry_in = queue.add_rate_limited(key.clone());
-            tracing::warn!(error, ?retry_in, "sync failed");
+            let backoff = self.limiter.when(key);
+            let delay = if let Then::RetryAfter(delay) = cause.then() { delay } else { backoff };
+            queue.add_after(key.clone(), delay);
+            tracing::warn!(error, retry_in = ?delay.max(held), "sync failed");
             return true;
         }
         queue.forget(key);

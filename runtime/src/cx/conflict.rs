@@ -1,6 +1,6 @@
 use std::{sync::Arc, time::Duration};
 
-use watchkeep_informer::{ApiError, Key, Object};
+use watchkeep_informer::{Key, Object};
 
 use super::Cx;
 use crate::Result;
@@ -35,7 +35,7 @@ impl<D: Clone> Cx<D> {
     /// # async fn sync(cx: Cx, map: Arc<ConfigMap>) -> Result<()> {
     /// let cx = &cx;
     /// cx.retry_on_conflict(&ConflictRetry::default(), map, |map| async move {
-    ///     Ok(cx.update(&*map, |map| map.immutable = Some(true)).await?)
+    ///     Ok(cx.update(&map, |map| map.immutable = Some(true)).await?)
     /// })
     /// .await?;
     /// # Ok(()) }
@@ -50,13 +50,13 @@ impl<D: Clone> Cx<D> {
         K: Object<DynamicType = D>,
         F: Future<Output = Result<T>>,
     {
-        let key = Key::of(&*object);
+        let key = Key::of(&object);
         let mut pauses = retry.0.iter();
         loop {
             let error = match attempt(object).await {
                 Ok(done) => return Ok(Some(done)),
                 // What is missing may be another object, a namespace or a subresource.
-                Err(error) if error.find().is_some_and(ApiError::is_not_found) => {
+                Err(error) if error.is_not_found() => {
                     return self.get::<K>(&key).await?.map_or(Ok(None), |_| Err(error));
                 }
                 Err(error) => error,

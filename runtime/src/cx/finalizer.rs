@@ -2,9 +2,9 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 use serde_json::json;
-use watchkeep_informer::{ApiError, Object};
+use watchkeep_informer::{ApiError, AsObject, Object};
 
-use super::{Addressable, Cx};
+use super::{Addressable, Cx, write::version_read};
 use crate::Result;
 
 impl<D: Clone> Cx<D> {
@@ -22,18 +22,18 @@ impl<D: Clone> Cx<D> {
     /// };
     /// # Ok(Next::Done) }
     /// ```
-    pub async fn with_finalizer<K: Object<DynamicType = D>>(
+    pub async fn with_finalizer<K: Object + Clone + Addressable<D>>(
         &self,
-        object: &Arc<K>,
+        object: &impl AsObject<K>,
         finalizer: &str,
         clean_up: impl Future<Output = Result<()>>,
     ) -> Result<Option<Arc<K>>> {
-        if object.meta().deletion_timestamp.is_none() {
+        if object.as_object().meta().deletion_timestamp.is_none() {
             return Ok(self.add_finalizer(object, finalizer).await?);
         }
-        if has(&**object, finalizer) {
+        if has(object.as_object(), finalizer) {
             clean_up.await?;
-            self.remove_finalizer(&**object, finalizer).await?;
+            self.remove_finalizer(object, finalizer).await?;
         }
         Ok(None)
     }
@@ -41,16 +41,17 @@ impl<D: Clone> Cx<D> {
     /// Adds a finalizer unless it is there. Returns the object as it now is, or `None` if it is gone.
     ///
     /// It needs `patch`, and fails with a conflict if the object has changed since it was read.
-    pub async fn add_finalizer<K: Object<DynamicType = D>>(
+    pub async fn add_finalizer<K: Object + Clone + Addressable<D>>(
         &self,
-        object: &Arc<K>,
+        object: &impl AsObject<K>,
         finalizer: &str,
     ) -> Result<Option<Arc<K>>, ApiError> {
-        if has(&**object, finalizer) {
-            return Ok(Some(object.clone()));
+        if has(object.as_object(), finalizer) {
+            return Ok(Some(object.to_shared()));
         }
+        let object = object.as_object();
         let all = object.finalizers().iter().map(String::as_str).chain([finalizer]).collect();
-        Ok(self.set_finalizers(&**object, all).await?.map(Arc::new))
+        Ok(self.set_finalizers(object, all).await?.map(Arc::new))
     }
 
     /// Removes a finalizer if it is there, and no other. An object that is already gone is no error.
@@ -58,9 +59,10 @@ impl<D: Clone> Cx<D> {
     /// It needs `patch`, and fails with a conflict if the object has changed since it was read.
     pub async fn remove_finalizer<K: Object + Addressable<D>>(
         &self,
-        object: &K,
+        object: &impl AsObject<K>,
         finalizer: &str,
     ) -> Result<(), ApiError> {
+        let object = object.as_object();
         if has(object, finalizer) {
             let others = object.finalizers().iter().map(String::as_str).filter(|f| *f != finalizer);
             let others = others.collect();
@@ -75,9 +77,7 @@ impl<D: Clone> Cx<D> {
         finalizers: Vec<&str>,
     ) -> Result<Option<K>, ApiError> {
         // The patch replaces the whole list, so without a version it could erase another's entry.
-        let version = object.resource_version().ok_or_else(|| {
-            ApiError::not_sent("finalizers can be changed only on an object read from the server")
-        })?;
+        let version = version_read(object.meta())?;
         let patch = json!({"metadata": {"resourceVersion": version, "finalizers": finalizers}});
         match self.patch(object, &patch).await {
             Err(error) if error.is_not_found() => Ok(None),

@@ -9,6 +9,9 @@ use crate::Cluster;
 /// The longest that a key waits for the caches to show its writes.
 const CACHE_WAIT: Duration = Duration::from_secs(2);
 
+/// As good as for ever, and safe to add to a clock.
+const LONGEST_HOLD: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
+
 /// What one sync did that bears on when its key may run again.
 #[derive(Default)]
 pub(crate) struct Ledger {
@@ -24,7 +27,12 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     pub(super) fn hold_for(&mut self, wait: Duration) {
-        self.not_before = self.not_before.max(Some(Instant::now() + wait));
+        self.not_before = self.not_before.max(Some(Instant::now() + wait.min(LONGEST_HOLD)));
+    }
+
+    /// How much longer the key is to be kept back.
+    pub fn held_for(&self) -> Duration {
+        self.not_before.map_or(Duration::ZERO, |end| end.saturating_duration_since(Instant::now()))
     }
 
     pub(super) fn remember(&mut self, cluster: &Cluster, kind: &Kind, key: Key, json: Arc<[u8]>) {

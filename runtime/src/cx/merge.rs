@@ -49,28 +49,11 @@ fn carry_entries(stored: Vec<Value>, before: &[Value], after: Vec<Value>) -> Val
     after.into_iter().zip(untouched).map(merge).collect()
 }
 
-/// The JSON merge patch that turns `before` into `after`.
-pub(super) fn difference(before: &Value, after: &Value) -> Value {
-    let (Value::Object(old), Value::Object(new)) = (before, after) else { return after.clone() };
-    let removed = old.keys().filter(|key| !new.contains_key(*key)).map(|key| (key, Value::Null));
-    let changed = new.iter().filter(|(key, value)| before[key] != **value);
-    let changed = changed.map(|(key, value)| (key, difference(&before[key], value)));
-    removed.chain(changed).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
-
-    #[test]
-    fn a_difference_names_only_what_changed_or_went() {
-        let before = json!({"same": {"a": 1}, "map": {"kept": 1, "gone": 2}, "list": [1, 2]});
-        let after = json!({"same": {"a": 1}, "map": {"kept": 1}, "list": [1], "new": {}});
-        let expected = json!({"map": {"gone": null}, "list": [1], "new": {}});
-        assert_eq!(difference(&before, &after), expected);
-    }
 
     #[test]
     fn unmodelled_fields_survive_at_every_depth() {

@@ -7,6 +7,7 @@ mod finalizer;
 mod ledger;
 mod merge;
 mod read;
+mod respelt;
 mod write;
 
 use std::{fmt, sync::Arc, time::Duration};
@@ -14,17 +15,16 @@ use std::{fmt, sync::Arc, time::Duration};
 use kube::{Resource, core::ApiResource};
 use parking_lot::Mutex;
 use serde::Serialize;
-use watchkeep_informer::Object;
+use watchkeep_informer::{AsObject, Object};
 
 pub use self::conflict::ConflictRetry;
-pub(crate) use self::ledger::Ledger;
+pub(crate) use self::{ledger::Ledger, respelt::Respelt};
 use crate::{Cluster, Severity, events::Occurrence};
 
 /// A type that a [`Cx`] can write. It need not model the whole object.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a Kubernetes object that can be written",
-    note = "it needs `kube::Resource`, `Clone`, `Serialize` and `Deserialize`",
-    note = "to pass an `Arc` from a cache, write `&*object`"
+    note = "it needs `kube::Resource`, `Clone`, `Serialize` and `Deserialize`"
 )]
 pub trait Writable: Object + Serialize + Clone {}
 
@@ -35,7 +35,6 @@ impl<K: Object + Serialize + Clone> Writable for K {}
 // A bound of its own, as the compiler shows no advice for a failed `Resource<DynamicType = D>`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a Kubernetes object that this context can address",
-    note = "to pass an `Arc` from a cache, write `&*object`",
     note = "for a `DynamicObject`, use `cx.dynamic(resource)`"
 )]
 pub trait Addressable<D>: Resource<DynamicType = D> {}
@@ -50,7 +49,14 @@ impl<K: Resource> Addressable<K::DynamicType> for K {}
 /// - Each request is sent once. If the server answers with `Retry-After`, the key waits that long.
 /// - Cancelling a write may or may not stop it from taking effect. Cancelling a read changes nothing.
 ///
-/// A cache hands out `Arc`s: where a method takes `&K`, pass `&*object`.
+/// There are three ways to write, each for an object and for its status. Unless you know that you need
+/// another, [`apply_if_changed`](Self::apply_if_changed) what you own and [`update_status`](Self::update_status).
+///
+/// | | Object | Status |
+/// |---|---|---|
+/// | Edit what you read; a concurrent change is a conflict | [`update`](Self::update) | [`update_status`](Self::update_status) |
+/// | Declare your fields, and leave the rest to others | [`apply_if_changed`](Self::apply_if_changed) | [`apply_status`](Self::apply_status) |
+/// | Send a merge patch of your own | [`patch`](Self::patch) | [`patch_status`](Self::patch_status) |
 ///
 /// `D` is `()`, except in a context made by [`dynamic`](Self::dynamic).
 #[derive(Clone)]
@@ -111,11 +117,12 @@ impl<D: Clone> Cx<D> {
     /// type only one is written in each five minutes. Needs `create` and `patch` on `events`.
     pub fn record<K: Addressable<D>>(
         &self,
-        object: &K,
+        object: &impl AsObject<K>,
         type_: Severity,
         reason: &str,
         message: impl Into<String>,
     ) {
+        let object = object.as_object();
         let mut about = object.object_ref(&self.dynamic);
         about.resource_version.clone_from(&object.meta().resource_version);
         let occurrence = Occurrence::now(&self.controller, about, type_, reason, message.into());

@@ -2,17 +2,14 @@ use std::sync::Arc;
 
 use http::Method;
 use kube::core::ObjectMeta;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Value, json};
 use watchkeep_informer::{
-    ApiError, Key, Object,
-    internal::{Kind, Outcome, Write, decode},
+    ApiError, AsObject, Key, Object,
+    internal::{Kind, Outcome, Write, decode, metadata},
 };
 
-use super::{
-    Addressable, Cx, Writable,
-    merge::{carry_over, difference},
-};
+use super::{Addressable, Cx, Writable, merge::carry_over};
 use crate::client::Call;
 
 pub(super) const STATUS: Option<&str> = Some("status");
@@ -37,9 +34,19 @@ pub(super) fn parse(json: &[u8]) -> Result<Value, ApiError> {
     object.ok_or_else(|| ApiError::bad_reply("the body is not a readable JSON object"))
 }
 
+/// The version that a write is conditional on.
+pub(super) fn version_read(meta: &ObjectMeta) -> Result<&str, ApiError> {
+    let unread = || ApiError::not_sent("this write needs an object that was read from the server");
+    meta.resource_version.as_deref().ok_or_else(unread)
+}
+
 impl<D: Clone> Cx<D> {
     /// Creates an object and returns it as stored.
-    pub async fn create<K: Writable + Addressable<D>>(&self, object: &K) -> Result<K, ApiError> {
+    pub async fn create<K: Writable + Addressable<D>>(
+        &self,
+        object: &impl AsObject<K>,
+    ) -> Result<K, ApiError> {
+        let object = object.as_object();
         let kind = Kind::of::<K>(&self.dynamic);
         let (key, body) = (Key::of(object), manifest(&kind, object)?);
         // With a generated name, a second try would not collide. Counted first, as this may be cancelled.
@@ -61,66 +68,47 @@ impl<D: Clone> Cx<D> {
     /// well as `update`.
     pub async fn update<K: Writable + Addressable<D>>(
         &self,
-        object: &K,
+        object: &impl AsObject<K>,
         edit: impl FnOnce(&mut K),
     ) -> Result<K, ApiError> {
-        self.replace(object, edit, None).await
+        self.replace(object.as_object(), edit, None).await
     }
 
     /// As [`update`](Self::update), on the status subresource.
     pub async fn update_status<K: Writable + Addressable<D>>(
         &self,
-        object: &K,
+        object: &impl AsObject<K>,
         edit: impl FnOnce(&mut K),
     ) -> Result<K, ApiError> {
-        self.replace(object, edit, STATUS).await
+        self.replace(object.as_object(), edit, STATUS).await
     }
 
     /// Sends a JSON merge patch. Put `metadata.resourceVersion` in it to make it conditional.
     pub async fn patch<K: Object + Addressable<D>>(
         &self,
-        object: &K,
+        object: &impl AsObject<K>,
         patch: &impl Serialize,
     ) -> Result<K, ApiError> {
-        self.merge(object, to_json(patch)?, None).await
+        self.merge(object.as_object(), to_json(patch)?, None).await
     }
 
     /// As [`patch`](Self::patch), on the status subresource. The patch includes the key `status`.
     pub async fn patch_status<K: Object + Addressable<D>>(
         &self,
-        object: &K,
+        object: &impl AsObject<K>,
         patch: &impl Serialize,
     ) -> Result<K, ApiError> {
-        self.merge(object, to_json(patch)?, STATUS).await
-    }
-
-    /// As [`update_status`](Self::update_status), but as a merge patch of just what `edit` changed.
-    ///
-    /// It needs only `patch`, and reads nothing. What `edit` removes is removed, and fields that `K` does
-    /// not model are kept, except inside a list that changed: a merge patch replaces lists whole.
-    pub async fn patch_status_changes<K: Writable + Addressable<D>>(
-        &self,
-        object: &K,
-        edit: impl FnOnce(&mut K),
-    ) -> Result<K, ApiError> {
-        let mut edited = object.clone();
-        edit(&mut edited);
-        let (before, after) = (to_json(object)?, to_json(&edited)?);
-        if before["status"] == after["status"] {
-            return Ok(edited);
-        }
-        let version = object.meta().resource_version.as_deref().ok_or_else(|| {
-            ApiError::not_sent("a conditional patch needs an object that was read from the server")
-        })?;
-        let status = difference(&before["status"], &after["status"]);
-        let patch = json!({"metadata": {"resourceVersion": version}, "status": status});
-        self.merge(object, patch, STATUS).await
+        self.merge(object.as_object(), to_json(patch)?, STATUS).await
     }
 
     /// Deletes an object, and in the background its dependents. One that is already gone is no error.
     ///
     /// If `object` has a UID and its name has been taken by another since, it fails with a conflict.
-    pub async fn delete<K: Addressable<D>>(&self, object: &K) -> Result<(), ApiError> {
+    pub async fn delete<K: Addressable<D>>(
+        &self,
+        object: &impl AsObject<K>,
+    ) -> Result<(), ApiError> {
+        let object = object.as_object();
         let (kind, key) = (Kind::of::<K>(&self.dynamic), Key::of(object));
         let mut meta = object.meta().clone();
         let options =
@@ -176,11 +164,7 @@ impl<D: Clone> Cx<D> {
         key: &Key,
         meta: &ObjectMeta,
     ) -> Result<Value, ApiError> {
-        let Some(version) = meta.resource_version.as_deref() else {
-            return Err(ApiError::not_sent(
-                "an update needs an object that was read from the server",
-            ));
-        };
+        let version = version_read(meta)?;
         let is_current = |stored: &Value| stored["metadata"]["resourceVersion"] == version;
         let recalled = self.ledger.lock().recall(&self.cluster, kind, key);
         if let Some(stored) = recalled.and_then(|json| parse(&json).ok()).filter(is_current) {
@@ -196,10 +180,8 @@ impl<D: Clone> Cx<D> {
     pub(super) async fn store(&self, call: Call<'_>) -> Result<Arc<[u8]>, ApiError> {
         let kind = call.kind;
         let json: Arc<[u8]> = self.call(call).await?.into();
-        let object = parse(&json)?;
-        let meta = ObjectMeta::deserialize(&object["metadata"])
-            .map_err(|_| ApiError::bad_reply("the written object has no readable metadata"))?;
-        self.expect(&Write { kind, meta: &meta, outcome: Outcome::Stored(&object) });
+        let meta = metadata(&json)?;
+        self.expect(&Write { kind, meta: &meta, outcome: Outcome::Stored(&json) });
         let mut ledger = self.ledger.lock();
         ledger.remember(&self.cluster, kind, Key::from(&meta), json.clone());
         ledger.written.extend(meta.resource_version);

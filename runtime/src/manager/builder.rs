@@ -13,6 +13,7 @@ use crate::{
 };
 
 pub(super) const LOCAL: &str = "local";
+pub(super) const UNNAMED: &str = "watchkeep";
 
 /// Describes a [`Manager`]. Made by [`Manager::builder`].
 #[must_use]
@@ -31,11 +32,14 @@ enum Connection {
 
 impl ManagerBuilder {
     pub(super) fn new(settings: Settings) -> Self {
-        let name = "watchkeep".into();
+        let name = UNNAMED.into();
         Self { settings, name, shard: Selector::default(), registry: None, connection: None }
     }
 
-    /// The program's name, in the User-Agent and the default Lease name. Default: `watchkeep`.
+    /// The program's name, in the User-Agent and as the default name of its Lease. Default: `watchkeep`.
+    ///
+    /// Without a name of its own, the Lease is named after the controllers. A version that adds one would then
+    /// lead beside the old version during a rollout.
     pub fn name(self, name: &str) -> Self {
         Self { name: name.into(), ..self }
     }
@@ -71,8 +75,10 @@ impl ManagerBuilder {
     pub async fn build(mut self) -> Result<Manager, SetupError> {
         let settings = self.settings.clone();
         settings.check()?;
-        crate::flags::name(&self.name)
-            .map_err(|problem| SetupError::Setting { flag: "the manager's name", problem })?;
+        crate::flags::name(&self.name).map_err(|problem| SetupError::Setting {
+            flag: "the manager's name",
+            problem: problem.to_string(),
+        })?;
         let connection = match self.connection.take() {
             Some(given) => given,
             None => Connection::Config(Box::new(

@@ -4,9 +4,9 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use sha2::{Digest, Sha256};
 use tokio::{task::JoinSet, time::timeout};
-use watchkeep_informer::Key;
+use watchkeep_informer::{Key, Selector};
 
-use super::{Manager, pages::Pages, server};
+use super::{Manager, builder::UNNAMED, pages::Pages, server};
 use crate::{
     Connector, RunError,
     controller::{Running, Surroundings},
@@ -86,10 +86,8 @@ impl Manager {
             return Err(RunError::DuplicateName(twin.name.to_string()));
         }
         let Surroundings { settings, cluster, .. } = &self.around;
-        let id = settings.leader_election_id.clone().unwrap_or_else(|| {
-            let duties = format!("{}\n{}", Vec::from_iter(names).join(","), self.shard);
-            format!("{}-{}", self.name, crate::hex(&Sha256::digest(duties)[..5]))
-        });
+        let id = settings.leader_election_id.clone();
+        let id = id.unwrap_or_else(|| default_lease_name(&self.name, names, &self.shard));
         let client = cluster.client();
         let namespace = settings.leader_election_namespace.as_deref();
         let lease = Key::new(namespace.unwrap_or(client.default_namespace()), &id);
@@ -98,6 +96,16 @@ impl Manager {
             Elector::new(cluster, lease, identity, settings.clone(), fence, &self.election_metrics)
         }))
     }
+}
+
+/// Replicas that serve the same objects must agree on it, from one version of a program to the next.
+fn default_lease_name(program: &str, controllers: BTreeSet<&str>, shard: &Selector) -> String {
+    let duties = match program {
+        UNNAMED => format!("{}\n{shard}", Vec::from_iter(controllers).join(",")),
+        _ if shard.is_empty() => return program.into(),
+        _ => shard.to_string(),
+    };
+    format!("{program}-{}", crate::hex(&Sha256::digest(duties)[..5]))
 }
 
 /// Waits for the shutdown or a panic, then for the running syncs.
@@ -150,4 +158,24 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
 fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     let mut ctrl_c = tokio::signal::windows::ctrl_c()?;
     Ok(async move { ctrl_c.recv().await.unwrap_or(()) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_named_program_keeps_its_lease_when_it_gains_a_controller() {
+        let lease = |program, controllers: &[&str], shard: &str| {
+            default_lease_name(
+                program,
+                controllers.iter().copied().collect(),
+                &shard.parse().unwrap(),
+            )
+        };
+        assert_eq!(lease("shop", &["a", "b"], ""), "shop");
+        assert_eq!(lease("shop", &["a"], "half=1"), lease("shop", &["a", "b"], "half=1"));
+        assert_ne!(lease("shop", &["a"], "half=1"), lease("shop", &["a"], "half=2"));
+        assert_ne!(lease(UNNAMED, &["a"], ""), lease(UNNAMED, &["b"], ""));
+    }
 }

@@ -114,3 +114,25 @@ async fn each_field_manager_owns_its_part_of_a_status() -> Check {
     assert!(world.list(GADGET).await?.is_empty());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_value_that_the_server_respells_is_applied_once_for_each_change() -> Check {
+    let world = World::new().await?;
+    let web = json!({"name": "web", "image": "a", "resources": {"limits": {"cpu": "0.5"}}});
+    let wanted = deployment(&world, json!({"containers": [web]}));
+    let (cx, _running) = world.context().await?;
+    for _ in 0..3 {
+        cx.apply_if_changed(&wanted).await?;
+    }
+    assert_eq!(world.writes(), 1);
+
+    let damage = json!({"spec": {"containers": [{"name": "web", "image": "b"}]}});
+    world.patch(DEPLOYMENT, "web", json!({"spec": {"template": damage}})).await?;
+    for _ in 0..3 {
+        cx.apply_if_changed(&wanted).await?;
+    }
+    let pod = world.get(DEPLOYMENT, "web").await?["spec"]["template"]["spec"].take();
+    assert_eq!(pod["containers"][0]["resources"]["limits"]["cpu"], "500m");
+    assert_eq!(world.writes(), 2);
+    Ok(())
+}

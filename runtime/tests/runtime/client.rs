@@ -18,7 +18,7 @@ fn marker(world: &World, manager: Manager) -> Running {
     let maps = world.informer::<ConfigMap>(&manager);
     let controller = Controller::named("c").reconciles(&maps).sync(async move |key, cx| {
         if let Some(map) = maps.get(&key)?.filter(|map| map.data.is_none()) {
-            cx.patch(&*map, &json!({"data": {"marked": "yes"}})).await?;
+            cx.patch(&map, &json!({"data": {"marked": "yes"}})).await?;
         }
         Ok(Next::Done)
     });

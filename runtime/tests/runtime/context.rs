@@ -109,8 +109,7 @@ async fn an_update_of_metadata_alone_keeps_the_rest() -> Check {
     let (cx, _running) = world.context().await?;
     world.create(CONFIG_MAP, "a", json!({"data": {"k": "v"}})).await?;
     let meta = cx.list::<PartialObjectMeta<ConfigMap>>(&world.here()).await?.complete()?.remove(0);
-    cx.update(&*meta, |meta| meta.metadata.labels = Some([("a".into(), "b".into())].into()))
-        .await?;
+    cx.update(&meta, |meta| meta.metadata.labels = Some([("a".into(), "b".into())].into())).await?;
     let stored = world.get(CONFIG_MAP, "a").await?;
     assert_eq!(
         (&stored["data"]["k"], &stored["metadata"]["labels"]["a"]),
@@ -130,7 +129,7 @@ async fn an_update_of_a_stale_or_unread_object_is_refused() -> Check {
     assert!(cx.update(&world.draft("a", json!({})), freeze).await.is_err());
     assert_eq!(world.writes(), 0);
 
-    let fresh = cx.get(&world.key("a")).await?.ok_or("absent")?;
+    let fresh = cx.get::<ConfigMap>(&world.key("a")).await?.ok_or("absent")?;
     world.touch(CONFIG_MAP, "a").await?;
     assert!(cx.update(&fresh, freeze).await.unwrap_err().is_conflict());
     Ok(())
@@ -171,7 +170,7 @@ async fn a_conflict_is_retried_on_a_fresh_read() -> Check {
     let grow = async |retry: ConflictRetry| {
         let attempt = |gadget: Arc<Gadget>| async move {
             seen.push(gadget.spec.size);
-            Ok(cx.update(&*gadget, |gadget| gadget.spec.size += 1).await?.spec.size)
+            Ok(cx.update(&gadget, |gadget| gadget.spec.size += 1).await?.spec.size)
         };
         cx.retry_on_conflict(&retry, stale.clone(), attempt).await
     };
@@ -192,11 +191,28 @@ async fn a_404_for_something_else_does_not_pass_for_the_object_being_gone() -> C
     let world = World::new().await?;
     let (cx, _running) = &world.context().await?;
     // ConfigMaps have no status subresource.
-    let attempt =
-        |map: Arc<ConfigMap>| async move { Ok(cx.patch_status(&*map, &json!({})).await?) };
+    let attempt = |map: Arc<ConfigMap>| async move { Ok(cx.patch_status(&map, &json!({})).await?) };
     let map = Arc::new(world.map("a").await?);
     let error = cx.retry_on_conflict(&ConflictRetry::default(), map, attempt).await.unwrap_err();
     assert_eq!(error.find().and_then(ApiError::code), Some(404));
     assert_eq!(world.writes(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_conflict_from_kubes_own_api_is_retried_too() -> Check {
+    let world = World::new().await?;
+    let (cx, _running) = &world.context().await?;
+    let api = &kube::Api::<Gadget>::namespaced(cx.cluster().client(), &world.namespace);
+    let stale: Arc<Gadget> =
+        world.create_as("a", json!({"spec": {"size": 1}})).await.map(Arc::new)?;
+    world.patch(GADGET, "a", json!({"spec": {"size": 10}})).await?;
+    let replace = |gadget: Arc<Gadget>| async move {
+        Ok(api.replace("a", &Default::default(), &gadget).await?.spec.size)
+    };
+    let retry = ConflictRetry::default();
+    assert_eq!(cx.retry_on_conflict(&retry, stale.clone(), replace).await.unwrap(), Some(10));
+    world.delete(GADGET, "a").await?;
+    assert_eq!(cx.retry_on_conflict(&retry, stale, replace).await.unwrap(), None);
     Ok(())
 }

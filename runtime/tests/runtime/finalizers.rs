@@ -51,7 +51,7 @@ async fn a_stale_view_cannot_erase_anothers_finalizer() -> Check {
     world.patch(CONFIG_MAP, "a", json!({"metadata": {"finalizers": both}})).await?;
 
     assert!(cx.add_finalizer(&bare, OURS).await.unwrap_err().is_conflict());
-    assert!(cx.remove_finalizer(&*guarded, OURS).await.unwrap_err().is_conflict());
+    assert!(cx.remove_finalizer(&guarded, OURS).await.unwrap_err().is_conflict());
     let unread = Arc::new(world.draft::<ConfigMap>("a", json!({})));
     assert!(cx.add_finalizer(&unread, OURS).await.is_err());
     assert_eq!(world.get(CONFIG_MAP, "a").await?["metadata"]["finalizers"], both);
@@ -59,5 +59,5 @@ async fn a_stale_view_cannot_erase_anothers_finalizer() -> Check {
     world.patch(CONFIG_MAP, "a", json!({"metadata": {"finalizers": null}})).await?;
     world.delete(CONFIG_MAP, "a").await?;
     assert!(cx.add_finalizer(&bare, OURS).await?.is_none());
-    Ok(cx.remove_finalizer(&*guarded, OURS).await?)
+    Ok(cx.remove_finalizer(&guarded, OURS).await?)
 }

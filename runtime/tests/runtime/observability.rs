@@ -161,7 +161,7 @@ async fn a_key_whose_own_writes_trigger_it_without_end_is_named() -> Check {
         let map = maps.get(&key)?.ok_or("absent")?;
         let count = map.data.as_ref().map_or(0, |data| data.len());
         if key.name() == "restless" || count < 10 {
-            cx.patch(&*map, &json!({"data": {count.to_string(): ""}})).await?;
+            cx.patch(&map, &json!({"data": {count.to_string(): ""}})).await?;
         }
         Ok(Next::Done)
     });
@@ -185,7 +185,7 @@ async fn a_key_that_deletes_and_creates_its_object_without_end_is_named() -> Che
     let draft: ConfigMap = world.draft("flapping", json!({}));
     let controller = Controller::named("c").reconciles(&maps).sync(async move |key, cx| {
         match maps.get(&key)? {
-            Some(map) => cx.delete(&*map).await?,
+            Some(map) => cx.delete(&map).await?,
             None => drop(cx.create(&draft).await?),
         }
         Ok(Next::Done)

@@ -169,8 +169,8 @@ async fn the_wait_ends_as_soon_as_the_cache_has_the_write() -> Check {
     let controller = Controller::named("c").reconciles(&maps).sync(async move |key: Key, cx| {
         let Some(map) = maps.get(&key)? else { return Ok(Next::Done) };
         match map.data.as_ref().map_or(0, |data| data.len()) {
-            5 => cx.delete(&*map).await?,
-            n => drop(cx.patch(&*map, &json!({"data": {n.to_string(): ""}})).await?),
+            5 => cx.delete(&map).await?,
+            n => drop(cx.patch(&map, &json!({"data": {n.to_string(): ""}})).await?),
         }
         Ok(Next::Done)
     });

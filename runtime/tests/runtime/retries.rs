@@ -141,3 +141,31 @@ async fn a_held_key_waits_whatever_triggers_it_and_holds_no_worker() {
     sleep(DAY).await;
     assert_eq!(times.all(), [("held", 0), ("other", 0), ("held", 3000)]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_error_can_name_its_own_delay_and_still_spends_a_retry() {
+    let outcome = |n| match n {
+        1 => Err(Error::retry_after(Duration::from_secs(60), "busy")),
+        3 => Err(Error::retry_after(Duration::from_millis(1), "nearly")),
+        _ => broken(n),
+    };
+    let controller = Controller::keyed("c").retry(Retry::DropAfter(3));
+    let (running, times) = run(settings(), controller, outcome).await;
+    sleep(DAY).await;
+    assert_eq!(times.all(), [0, 60_000, 60_010, 60_011]);
+    assert_eq!(running.total("workqueue_drops_total"), 1.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_log_tells_when_a_held_key_is_really_retried() {
+    let logs = Logs::capture(Level::WARN);
+    let sync = async |key, cx: watchkeep::Cx| {
+        cx.hold_for(if key == "brief" { Duration::from_secs(7) } else { Duration::MAX });
+        broken(0)
+    };
+    let controller = Controller::keyed("c").at_start("endless").at_start("brief").sync(sync);
+    let _running = Running::with(offline(settings()).await, controller);
+    sleep(Duration::from_secs(10)).await;
+    assert_eq!(logs.lines("retry_in=7s").len(), 2);
+    assert_eq!(logs.lines("broken").len(), 3);
+}
