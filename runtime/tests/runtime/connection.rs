@@ -1,6 +1,9 @@
 //! Connections that go silent, and more watches than one connection carries.
 
-use std::time::{Duration, Instant};
+use std::{
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::json;
@@ -163,9 +166,13 @@ async fn by_default_a_silent_watch_or_list_is_replaced_within_25_seconds() -> Ch
     Ok(())
 }
 
-/// Returns how many connections were made.
-async fn many_silent_watches(world: World, settings: Settings) -> Check<usize> {
-    let link = TcpProxy::start(world.plane.addr()).await?;
+/// Returns how many connections were made to `server`.
+async fn many_silent_watches(
+    world: &World,
+    server: SocketAddr,
+    settings: Settings,
+) -> Check<usize> {
+    let link = TcpProxy::start(server).await?;
     let manager = manager_on(world.plane.access().via(&link), settings).await?;
     let watch = |n| {
         let query = world.here().labels(format!("unlike!={n}").parse().unwrap());
@@ -201,18 +208,22 @@ async fn many_silent_watches(world: World, settings: Settings) -> Check<usize> {
 async fn four_hundred_silent_watches_come_back_and_hold_up_no_call_over_http2() -> Check {
     let mut settings = settings();
     (settings.silence_timeout, settings.kube_api_qps) = (Duration::from_secs(10), 1000.0);
-    let connections = many_silent_watches(World::new().await?, settings).await?;
+    let world = World::new().await?;
+    let connections = many_silent_watches(&world, world.plane.addr(), settings).await?;
     // About eight each for the lists, the watches and their replacements; not one for each request.
     assert!(connections < 100, "{connections} connections");
     Ok(())
 }
 
-#[tokio::test]
+// Two threads, as the proxy adds two ends of a handshake to each of the manager's.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn four_hundred_silent_watches_come_back_and_hold_up_no_call_over_http1() -> Check {
-    let plane = ControlPlane::builder().flag("--disable-http2-serving").start().await?;
+    // Its own server, so that the handshakes slow no other test's.
+    let world = World::on(ControlPlane::start().await?).await?;
+    let http1 = HttpProxy::start_http1(&world.plane).await?;
     // With shorter waits than the defaults, a busy machine would do nothing but handshakes.
     let settings = Settings::without_endpoints();
-    let connections = many_silent_watches(World::on(plane).await?, settings).await?;
+    let connections = many_silent_watches(&world, http1.addr(), settings).await?;
     assert!(connections > 800, "{connections} connections");
     Ok(())
 }

@@ -1,5 +1,7 @@
 use serde_json::{Value, json};
-use watchkeep_testkit::{http_get, parse_yaml};
+use watchkeep_testkit::{
+    Answer, Fault, HttpProxy, Match, ensure, eventually, http_get, parse_yaml,
+};
 
 use super::rig::*;
 use crate::harness::{Outcome, printed};
@@ -71,7 +73,7 @@ async fn loosen_schemas(rig: &Rig) -> Outcome {
 async fn spoil(rig: &Rig, kind: watchkeep_testkit::Kind<'_>, name: &str, spec: Value) {
     let patch = json!({"spec": spec});
     let edit = async || Ok(rig.edit(kind, name, patch.clone()).await?);
-    watchkeep_testkit::eventually("the server takes it", edit).await;
+    eventually("the server takes it", edit).await;
 }
 
 #[tokio::test]
@@ -106,28 +108,53 @@ async fn an_unreadable_source_fails_alone_and_leads_to_no_delete() -> Outcome {
     Ok(())
 }
 
+/// Has the local server refuse to create this Secret, with a 422 that quotes `value`.
+///
+/// Returns the admission webhook: a proxy that answers every request itself.
+async fn refuse_locally(rig: &Rig, name: &str, value: &str) -> Outcome<HttpProxy> {
+    let plane = &rig.local.plane;
+    let status = json!({"code": 422, "reason": "Invalid", "message": value, "details": {"causes": [{"message": value}]}});
+    // Unlike v1, v1beta1 takes an answer that does not repeat the request's UID.
+    let review = json!({"apiVersion": "admission.k8s.io/v1beta1", "kind": "AdmissionReview",
+        "response": {"allowed": false, "status": status}});
+    let webhook = HttpProxy::start(plane).await?;
+    webhook
+        .add(Match::any(), Fault::Answer(Answer::raw(200, "application/json", review.to_string())));
+
+    let access = plane.access().via(&webhook);
+    let configuration = json!({
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": rig.namespace},
+        "webhooks": [{
+            "name": "refuse.example.com",
+            "clientConfig": {"url": access.url(), "caBundle": bytes(access.ca_pem())},
+            "admissionReviewVersions": ["v1beta1"],
+            "sideEffects": "None",
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["secrets"]}],
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": rig.namespace}},
+            "matchConditions": [{"name": "named", "expression": format!("object.metadata.name == '{name}'")}],
+        }],
+    });
+    plane.create(&configuration).await?;
+    let key = rig.key(SECRET, name);
+    eventually("the webhook is in force", async || {
+        plane.delete(SECRET, &key).await?;
+        let refusal = plane.create(&secret(&key, value)).await.err().ok_or("it was accepted")?;
+        ensure!(refusal.code() == Some(422) && refusal.to_string().contains(value), "{refusal}");
+        Ok(())
+    })
+    .await;
+    Ok(webhook)
+}
+
 #[tokio::test]
 async fn a_refused_object_fails_alone_and_no_secret_is_ever_shown() -> Outcome {
     const VALUE: &str = "hunter2-hunter2-hunter2!";
     let rig = Rig::new().await?;
     loosen_schemas(&rig).await?;
-    // The local server's refusals quote what they were sent.
-    let policy = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingAdmissionPolicy",
-        "metadata": {"name": rig.namespace}, "spec": {
-            "matchConstraints": {"resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"],
-                "operations": ["CREATE"], "resources": ["secrets"], "resourceNames": ["refused"]}]},
-            "validations": [{"expression": "false", "message": VALUE}]}});
-    let selector = json!({"matchLabels": {"kubernetes.io/metadata.name": rig.namespace}});
-    let binding = json!({"apiVersion": policy["apiVersion"], "kind": "ValidatingAdmissionPolicyBinding",
-        "metadata": policy["metadata"], "spec": {"policyName": rig.namespace,
-            "validationActions": ["Deny"], "matchResources": {"namespaceSelector": selector}}});
-    rig.local.plane.create_all([policy, binding]).await?;
     let refused = secret(&rig.key(SECRET, "refused"), VALUE);
-    watchkeep_testkit::eventually("the policy is enforced", async || {
-        rig.local.plane.delete(SECRET, &rig.key(SECRET, "refused")).await?;
-        Ok(rig.local.plane.create(&refused).await.err().ok_or("it was accepted")?)
-    })
-    .await;
+    let _webhook = refuse_locally(&rig, "refused", VALUE).await?;
 
     let mut sound = secret(&rig.key(SECRET, "s"), VALUE);
     sound["metadata"]["annotations"] = json!({"last-applied": VALUE});
