@@ -15,6 +15,7 @@ pub enum Error {
         "cannot get etcd and kube-apiserver: {cause}. Set KUBEBUILDER_ASSETS to a folder that holds both, \
          or unset it and put micromamba, mamba or conda on PATH to have them fetched"
     )]
+    #[non_exhaustive]
     NoBinaries { cause: String },
     /// A further binary is not beside the server's.
     #[error(
@@ -22,30 +23,39 @@ pub enum Error {
          `micromamba create -p DIR -c conda-forge kubernetes-server kubernetes-client etcd`",
         folder.display()
     )]
+    #[non_exhaustive]
     NoBinary { name: String, folder: PathBuf },
     /// A file, socket or process operation failed.
     #[error("cannot {action}: {cause}")]
+    #[non_exhaustive]
     Io { action: String, cause: io::Error },
     /// A program ended when it should have run.
     #[error("{program} ended ({status}); its last output:\n{output}")]
+    #[non_exhaustive]
     Exited { program: String, status: ExitStatus, output: String },
     /// A wait ran out.
     #[error("waited {after:?} for: {what}; last seen: {last}")]
+    #[non_exhaustive]
     Timeout { what: String, after: Duration, last: String },
     /// A server answered with a failure.
     #[error("{request} was answered with {code}: {message}")]
+    #[non_exhaustive]
     Refused { request: String, code: u16, message: String },
     /// A request got no answer.
     #[error("{request} failed: {cause}")]
+    #[non_exhaustive]
     Transport { request: String, cause: String },
     /// The API server does not serve this kind.
     #[error("the API server has no kind {kind} in {api_version}; is its CRD installed?")]
+    #[non_exhaustive]
     UnknownKind { api_version: String, kind: String },
     /// A run of a crash sweep went wrong.
     #[error("after a crash at write {number} ({write}): {cause}")]
+    #[non_exhaustive]
     Crash { number: usize, write: String, cause: String },
     /// An argument, file or answer cannot be used.
     #[error("invalid {what}: {cause}")]
+    #[non_exhaustive]
     Invalid { what: String, cause: String },
 }
 

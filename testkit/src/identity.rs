@@ -28,6 +28,7 @@ pub fn rule(groups: &[&str], resources: &[&str], verbs: &[&str]) -> PolicyRule {
 
 /// Where rules hold. A string converts to the namespace of that name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Scope {
     /// Everywhere, through a ClusterRoleBinding.
     Cluster,

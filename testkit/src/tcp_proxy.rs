@@ -19,6 +19,7 @@ const QUEUED_CHUNKS: usize = 256;
 
 /// What becomes of connections that are opened during a silence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum NewConnections {
     /// They work, as when a NAT gateway has forgotten the old ones.
     Work,

@@ -27,6 +27,7 @@ pub enum Progress {
     /// Another test or process is fetching them.
     Waiting,
     /// They are being installed from conda-forge.
+    #[non_exhaustive]
     Installing {
         /// `micromamba`, `mamba` or `conda`.
         tool: PathBuf,
@@ -34,6 +35,7 @@ pub enum Progress {
         version: String,
     },
     /// The envtest bundle is being downloaded. Reported every 10 MiB.
+    #[non_exhaustive]
     Downloading {
         /// How much has arrived.
         bytes: u64,

@@ -129,11 +129,6 @@ impl ControlPlane {
         self.start_server().await
     }
 
-    /// What the API server has logged since it was last started; empty while it is stopped.
-    pub fn server_output(&self) -> String {
-        self.0.server.lock().as_ref().map(Process::output).unwrap_or_default()
-    }
-
     pub(crate) fn audit(&self) -> &audit::Log {
         &self.0.audit
     }

@@ -55,7 +55,7 @@ async fn a_sound_controller_is_crashed_after_each_write_and_passes() -> Outcome 
 async fn a_fragile_controller_fails_and_the_write_is_named() {
     let generated = ObjectMeta { generate_name: Some("child-".into()), ..ObjectMeta::default() };
     match sweep(generated).await {
-        Err(Error::Crash { number: 1, write, cause }) => {
+        Err(Error::Crash { number: 1, write, cause, .. }) => {
             assert!(write.starts_with("POST ") && write.ends_with("/configmaps"), "{write}");
             assert_eq!(cause, "the end state is 3, not 2");
         }
