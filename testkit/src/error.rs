@@ -1,11 +1,14 @@
-use std::{fmt::Display, io, path::PathBuf, process::ExitStatus, time::Duration};
+use std::{fmt::Display, io, iter::successors, path::PathBuf, process::ExitStatus, time::Duration};
 
 /// The result of this crate's fallible operations.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-/// What went wrong. Each message is complete: it includes its cause.
+/// What went wrong.
+///
+/// The `cause` of [`Io`](Self::Io), [`Transport`](Self::Transport) and [`Invalid`](Self::Invalid) is
+/// the error's [`source`](std::error::Error::source), and is not repeated in its message.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message shows what the fields mean")]
@@ -26,9 +29,13 @@ pub enum Error {
     #[non_exhaustive]
     NoBinary { name: String, folder: PathBuf },
     /// A file, socket or process operation failed.
-    #[error("cannot {action}: {cause}")]
+    #[error("cannot {action}")]
     #[non_exhaustive]
-    Io { action: String, cause: io::Error },
+    Io {
+        action: String,
+        #[source]
+        cause: io::Error,
+    },
     /// A program ended when it should have run.
     #[error("{program} ended ({status}); its last output:\n{output}")]
     #[non_exhaustive]
@@ -42,9 +49,13 @@ pub enum Error {
     #[non_exhaustive]
     Refused { request: String, code: u16, message: String },
     /// A request got no answer.
-    #[error("{request} failed: {cause}")]
+    #[error("{request} failed")]
     #[non_exhaustive]
-    Transport { request: String, cause: String },
+    Transport {
+        request: String,
+        #[source]
+        cause: BoxError,
+    },
     /// The API server does not serve this kind.
     #[error("the API server has no kind {kind} in {api_version}; is its CRD installed?")]
     #[non_exhaustive]
@@ -54,9 +65,13 @@ pub enum Error {
     #[non_exhaustive]
     Crash { number: usize, write: String, cause: String },
     /// An argument, file or answer cannot be used.
-    #[error("invalid {what}: {cause}")]
+    #[error("invalid {what}")]
     #[non_exhaustive]
-    Invalid { what: String, cause: String },
+    Invalid {
+        what: String,
+        #[source]
+        cause: BoxError,
+    },
 }
 
 impl Error {
@@ -68,19 +83,25 @@ impl Error {
         }
     }
 
-    pub(crate) fn invalid(what: impl Display, cause: impl Display) -> Self {
-        Self::Invalid { what: what.to_string(), cause: cause.to_string() }
+    pub(crate) fn invalid(what: impl Display, cause: impl Into<BoxError>) -> Self {
+        Self::Invalid { what: what.to_string(), cause: cause.into() }
     }
 
-    /// hyper's own messages say little, so this adds the innermost cause.
-    pub(crate) fn transport(request: impl Display, error: impl Into<BoxError>) -> Self {
-        let error = error.into();
-        let cause = match std::iter::successors(error.source(), |error| error.source()).last() {
-            Some(root) => format!("{error}: {root}"),
-            None => error.to_string(),
-        };
-        Self::Transport { request: request.to_string(), cause }
+    pub(crate) fn transport(request: impl Display, cause: impl Into<BoxError>) -> Self {
+        Self::Transport { request: request.to_string(), cause: cause.into() }
     }
+}
+
+/// An error and its sources on one line, without those that an earlier message already quotes.
+pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut line = error.to_string();
+    for source in successors(error.source(), |&error| error.source()) {
+        let text = source.to_string();
+        if !line.contains(&text) {
+            line = format!("{line}: {text}");
+        }
+    }
+    line
 }
 
 pub(crate) trait IoContext<T> {
@@ -90,5 +111,20 @@ pub(crate) trait IoContext<T> {
 impl<T, E: Into<io::Error>> IoContext<T> for Result<T, E> {
     fn doing(self, action: impl Display) -> Result<T> {
         self.map_err(|cause| Error::Io { action: action.to_string(), cause: cause.into() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_description_has_each_cause_once() {
+        let inner = Err::<(), _>(io::Error::other("disk full")).doing("write").unwrap_err();
+        assert_eq!(
+            describe(&Error::invalid("file", inner)),
+            "invalid file: cannot write: disk full"
+        );
+        assert_eq!(describe(&Error::invalid("empty file", "empty")), "invalid empty file");
     }
 }

@@ -127,12 +127,11 @@ pub async fn http_get(addr: SocketAddr, path: &str) -> Result<Reply> {
 
 /// Sends a GET to any server, trusting the system's roots.
 pub(crate) async fn open_url(url: &str) -> Result<Response<Body>> {
-    let invalid =
-        |cause: &dyn std::fmt::Display| Error::invalid(format_args!("URL {url:?}"), cause);
-    let mut origin = url.parse::<Uri>().map_err(|error| invalid(&error))?.into_parts();
+    let invalid = |cause: http::Error| Error::invalid(format_args!("URL {url:?}"), cause);
+    let mut origin = url.parse::<Uri>().map_err(|error| invalid(error.into()))?.into_parts();
     let target = origin.path_and_query.replace(http::uri::PathAndQuery::from_static("/"));
     let plain = origin.scheme == Some(Scheme::HTTP);
-    let mut config = Config::new(Uri::from_parts(origin).map_err(|error| invalid(&error))?);
+    let mut config = Config::new(Uri::from_parts(origin).map_err(|error| invalid(error.into()))?);
     config.default_retry = false;
     // Loading the system's roots is slow, and fails where there are none.
     config.root_cert = plain.then(Vec::new);

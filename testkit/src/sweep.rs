@@ -6,7 +6,9 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use crate::{Check, ControlPlane, DEADLINE, Error, HttpProxy, Result, http_proxy::Tripwire};
+use crate::{
+    Check, ControlPlane, DEADLINE, Error, HttpProxy, Result, error::describe, http_proxy::Tripwire,
+};
 
 /// Finds the write after which a crash makes a controller lose or duplicate something.
 ///
@@ -38,7 +40,7 @@ pub async fn crash_sweep<S: PartialEq + Debug>(
     let mut play = async |fatal| {
         let run = SweepRun { wire: Arc::new(Tripwire::at(fatal)), proxies: Mutex::default() };
         let outcome = match AssertUnwindSafe(scenario(&run)).catch_unwind().await {
-            Ok(outcome) => outcome.map_err(|error| error.to_string()),
+            Ok(outcome) => outcome.map_err(|error| describe(&*error)),
             Err(panic) => Err(panic.downcast().map_or_else(|_| "it panicked".into(), |text| *text)),
         };
         (outcome, run.wire)

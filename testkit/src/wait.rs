@@ -2,7 +2,10 @@ use std::{fmt::Display, panic::Location, time::Duration};
 
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{Error, Result, error::BoxError};
+use crate::{
+    Error, Result,
+    error::{BoxError, describe},
+};
 
 /// How long this crate waits for anything, unless told otherwise.
 pub const DEADLINE: Duration = Duration::from_secs(60);
@@ -81,7 +84,7 @@ pub async fn wait_for<T>(
     loop {
         match timeout(deadline.saturating_sub(poll.started.elapsed()), check()).await {
             Ok(Ok(value)) => return Ok(value),
-            Ok(Err(failure)) => last = failure.to_string(),
+            Ok(Err(failure)) => last = describe(&*failure),
             Err(_) => return Err(poll.expired(last)),
         }
         poll.again(&last).await?;
@@ -107,6 +110,7 @@ pub fn consistently(
             if let Err(failure) =
                 timeout(DEADLINE, check()).await.unwrap_or_else(|late| Err(late.into()))
             {
+                let failure = describe(&*failure);
                 panic!("{caller}: stopped being true after {elapsed:?}: {what}; seen: {failure}");
             }
             if elapsed >= duration {

@@ -13,7 +13,11 @@ use std::{
 };
 
 use self::bundle::Bundle;
-use crate::{Error, Process, Result, error::IoContext, wait::Poll};
+use crate::{
+    Error, Process, Result,
+    error::{IoContext, describe},
+    wait::Poll,
+};
 
 const DEFAULT_VERSION: &str = "1.34.3";
 const FETCH_DEADLINE: Duration = Duration::from_secs(20 * 60);
@@ -173,7 +177,7 @@ impl Sources {
         let mut cause = match &self.conda {
             Some(tool) => match self.install(tool, into, report).await {
                 Ok(()) => return Ok(()),
-                Err(error) => error.to_string(),
+                Err(error) => describe(&error),
             },
             None => "no micromamba, mamba or conda is on PATH".to_owned(),
         };
@@ -181,7 +185,7 @@ impl Sources {
             remove(into)?;
             match bundle.fetch(&into.join("bin"), report).await {
                 Ok(()) => return Ok(()),
-                Err(error) => cause = format!("{cause}, and {error}"),
+                Err(error) => cause = format!("{cause}, and {}", describe(&error)),
             }
         }
         Err(Error::NoBinaries { cause })

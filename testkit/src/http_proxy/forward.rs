@@ -18,7 +18,10 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::{Answer, Fault, RECORDED_REQUESTS, Seen, Shared, tripwire::Fate};
-use crate::{Error, error::BoxError};
+use crate::{
+    Error,
+    error::{BoxError, describe},
+};
 
 /// Far more than the server takes, so that it is the one to refuse.
 const LARGEST_REQUEST: usize = 64 << 20;
@@ -113,7 +116,7 @@ impl Shared {
                     return Answer::raw(
                         502,
                         "text/plain",
-                        Error::transport("forwarding", error).to_string(),
+                        describe(&Error::transport("forwarding", error)),
                     )
                     .response();
                 }

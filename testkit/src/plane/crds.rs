@@ -17,7 +17,12 @@ use super::{
     ControlPlane, Kind, parse_yaml,
     rest::{JSON, optional},
 };
-use crate::{Error, Reply, Result, binaries::path_variable, error::IoContext, wait::Poll};
+use crate::{
+    Error, Reply, Result,
+    binaries::path_variable,
+    error::{IoContext, describe},
+    wait::Poll,
+};
 
 pub(super) const CRD: Kind = ("apiextensions.k8s.io/v1", "CustomResourceDefinition");
 const FINGERPRINT: &str = "watchkeep-testkit-fingerprint";
@@ -133,7 +138,7 @@ pub(super) struct Definition {
 impl Definition {
     fn new(mut object: Value) -> Result<Self> {
         if object["kind"] != CRD.1 {
-            return Err(Error::invalid("document", format_args!("its kind is {}", object["kind"])));
+            return Err(Error::invalid("document", format!("its kind is {}", object["kind"])));
         }
         let mut summary =
             Summary::deserialize(&object).map_err(|error| Error::invalid("document", error))?;
@@ -238,16 +243,16 @@ impl ControlPlane {
             if error.code() != Some(409) {
                 return Err(error);
             }
-            poll.again(error).await?;
+            poll.again(describe(&error)).await?;
         }
         while let Err(error) = self.backdate(&definition.name).await {
-            poll.again(error).await?;
+            poll.again(describe(&error)).await?;
         }
         for api_version in definition.summary.api_versions() {
             while let Err(error) =
                 self.try_watch((&api_version, &definition.summary.spec.names.kind)).await
             {
-                poll.again(error).await?;
+                poll.again(describe(&error)).await?;
             }
         }
         let served = self.crd_metadata(&definition.name).await?;
@@ -297,7 +302,7 @@ impl ControlPlane {
             Some(established) if established["lastTransitionTime"] == LONG_AGO => return Ok(()),
             Some(established) => established["lastTransitionTime"] = json!(LONG_AGO),
             None => {
-                return Err(Error::invalid("CRD", format_args!("it is not established: {status}")));
+                return Err(Error::invalid("CRD", format!("it is not established: {status}")));
             }
         }
         let patch =

@@ -28,7 +28,7 @@ pub use self::{
     objects::{Kind, parse_yaml},
 };
 pub(crate) use self::{cleanup::KEEP_LABEL, pki::Pki};
-use crate::{Access, Binaries, Process, Result, audit, wait::Poll};
+use crate::{Access, Binaries, Process, Result, audit, error::describe, wait::Poll};
 
 /// Several servers starting at once on a small machine take far longer than one.
 const START_DEADLINE: Duration = Duration::from_secs(180);
@@ -118,7 +118,7 @@ impl ControlPlane {
             self.0.server.lock().as_ref().map(Process::ensure_running).transpose()?;
             match self.call(Method::GET, "/readyz", None).await {
                 Ok(_) => return Ok(()),
-                Err(error) => poll.again(error).await?,
+                Err(error) => poll.again(describe(&error)).await?,
             }
         }
     }

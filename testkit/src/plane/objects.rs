@@ -125,6 +125,6 @@ impl ControlPlane {
 fn field<'a>(object: &'a Value, pointer: &str) -> Result<&'a str> {
     let text = object.pointer(pointer).and_then(Value::as_str);
     text.ok_or_else(|| {
-        Error::invalid("object", format_args!("it has no {}", pointer[1..].replace('/', ".")))
+        Error::invalid("object", format!("it has no {}", pointer[1..].replace('/', ".")))
     })
 }

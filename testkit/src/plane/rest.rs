@@ -153,7 +153,7 @@ impl ControlPlane {
                 let form = if namespaced { "\"namespace/name\"" } else { "its name alone" };
                 Err(Error::invalid(
                     format_args!("key {key:?}"),
-                    format_args!("a {} is addressed by {form}", kind.1),
+                    format!("a {} is addressed by {form}", kind.1),
                 ))
             }
         }

@@ -1,3 +1,5 @@
+use std::iter::successors;
+
 use serde_json::{Value, json};
 use watchkeep_testkit::{ControlPlane, Crds, Error, Kind};
 
@@ -78,7 +80,8 @@ async fn mistakes_are_named() -> Outcome {
         (plane.binaries().path("kube-nothing").unwrap_err(), "holds no kube-nothing"),
     ];
     for (error, expected) in failures {
-        assert!(error.to_string().contains(expected), "{error}");
+        let mut chain = successors(Some(&error as &dyn std::error::Error), |&error| error.source());
+        assert!(chain.any(|link| link.to_string().contains(expected)), "{error:?}");
     }
     assert_eq!(plane.get(CONFIG_MAP, "default/a?b c").await?, None);
     Ok(())

@@ -38,5 +38,7 @@ async fn a_death_by_signal_is_reported_as_one() -> Outcome {
 #[test]
 fn a_missing_program_is_named() {
     let error = Process::spawn(&mut Command::new("no-such-program")).unwrap_err();
-    assert!(error.to_string().starts_with("cannot start no-such-program: "), "{error}");
+    assert_eq!(error.to_string(), "cannot start no-such-program");
+    let cause = std::error::Error::source(&error).and_then(|cause| cause.downcast_ref());
+    assert!(cause.is_some_and(|cause: &std::io::Error| cause.raw_os_error().is_some()));
 }
