@@ -1,6 +1,6 @@
 //! Crashes a controller after each of its writes in turn.
 
-use std::{fmt::Debug, net::SocketAddr, panic::AssertUnwindSafe, pin::pin, sync::Arc};
+use std::{any::Any, fmt::Debug, net::SocketAddr, panic::AssertUnwindSafe, pin::pin, sync::Arc};
 
 use futures::FutureExt;
 use parking_lot::Mutex;
@@ -41,7 +41,7 @@ pub async fn crash_sweep<S: PartialEq + Debug>(
         let run = SweepRun { wire: Arc::new(Tripwire::at(fatal)), proxies: Mutex::default() };
         let outcome = match AssertUnwindSafe(scenario(&run)).catch_unwind().await {
             Ok(outcome) => outcome.map_err(|error| describe(&*error)),
-            Err(panic) => Err(panic.downcast().map_or_else(|_| "it panicked".into(), |text| *text)),
+            Err(panic) => Err(panic_message(&*panic)),
         };
         (outcome, run.wire)
     };
@@ -67,6 +67,15 @@ pub async fn crash_sweep<S: PartialEq + Debug>(
         return Err(Error::Crash { number, write, cause });
     }
     Ok(crashes)
+}
+
+/// The payload is a `String` only if the message was formatted.
+fn panic_message(payload: &(dyn Any + Send)) -> String {
+    let formatted = payload.downcast_ref::<String>().map(String::as_str);
+    formatted
+        .or_else(|| payload.downcast_ref::<&str>().copied())
+        .unwrap_or("it panicked")
+        .to_owned()
 }
 
 /// One run of a [`crash_sweep`]'s scenario.

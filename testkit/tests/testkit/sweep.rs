@@ -62,3 +62,9 @@ async fn a_fragile_controller_fails_and_the_write_is_named() {
         other => panic!("{other:?}"),
     }
 }
+
+#[tokio::test]
+async fn a_panic_keeps_its_message() {
+    let error = crash_sweep::<()>(async |_| panic!("a literal")).await.unwrap_err();
+    assert!(format!("{error:?}").contains("a literal"), "{error:?}");
+}
