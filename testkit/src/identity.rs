@@ -45,7 +45,8 @@ impl<T: AsRef<str> + ?Sized> From<&T> for Scope {
 /// A ServiceAccount for the code under test, with rights that the test controls and a record of its requests.
 ///
 /// Each change of rights returns once the server's authorizer enforces it. As on any cluster,
-/// watches that are already open go on.
+/// watches that are already open go on. A cancelled change may take effect, but is not remembered:
+/// the next change of that scope, or of the token, undoes it.
 pub struct Identity {
     plane: ControlPlane,
     name: String,
@@ -170,6 +171,9 @@ impl Identity {
     }
 
     /// Issues a new token with the same rights, and writes it to the token file. Older ones stay valid.
+    ///
+    /// After a cancelled call, call it again before [`revoke_old_tokens`](Self::revoke_old_tokens),
+    /// which might otherwise revoke the token in use.
     pub async fn rotate_token(&self) -> Result<()> {
         let mut rights = self.rights.lock().await;
         let name = unique(&format!("{}.token", self.name));
@@ -229,6 +233,8 @@ impl Identity {
     }
 
     /// Returns the [`requests`](Self::requests) and forgets them, so that a long run sees each once.
+    ///
+    /// Cancelling forgets none.
     pub async fn take_requests(&self) -> Result<Vec<Request>> {
         self.plane.audit().take(&user(&self.name)).await
     }

@@ -52,7 +52,8 @@
 //! Start a watch from a list's `resourceVersion`. Kubernetes 1.34 takes `0`, or none, as a request
 //! for a streaming list, which fails on conda-forge's etcd 3.4.
 //!
-//! Cancelling any async method is safe, but what it has already sent to the server stays done.
+//! Any async function may be cancelled. What it has already sent to the server stays done, so one
+//! that sends several requests may be left half done. Those that leave more behind say so.
 
 mod access;
 mod audit;

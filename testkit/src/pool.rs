@@ -56,7 +56,8 @@ impl Pool {
     ///
     /// It holds whatever earlier tests left, so start with [`ControlPlane::fresh_namespace`] or
     /// [`ControlPlane::purge`]. Four tests can hold leases at once, and further ones wait their
-    /// turn. A test that holds one lease never waits for a second.
+    /// turn. A test that holds one lease never waits for a second. Cancelling gives up the turn,
+    /// and stops a control plane that was being readied for it.
     pub async fn lease(&'static self) -> Result<Lease> {
         let seat = self.seat();
         // The semaphore is never closed.

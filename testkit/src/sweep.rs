@@ -18,6 +18,7 @@ use crate::{
 ///
 /// Returns the writes after which it crashed. A write that does not recur in its run gets no crash.
 /// Fails with [`Error::Crash`], which names the write, if a run differs, fails or panics.
+/// Cancelling drops the run under way, with its controller and proxies.
 ///
 /// ```no_run
 /// # use {std::process::Command, watchkeep_testkit::*};

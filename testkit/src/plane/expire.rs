@@ -23,7 +23,7 @@ impl ControlPlane {
     /// that it is to miss. For a custom resource this edits a description in the CRD, which is
     /// quick. For a built-in kind it **restarts the API server**, which takes seconds and affects
     /// all kinds. It returns once it has seen the 410 itself, so the kind needs a watch cache,
-    /// which Events lack.
+    /// which Events lack. Cancelling may leave the server starting.
     pub async fn expire_watches(&self, kind: Kind<'_>) -> Result<()> {
         let resource = self.resource(kind).await?;
         let crd = match kind.0.split_once('/') {

@@ -61,6 +61,8 @@ struct Inner {
 
 impl ControlPlane {
     /// Starts a control plane with the default settings, which takes a few seconds.
+    ///
+    /// Short for `builder().start()`. Cancelling stops whatever has started.
     pub async fn start() -> Result<Self> {
         Self::builder().start().await
     }
@@ -123,7 +125,7 @@ impl ControlPlane {
         }
     }
 
-    /// Stops the API server and starts it again.
+    /// Stops the API server and starts it again. Cancelling leaves it starting.
     pub async fn restart_server(&self) -> Result<()> {
         self.stop_server();
         self.start_server().await
