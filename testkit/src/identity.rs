@@ -6,8 +6,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::{
-    Access, ControlPlane, Error, Request, Result, net::send, plane::KEEP_LABEL, wait::Poll,
-    watchdog::unique,
+    Access, ControlPlane, Error, Request, Result, plane::KEEP_LABEL, random::unique, reply::send,
+    wait::Poll,
 };
 
 const HOME: &str = "kube-system";

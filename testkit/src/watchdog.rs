@@ -15,7 +15,7 @@ use nix::{
 };
 use tempfile::TempDir;
 
-use crate::{Result, error::IoContext};
+use crate::{Result, error::IoContext, random::unique};
 
 /// Leads a process group of its own, out of reach of the terminal's Ctrl-C. Dropping it kills that group.
 #[derive(Debug)]
@@ -94,15 +94,4 @@ impl Scratch {
             .doing(format_args!("write {}", path.display()))?;
         Ok(path)
     }
-}
-
-/// A random name that suits both a file and a Kubernetes object.
-pub(crate) fn unique(prefix: &str) -> String {
-    format!("{prefix}-{:012x}", random() >> 16)
-}
-
-/// Not `fastrand`'s thread-local generator, which a test may have seeded.
-pub(crate) fn random() -> u64 {
-    use std::hash::{BuildHasher, RandomState};
-    RandomState::new().hash_one(())
 }

@@ -15,7 +15,7 @@ use sha2::{Digest, Sha512};
 use tokio::time::timeout;
 
 use super::{Progress, Report};
-use crate::{DEADLINE, Error, Result, error::IoContext, net::open_url};
+use crate::{DEADLINE, Error, Result, error::IoContext, reply::open_url};
 
 const RELEASE: &str =
     "https://github.com/kubernetes-sigs/controller-tools/releases/download/envtest-v1.34.1";

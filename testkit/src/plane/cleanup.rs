@@ -9,7 +9,7 @@ use super::{
     ControlPlane, Kind,
     rest::{JSON, MERGE_PATCH, optional},
 };
-use crate::{Result, wait::Poll, watchdog::unique};
+use crate::{Result, random::unique, wait::Poll};
 
 /// Marks the objects behind identities.
 pub(crate) const KEEP_LABEL: &str = "watchkeep-testkit-identity";

@@ -11,7 +11,7 @@ use super::{
     crds::CRD,
     rest::{JSON, Resource},
 };
-use crate::{Reply, Result, wait::Poll, watchdog::unique};
+use crate::{Reply, Result, random::unique, wait::Poll};
 
 /// A watch that says nothing for this long is taken to be alive, and tried again.
 const PATIENCE: Duration = Duration::from_millis(500);

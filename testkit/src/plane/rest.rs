@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{ControlPlane, Kind};
-use crate::{Error, Reply, Result, net::send, wait::Poll};
+use crate::{Error, Reply, Result, reply::send, wait::Poll};
 
 pub(super) const JSON: &str = "application/json";
 pub(super) const MERGE_PATCH: &str = "application/merge-patch+json";
