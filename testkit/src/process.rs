@@ -8,7 +8,12 @@ use std::{
 use nix::{sys::signal, unistd::Pid};
 use parking_lot::Mutex;
 
-use crate::{Error, Result, error::IoContext, wait::Poll, watchdog::Watchdog};
+use crate::{
+    Error, Result,
+    error::{IoContext, describe},
+    wait::Poll,
+    watchdog::Watchdog,
+};
 
 /// How much output goes into an error or a panic report.
 const REPORTED_BYTES: u64 = 32 << 10;
@@ -140,11 +145,9 @@ impl Process {
 
     fn last_output(&self, limit: u64) -> String {
         let length = self.output.metadata().map_or(0, |metadata| metadata.len());
-        let start = length.saturating_sub(limit);
-        let mut bytes = vec![0; (length - start) as usize];
-        match self.output.read_exact_at(&mut bytes, start) {
-            Ok(()) => String::from_utf8_lossy(&bytes).into_owned(),
-            Err(error) => format!("(cannot read the output: {error})"),
+        match self.output_from(length.saturating_sub(limit)) {
+            Ok(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
+            Err(error) => format!("({})", describe(&error)),
         }
     }
 }

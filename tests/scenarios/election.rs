@@ -11,7 +11,7 @@ use crate::{
     harness::{Launch, Outcome, Stage},
 };
 
-const LEASE: Kind = ("coordination.k8s.io/v1", "Lease");
+pub const LEASE: Kind = ("coordination.k8s.io/v1", "Lease");
 /// Short enough to wait out, long enough for a busy machine to renew in.
 const SHORT: [&str; 2] = ["--leader-elect-lease-duration=8s", "--leader-elect-renew-deadline=6s"];
 const SHORT_DURATION: Duration = Duration::from_secs(8);

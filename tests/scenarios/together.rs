@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 use watchkeep_testkit::{Identity, Kind, Scope, rule};
 
 use crate::{
+    cluster_operator::OPERATOR,
+    election::LEASE,
     harness::{Operator, Outcome, Stage},
     klusterlet::fixtures::{
         DEPLOYMENT, K, KLUSTERLET, NS, healthy, healthy_agents, klusterlet, reports,
@@ -15,8 +17,6 @@ use crate::{
     },
 };
 
-const OPERATOR: Kind = ("config.openshift.io/v1", "ClusterOperator");
-const LEASE: Kind = ("coordination.k8s.io/v1", "Lease");
 const KINDS: [Kind; 5] = [KLUSTERLET, DEPLOYMENT, WATCHER, GATEWAY, SERVICE];
 
 #[tokio::test]
