@@ -32,8 +32,7 @@ pub fn rbac(rbac: &Rbac) -> Result<String, Failure> {
     let election = (election, Role::leader_election(&rbac.namespace));
     let mut documents = Vec::new();
     for (name, role) in own.chain(rbac.leader_elect.then_some(election)) {
-        let on_admin = matches!(role.reach, Reach::AdminNamespace(_) | Reach::EachAdminNamespace);
-        if on_admin == rbac.admin {
+        if role.reach.is_on_admin() == rbac.admin {
             documents.extend(render(&name, role, rbac)?);
         }
     }
@@ -45,13 +44,8 @@ pub fn rbac(rbac: &Rbac) -> Result<String, Failure> {
 
 /// The role and, on the local cluster, its binding.
 fn render(name: &str, role: Role, rbac: &Rbac) -> Result<Vec<String>, Failure> {
-    let (name, namespace) = match role.reach {
-        Reach::Cluster => (name.into(), None),
-        Reach::Namespace(namespace) | Reach::AdminNamespace(namespace) => {
-            (name.into(), Some(namespace))
-        }
-        Reach::EachAdminNamespace => (format!("{name}-project"), None),
-    };
+    let suffix = if role.reach == Reach::EachAdminNamespace { "-project" } else { "" };
+    let (name, namespace) = (format!("{name}{suffix}"), role.reach.namespace().map(String::from));
     let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
     let role_ref = RoleRef {
         api_group: "rbac.authorization.k8s.io".to_owned(),

@@ -15,6 +15,7 @@ pub struct Role {
 
 /// Where a [`Role`] must hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Reach {
     /// All over the cluster that the process runs against.
     Cluster,
@@ -24,6 +25,24 @@ pub enum Reach {
     AdminNamespace(String),
     /// In each namespace of the admin cluster that the controller serves.
     EachAdminNamespace,
+}
+
+impl Reach {
+    /// The namespace, if it is one in particular.
+    pub fn namespace(&self) -> Option<&str> {
+        match self {
+            Self::Namespace(namespace) | Self::AdminNamespace(namespace) => Some(namespace),
+            Self::Cluster | Self::EachAdminNamespace => None,
+        }
+    }
+
+    /// Whether it is on the admin cluster, not the one that the process runs against.
+    pub fn is_on_admin(&self) -> bool {
+        match self {
+            Self::AdminNamespace(_) | Self::EachAdminNamespace => true,
+            Self::Cluster | Self::Namespace(_) => false,
+        }
+    }
 }
 
 impl Role {
@@ -41,8 +60,7 @@ impl Role {
 
 /// An RBAC verb.
 #[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
-pub enum Verb {
+pub(crate) enum Verb {
     Get,
     List,
     Watch,
@@ -54,7 +72,7 @@ pub enum Verb {
 
 /// Verbs on one resource.
 #[derive(Debug)]
-pub struct Rule(PolicyRule);
+pub(crate) struct Rule(PolicyRule);
 
 impl Rule {
     /// On the objects of `K`.

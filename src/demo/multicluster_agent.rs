@@ -1,6 +1,6 @@
 use anyhow::Result;
 use serde_json::{Value, json};
-use watchkeep_controllers::{multicluster_agent::DEFINITION, rights::Reach};
+use watchkeep_controllers::multicluster_agent::DEFINITION;
 use watchkeep_testkit::{ControlPlane, Identity, Kind, ensure};
 
 use super::stage::{Stage, default_flags};
@@ -42,13 +42,11 @@ async fn start_admin(stage: &Stage) -> Result<(ControlPlane, Identity)> {
     admin.install_crds(DEFINITION.crds).await?;
     let account = admin.identity([]).await?;
     for role in (DEFINITION.roles)(&default_flags()?) {
-        let namespace = match role.reach {
-            Reach::AdminNamespace(namespace) => namespace,
-            Reach::EachAdminNamespace => "shop".into(),
-            Reach::Cluster | Reach::Namespace(_) => continue,
-        };
-        admin.ensure_namespace(&namespace).await?;
-        account.grant(&namespace, role.rules).await?;
+        if role.reach.is_on_admin() {
+            let namespace = role.reach.namespace().unwrap_or("shop");
+            admin.ensure_namespace(namespace).await?;
+            account.grant(namespace, role.rules).await?;
+        }
     }
     admin.apply_yaml(SOURCES).await?;
     Ok((admin, account))

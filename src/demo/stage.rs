@@ -4,7 +4,7 @@ use std::{any::Any, net::SocketAddr, process::Command};
 
 use anyhow::Result;
 use clap::{Args, FromArgMatches};
-use watchkeep_controllers::{Definition, Flags, rights::Reach};
+use watchkeep_controllers::{Definition, Flags};
 use watchkeep_testkit::{
     Binaries, Check, ControlPlane, DEADLINE, Identity, Process, Scope, free_addr, wait_for,
 };
@@ -31,13 +31,13 @@ impl Stage {
         self.plane.install_crds(controller.crds).await?;
         let identity = self.plane.identity([]).await?;
         for role in (controller.roles)(&default_flags()?) {
-            match role.reach {
-                Reach::Cluster => identity.grant(Scope::Cluster, role.rules).await?,
-                Reach::Namespace(namespace) => {
-                    self.plane.ensure_namespace(&namespace).await?;
-                    identity.grant(&namespace, role.rules).await?;
+            match role.reach.namespace() {
+                _ if role.reach.is_on_admin() => {}
+                None => identity.grant(Scope::Cluster, role.rules).await?,
+                Some(namespace) => {
+                    self.plane.ensure_namespace(namespace).await?;
+                    identity.grant(namespace, role.rules).await?;
                 }
-                Reach::AdminNamespace(_) | Reach::EachAdminNamespace => {}
             }
         }
         Ok(identity)
