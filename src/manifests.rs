@@ -25,7 +25,7 @@ pub fn crds(controllers: &[&Definition]) -> String {
 pub fn rbac(rbac: &Rbac) -> Result<String, Failure> {
     let own = distinct(&rbac.controllers).flat_map(|controller| {
         let named = |role| (format!("watchkeep-{}", controller.name), role);
-        (controller.roles)(&rbac.flags).into_iter().map(named)
+        controller.roles(&rbac.flags).into_iter().map(named)
     });
     // Named for the account, so that two Deployments in a namespace do not overwrite each other's binding.
     let election = format!("{}-leader-election", rbac.service_account);

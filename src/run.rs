@@ -18,7 +18,7 @@ pub async fn run(run: Run) -> Result<(), Failure> {
     let mut manager =
         Manager::builder(settings).shard(shard).build().await.map_err(Failure::usage)?;
     for controller in distinct(&controllers) {
-        (controller.add)(&mut manager, &flags).map_err(Failure::usage)?;
+        controller.add_to(&mut manager, &flags).map_err(Failure::usage)?;
     }
     manager.run().await.map_err(Failure::other)
 }

@@ -18,7 +18,6 @@ use self::rights::Role;
 
 /// Every controller, in the order that help texts list them.
 pub const CONTROLLERS: &[&Definition] = &[
-    // One on each line.
     &cluster_operator::DEFINITION,
     &klusterlet::DEFINITION,
     &watcher::DEFINITION,
@@ -52,10 +51,20 @@ pub struct Definition {
     pub crds: &'static str,
     /// Whether it serves only the manager's shard of its primary objects.
     pub shardable: bool,
+    roles: fn(&Flags) -> Vec<Role>,
+    add: fn(&mut Manager, &Flags) -> Result<(), BadSetting>,
+}
+
+impl Definition {
     /// The least rights that it needs.
-    pub roles: fn(&Flags) -> Vec<Role>,
+    pub fn roles(&self, flags: &Flags) -> Vec<Role> {
+        (self.roles)(flags)
+    }
+
     /// Starts its informers and adds it to a manager.
-    pub add: fn(&mut Manager, &Flags) -> Result<(), BadSetting>,
+    pub fn add_to(&self, manager: &mut Manager, flags: &Flags) -> Result<(), BadSetting> {
+        (self.add)(manager, flags)
+    }
 }
 
 /// A flag, variable or file that a controller cannot start with.

@@ -49,7 +49,7 @@ pub async fn tour(stage: &mut Stage) -> Result<()> {
     stage.show(step, async || available_at(&plane, "4.8.0").await).await?;
 
     let counted = async |name| -> Check<f64> { Ok(Metrics::scrape(metrics).await?.sum(name, &[])) };
-    let rules = (DEFINITION.roles)(&default_flags()?).into_iter().flat_map(|role| role.rules);
+    let rules = DEFINITION.roles(&default_flags()?).into_iter().flat_map(|role| role.rules);
     let writing = Vec::from_iter(rules.filter(|rule| rule.verbs == ["update"]));
     identity.withdraw(Scope::Cluster, writing.clone()).await?;
     identity.clear_requests()?;

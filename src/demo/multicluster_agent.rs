@@ -41,7 +41,7 @@ async fn start_admin(stage: &Stage) -> Result<(ControlPlane, Identity)> {
     let admin = ControlPlane::builder().binaries(stage.plane.binaries().clone()).start().await?;
     admin.install_crds(DEFINITION.crds).await?;
     let account = admin.identity([]).await?;
-    for role in (DEFINITION.roles)(&default_flags()?) {
+    for role in DEFINITION.roles(&default_flags()?) {
         if role.reach.is_on_admin() {
             let namespace = role.reach.namespace().unwrap_or("shop");
             admin.ensure_namespace(namespace).await?;

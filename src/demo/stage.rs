@@ -30,7 +30,7 @@ impl Stage {
         println!("\n{}: {what_it_does}", controller.name);
         self.plane.install_crds(controller.crds).await?;
         let identity = self.plane.identity([]).await?;
-        for role in (controller.roles)(&default_flags()?) {
+        for role in controller.roles(&default_flags()?) {
             match role.reach.namespace() {
                 _ if role.reach.is_on_admin() => {}
                 None => identity.grant(Scope::Cluster, role.rules).await?,
