@@ -26,7 +26,7 @@ pub const CONTROLLERS: &[&Definition] = &[
 ];
 
 /// The flags of all the controllers.
-#[derive(clap::Args, Clone, Debug)]
+#[derive(clap::Args, Clone, Debug, Default)]
 #[command(about = None, long_about = None)]
 #[non_exhaustive]
 pub struct Flags {
@@ -39,6 +39,12 @@ pub struct Flags {
     /// Those of `multicluster-agent`.
     #[command(flatten)]
     pub multicluster_agent: multicluster_agent::Flags,
+}
+
+/// The defaults of a group of flags, so that they are written once.
+fn defaults<T: clap::Args + clap::FromArgMatches>() -> T {
+    let matches = T::augment_args(clap::Command::new("defaults")).get_matches_from(["defaults"]);
+    T::from_arg_matches(&matches).expect("every flag has a default")
 }
 
 /// How to run a controller, and what it needs of a cluster.

@@ -2,10 +2,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
-use watchkeep_controllers::cluster_operator::DEFINITION;
+use watchkeep_controllers::{Flags, cluster_operator::DEFINITION};
 use watchkeep_testkit::{Check, ControlPlane, Kind, Metrics, Scope, ensure, ensure_eq};
 
-use super::stage::{Stage, default_flags};
+use super::stage::Stage;
 
 const OPERATOR: Kind = ("config.openshift.io/v1", "ClusterOperator");
 const NAME: &str = "machine-approver";
@@ -49,7 +49,7 @@ pub async fn tour(stage: &mut Stage) -> Result<()> {
     stage.show(step, async || available_at(&plane, "4.8.0").await).await?;
 
     let counted = async |name| -> Check<f64> { Ok(Metrics::scrape(metrics).await?.sum(name, &[])) };
-    let rules = DEFINITION.roles(&default_flags()?).into_iter().flat_map(|role| role.rules);
+    let rules = DEFINITION.roles(&Flags::default()).into_iter().flat_map(|role| role.rules);
     let writing = Vec::from_iter(rules.filter(|rule| rule.verbs == ["update"]));
     identity.withdraw(Scope::Cluster, writing.clone()).await?;
     identity.clear_requests()?;

@@ -1,9 +1,9 @@
 use anyhow::Result;
 use serde_json::{Value, json};
-use watchkeep_controllers::multicluster_agent::DEFINITION;
+use watchkeep_controllers::{Flags, multicluster_agent::DEFINITION};
 use watchkeep_testkit::{ControlPlane, Identity, Kind, ensure};
 
-use super::stage::{Stage, default_flags};
+use super::stage::Stage;
 
 const CLUSTERS: &str = "clusters.verrazzano.io/v1alpha1";
 const WRAPPED_MAP: Kind = (CLUSTERS, "MultiClusterConfigMap");
@@ -41,7 +41,7 @@ async fn start_admin(stage: &Stage) -> Result<(ControlPlane, Identity)> {
     let admin = ControlPlane::builder().binaries(stage.plane.binaries().clone()).start().await?;
     admin.install_crds(DEFINITION.crds).await?;
     let account = admin.identity([]).await?;
-    for role in DEFINITION.roles(&default_flags()?) {
+    for role in DEFINITION.roles(&Flags::default()) {
         if role.reach.is_on_admin() {
             let namespace = role.reach.namespace().unwrap_or("shop");
             admin.ensure_namespace(namespace).await?;

@@ -3,7 +3,6 @@
 use std::{any::Any, net::SocketAddr, process::Command};
 
 use anyhow::Result;
-use clap::{Args, FromArgMatches};
 use watchkeep_controllers::{Definition, Flags};
 use watchkeep_testkit::{
     Binaries, Check, ControlPlane, DEADLINE, Identity, Process, Scope, free_addr, wait_for,
@@ -30,7 +29,7 @@ impl Stage {
         println!("\n{}: {what_it_does}", controller.name);
         self.plane.install_crds(controller.crds).await?;
         let identity = self.plane.identity([]).await?;
-        for role in controller.roles(&default_flags()?) {
+        for role in controller.roles(&Flags::default()) {
             match role.reach.namespace() {
                 _ if role.reach.is_on_admin() => {}
                 None => identity.grant(Scope::Cluster, role.rules).await?,
@@ -93,9 +92,4 @@ impl Stage {
         }
         Ok(())
     }
-}
-
-pub fn default_flags() -> Result<Flags> {
-    let matches = Flags::augment_args(clap::Command::new("demo")).try_get_matches_from(["demo"])?;
-    Ok(Flags::from_arg_matches(&matches)?)
 }

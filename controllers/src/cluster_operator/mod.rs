@@ -61,6 +61,12 @@ pub struct Flags {
     pub cluster_operator_title: String,
 }
 
+impl Default for Flags {
+    fn default() -> Self {
+        crate::defaults()
+    }
+}
+
 fn roles(flags: &Flags) -> Vec<Role> {
     let name = &flags.cluster_operator_name;
     let rules = [

@@ -36,11 +36,9 @@ mod tests {
 
     fn flags(name: &str) -> Flags {
         Flags {
-            release_version_file: None,
-            cluster_operator_resync: Default::default(),
             cluster_operator_name: name.into(),
-            cluster_operator_namespace: "home".into(),
             cluster_operator_title: "Title".into(),
+            ..Flags::default()
         }
     }
 

@@ -70,6 +70,12 @@ pub struct Flags {
     pub agent_heartbeat: Duration,
 }
 
+impl Default for Flags {
+    fn default() -> Self {
+        crate::defaults()
+    }
+}
+
 fn roles() -> Vec<Role> {
     fn source<T: Wrapped>() -> [Rule; 2] {
         [Rule::on::<Wrapper<T>>(&[Get, List, Watch]), Rule::on_status::<Wrapper<T>>(&[Update])]

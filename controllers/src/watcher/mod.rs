@@ -53,6 +53,12 @@ pub struct Flags {
     pub virtual_service_namespace: String,
 }
 
+impl Default for Flags {
+    fn default() -> Self {
+        crate::defaults()
+    }
+}
+
 fn namespace_or_empty(text: &str) -> Result<String, &'static str> {
     let is_label = text.len() <= 63 && !text.contains('.') && flags::name(text).is_ok();
     (is_label || text.is_empty()).then(|| text.into()).ok_or("expected the name of a namespace")

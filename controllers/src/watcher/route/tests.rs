@@ -1,17 +1,6 @@
-use std::{num::NonZeroUsize, time::Duration};
-
 use serde::Deserialize;
 
 use super::*;
-
-fn flags() -> Flags {
-    Flags {
-        watcher_requeue_success_interval: Duration::from_secs(30),
-        max_concurrent_watcher_reconciles: NonZeroUsize::MIN,
-        enable_watcher_local_testing: false,
-        virtual_service_namespace: String::new(),
-    }
-}
 
 fn watcher() -> Value {
     json!({
@@ -55,9 +44,9 @@ fn reference(uid: &str) -> Value {
 
 #[test]
 fn a_planned_virtual_service_needs_no_further_change() {
-    let planned = plan(&watcher(), &flags(), &one_gateway(), Value::Null).unwrap();
+    let planned = plan(&watcher(), &Flags::default(), &one_gateway(), Value::Null).unwrap();
     assert_eq!(planned["metadata"]["ownerReferences"], json!([reference("1")]));
-    assert_eq!(plan(&watcher(), &flags(), &one_gateway(), planned.clone()), Ok(planned));
+    assert_eq!(plan(&watcher(), &Flags::default(), &one_gateway(), planned.clone()), Ok(planned));
 }
 
 #[test]
@@ -92,7 +81,7 @@ fn an_invalid_watcher_is_told_which_field_is_wrong() {
     ] {
         let mut watcher = watcher();
         *watcher.pointer_mut(field).unwrap() = value;
-        assert_eq!(plan(&watcher, &flags(), &one_gateway(), Value::Null), Err(expected));
+        assert_eq!(plan(&watcher, &Flags::default(), &one_gateway(), Value::Null), Err(expected));
     }
 }
 
@@ -112,7 +101,7 @@ fn gateways_go_in_text_order_and_each_host_appears_once() {
         (vec![], false, Err(none)),
         (vec![], true, Err(none)),
     ] {
-        let flags = Flags { enable_watcher_local_testing: local, ..flags() };
+        let flags = Flags { enable_watcher_local_testing: local, ..Flags::default() };
         let planned = plan(&watcher(), &flags, &gateways, Value::Null);
         let planned = planned.map(|to| json!([to["spec"]["gateways"], to["spec"]["hosts"]]));
         assert_eq!(planned, expected.map_err(String::from));
@@ -148,7 +137,7 @@ fn ownership_is_set_and_other_metadata_kept() {
             Err("virtual service far/w belongs to watcher b/w"),
         ),
     ] {
-        let flags = Flags { virtual_service_namespace: flag.into(), ..flags() };
+        let flags = Flags { virtual_service_namespace: flag.into(), ..Flags::default() };
         let planned = plan(&watcher(), &flags, &one_gateway(), json!({"metadata": stored}));
         assert_eq!(planned.map(|to| to["metadata"].clone()), expected.map_err(String::from));
     }
