@@ -50,7 +50,8 @@ pub struct Flags {
     pub enable_watcher_local_testing: bool,
     /// Put all VirtualServices in this namespace, not each in its Watcher's
     #[arg(long, value_name = "NAMESPACE", default_value = "", value_parser = namespace_or_empty)]
-    pub virtual_service_namespace: String,
+    // The full path makes clap take the parser's `Option`, so that an empty value is `None`.
+    pub virtual_service_namespace: std::option::Option<String>,
 }
 
 impl Default for Flags {
@@ -59,9 +60,12 @@ impl Default for Flags {
     }
 }
 
-fn namespace_or_empty(text: &str) -> Result<String, &'static str> {
+fn namespace_or_empty(text: &str) -> Result<Option<String>, &'static str> {
+    if text.is_empty() {
+        return Ok(None);
+    }
     let is_label = text.len() <= 63 && !text.contains('.') && flags::name(text).is_ok();
-    (is_label || text.is_empty()).then(|| text.into()).ok_or("expected the name of a namespace")
+    is_label.then(|| Some(text.into())).ok_or("expected the name of a namespace")
 }
 
 fn roles() -> Vec<Role> {

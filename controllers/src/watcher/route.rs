@@ -45,9 +45,9 @@ pub struct Route<'a> {
 /// Where a Watcher's VirtualService lives, valid or not.
 pub fn location(watcher: &Watcher, flags: &Flags) -> Key {
     let own = Key::of(watcher);
-    match flags.virtual_service_namespace.as_str() {
-        "" => own,
-        namespace => Key::new(namespace, own.name()),
+    match flags.virtual_service_namespace.as_deref() {
+        None => own,
+        Some(namespace) => Key::new(namespace, own.name()),
     }
 }
 

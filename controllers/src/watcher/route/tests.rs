@@ -137,7 +137,8 @@ fn ownership_is_set_and_other_metadata_kept() {
             Err("virtual service far/w belongs to watcher b/w"),
         ),
     ] {
-        let flags = Flags { virtual_service_namespace: flag.into(), ..Flags::default() };
+        let virtual_service_namespace = crate::watcher::namespace_or_empty(flag).unwrap();
+        let flags = Flags { virtual_service_namespace, ..Flags::default() };
         let planned = plan(&watcher(), &flags, &one_gateway(), json!({"metadata": stored}));
         assert_eq!(planned.map(|to| to["metadata"].clone()), expected.map_err(String::from));
     }
