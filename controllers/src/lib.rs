@@ -12,6 +12,8 @@ pub mod watcher;
 mod resource;
 pub mod rights;
 
+use std::{io, path::Path};
+
 use watchkeep::Manager;
 
 use self::rights::Role;
@@ -73,16 +75,21 @@ impl Definition {
     }
 }
 
-/// A flag, variable or file that a controller cannot start with.
+/// A flag, variable or file that a controller cannot start with. It prints as one line that names the cause.
 #[derive(Debug, thiserror::Error)]
 #[error("{setting}: {problem}")]
 pub struct BadSetting {
     setting: String,
     problem: String,
+    source: Option<io::Error>,
 }
 
 impl BadSetting {
-    pub(crate) fn new(setting: &str, problem: impl ToString) -> Self {
-        Self { setting: setting.into(), problem: problem.to_string() }
+    fn new(setting: &str, problem: &str) -> Self {
+        Self { setting: setting.into(), problem: problem.into(), source: None }
+    }
+
+    fn file(setting: &str, path: &Path, error: io::Error) -> Self {
+        Self { setting: setting.into(), problem: format!("{path:?}: {error}"), source: Some(error) }
     }
 }

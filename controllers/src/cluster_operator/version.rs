@@ -25,8 +25,7 @@ pub fn store(manager: &mut Manager, file: Option<&Path>) -> Result<Versions, Bad
         versions.set(OPERAND, &from_environment()?);
         return Ok(versions);
     };
-    let unusable = |error| BadSetting::new("--release-version-file", format!("{path:?}: {error}"));
-    versions.set(OPERAND, &from_file(path).map_err(unusable)?);
+    versions.set(OPERAND, &first_from_file(path)?);
     manager.add_task(follow(path.into(), versions.clone()));
     Ok(versions)
 }
@@ -40,6 +39,10 @@ fn from_environment() -> Result<String, BadSetting> {
             Ok(UNKNOWN.into())
         }
     }
+}
+
+fn first_from_file(path: &Path) -> Result<String, BadSetting> {
+    from_file(path).map_err(|error| BadSetting::file("--release-version-file", path, error))
 }
 
 async fn follow(path: PathBuf, versions: Versions) {
@@ -106,6 +109,14 @@ mod tests {
             b"\xfe\xff\x004\0.\x007",
         ];
         files.iter().for_each(|file| assert_eq!(parse(file).as_deref(), Ok("4.7"), "{file:?}"));
+    }
+
+    #[test]
+    fn a_file_that_cannot_be_read_keeps_its_cause() {
+        let error =
+            first_from_file(&Path::new(env!("CARGO_MANIFEST_DIR")).join("absent")).unwrap_err();
+        let cause = std::error::Error::source(&error).and_then(|e| e.downcast_ref::<io::Error>());
+        assert_eq!(cause.map(io::Error::kind), Some(io::ErrorKind::NotFound));
     }
 
     #[test]

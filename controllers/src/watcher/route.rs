@@ -24,7 +24,7 @@ pub enum Problem {
     #[error("invalid watcher: spec.serviceInfo.port {0} is outside 1-65535")]
     Port(i64),
     #[error("error converting label selector: {0}")]
-    Selector(SelectorError),
+    Selector(#[source] SelectorError),
     #[error("can't find matching Istio Gateway. Label selector: \"{0}\"")]
     NoGateway(Selector),
     #[error("for gateway {0}: can't find Istio Gateway servers hosts")]
