@@ -14,10 +14,9 @@ use super::{
         copy::is_tracked,
         view::{self, View},
     },
+    item::Kind,
     resources::{Component, HOME},
-    wrapper::{
-        AppConfig, Kind, Project, WrappedComponent, WrappedConfigMap, WrappedSecret, Wrapper,
-    },
+    wrapper::{AppConfig, Project, WrappedComponent, WrappedConfigMap, WrappedSecret, Wrapper},
 };
 
 pub struct Pair<K> {

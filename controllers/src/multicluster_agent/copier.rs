@@ -16,9 +16,11 @@ use super::{
         copy::{self, Action, Dependency},
         view::{self, View},
     },
-    link::{Link, Namespaces, Session},
+    item::{Item, Kind},
+    link::{Link, Session},
+    namespaces::Namespaces,
     resources::HOME,
-    wrapper::{AppConfig, Item, Kind, Project, Wrapped, WrappedComponent, Wrapper},
+    wrapper::{AppConfig, Project, Wrapped, WrappedComponent, Wrapper},
 };
 
 pub struct Copier {

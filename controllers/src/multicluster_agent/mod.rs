@@ -9,7 +9,9 @@ mod copier;
 mod credentials;
 mod decide;
 mod heartbeat;
+mod item;
 mod link;
+mod namespaces;
 mod reporter;
 mod resources;
 mod supervisor;
@@ -29,7 +31,8 @@ use watchkeep::{Controller, Cx, Key, Manager, Query, QueueKey, Result, Retry, fl
 
 use self::{
     copier::Copier,
-    link::{Link, Namespaces},
+    link::Link,
+    namespaces::Namespaces,
     reporter::Reporter,
     resources::{
         AGENT_SECRET, APP_CONFIG_CRD, Component, HOME, ManagedCluster, SYSTEM, Verrazzano,

@@ -7,8 +7,10 @@ use watchkeep::{ApiError, Cx, Key, Next, Result, Syncer};
 use super::{
     caches::{AnyPair, Caches, Pair},
     decide::{report, view::View},
-    link::{Link, Namespaces, Session},
-    wrapper::{Item, Kind, Wrapped, Wrapper},
+    item::{Item, Kind},
+    link::{Link, Session},
+    namespaces::Namespaces,
+    wrapper::{Wrapped, Wrapper},
 };
 
 /// Every managed cluster writes to the same source, so one that lost a race stands back.

@@ -31,9 +31,11 @@ use super::{
     caches::{AnyPair, Caches, Pair},
     credentials::{Credentials, Idle},
     decide::view::View,
-    link::{Namespaces, Session},
+    item::{Item, Kind},
+    link::Session,
+    namespaces::Namespaces,
     resources::{AGENT_SECRET, APP_CONFIG_CRD, HOME, SYSTEM},
-    wrapper::{AppConfig, Item, Kind, Wrapper},
+    wrapper::{AppConfig, Wrapper},
 };
 
 pub struct Supervisor {

@@ -1,6 +1,6 @@
 //! The five kinds that wrap a template and say which clusters it is for.
 
-use std::{borrow::Cow, fmt};
+use std::borrow::Cow;
 
 use k8s_openapi::NamespaceResourceScope;
 use kube::{Resource, core::ObjectMeta};
@@ -8,48 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de, de::Deserializ
 use serde_json::{Map, Value};
 use watchkeep::Key;
 
-/// A kind that is copied.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Kind {
-    Project,
-    WrappedSecret,
-    WrappedConfigMap,
-    WrappedComponent,
-    AppConfig,
-    Secret,
-    Component,
-}
-
-impl Kind {
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Project => "VerrazzanoProject",
-            Self::WrappedSecret => "MultiClusterSecret",
-            Self::WrappedConfigMap => "MultiClusterConfigMap",
-            Self::WrappedComponent => "MultiClusterComponent",
-            Self::AppConfig => "MultiClusterApplicationConfiguration",
-            Self::Secret => "Secret",
-            Self::Component => "Component",
-        }
-    }
-
-    pub fn is_wrapper(self) -> bool {
-        !matches!(self, Self::Secret | Self::Component)
-    }
-}
-
-/// A source and its copy: the key of the queues.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Item {
-    pub kind: Kind,
-    pub key: Key,
-}
-
-impl fmt::Display for Item {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind.name(), self.key)
-    }
-}
+use super::item::{Item, Kind};
 
 /// The part of one wrapper kind's template that the agent looks at. The type also names the kind.
 pub trait Wrapped: DeserializeOwned + Clone + PartialEq + Send + Sync + 'static {

@@ -7,8 +7,9 @@ use kube::{Resource, ResourceExt, core::ObjectMeta};
 use watchkeep::{Selector, Writable};
 
 use crate::multicluster_agent::{
+    item::{Item, Kind},
     resources::{APP_CONFIGS, Component, MANAGED, MANAGED_CLUSTER, is_managed},
-    wrapper::{AppConfig, Item, Kind, Spec, Wrapped, Wrapper},
+    wrapper::{AppConfig, Spec, Wrapped, Wrapper},
 };
 
 /// A variant's object is the copy as it should be.

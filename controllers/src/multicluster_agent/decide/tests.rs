@@ -11,8 +11,9 @@ use super::{
     view::{self, View},
 };
 use crate::multicluster_agent::{
+    item::{Item, Kind},
     resources::{APP_CONFIGS, MANAGED, MANAGED_CLUSTER},
-    wrapper::{AppConfig, Item, Kind, Project, Wrapper},
+    wrapper::{AppConfig, Project, Wrapper},
 };
 
 const HERE: &str = "east";
