@@ -16,7 +16,9 @@ use super::{
     },
     item::Kind,
     resources::{Component, HOME},
-    wrapper::{AppConfig, Project, WrappedComponent, WrappedConfigMap, WrappedSecret, Wrapper},
+    wrapper::{
+        AppConfig, Project, Wrapped, WrappedComponent, WrappedConfigMap, WrappedSecret, Wrapper,
+    },
 };
 
 pub struct Pair<K> {
@@ -58,22 +60,18 @@ impl<K: Object<DynamicType = ()>> Pair<K> {
 impl Caches {
     /// Watches the admin cluster's projects, and no other namespace yet.
     pub fn start(cluster: Arc<str>, admin: &Cluster, local: &Cluster) -> Self {
-        fn pair<K: Object<DynamicType = ()>>(
-            kind: Kind,
-            admin: &Cluster,
-            local: &Cluster,
-        ) -> Pair<K> {
-            Pair::start(kind, admin, local.informers().of().start())
+        fn wrappers<T: Wrapped>(admin: &Cluster, local: &Cluster) -> Pair<Wrapper<T>> {
+            Pair::start(T::KIND, admin, local.informers().of().start())
         }
         Self {
             cluster,
-            projects: pair(Kind::Project, admin, local),
-            wrapped_secrets: pair(Kind::WrappedSecret, admin, local),
-            wrapped_config_maps: pair(Kind::WrappedConfigMap, admin, local),
-            wrapped_components: pair(Kind::WrappedComponent, admin, local),
-            apps: pair(Kind::AppConfig, admin, local),
+            projects: wrappers(admin, local),
+            wrapped_secrets: wrappers(admin, local),
+            wrapped_config_maps: wrappers(admin, local),
+            wrapped_components: wrappers(admin, local),
+            apps: wrappers(admin, local),
             secrets: Pair::start(Kind::Secret, admin, local_secrets(local)),
-            components: pair(Kind::Component, admin, local),
+            components: Pair::start(Kind::Component, admin, local.informers().of().start()),
         }
     }
 

@@ -178,7 +178,7 @@ impl Job<'_> {
         let (item, cluster) = (self.item, &*self.session.cluster);
         let Caches { apps, wrapped_components, .. } = self.caches;
         let mut needed: Vec<&dyn AnyPair> = vec![pair];
-        if K::KIND == Kind::Component {
+        if item.kind == Kind::Component {
             needed.extend([apps as &dyn AnyPair, wrapped_components]);
         }
         if needed.iter().any(|pair| pair.local_view() != View::Known) {
@@ -189,7 +189,7 @@ impl Job<'_> {
         else {
             return Ok(());
         };
-        if K::KIND == Kind::Component && self.is_needed_locally().await? {
+        if item.kind == Kind::Component && self.is_needed_locally().await? {
             return Ok(());
         }
         let users = copy::users(&self.confirmed(Query::all()).await?, item, cluster);

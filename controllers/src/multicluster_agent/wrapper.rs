@@ -195,8 +195,7 @@ impl Wrapper<Project> {
 }
 
 impl Wrapper<AppConfig> {
-    /// The Secrets and Components that it names.
-    pub fn names(&self) -> impl Iterator<Item = (Kind, &str)> {
+    fn names(&self) -> impl Iterator<Item = (Kind, &str)> {
         let secrets = self.spec.iter().flat_map(|spec| &spec.secrets).flatten();
         let entries = self.inside().into_iter().flat_map(|app| &app.spec);
         let components = entries.flat_map(|spec| &spec.components).flatten();
@@ -210,7 +209,7 @@ impl Wrapper<AppConfig> {
         self.names().any(|named| named == (item.kind, item.key.name()))
     }
 
-    /// As [`names`](Self::names), with the namespace.
+    /// The Secrets and Components that it names, in its namespace.
     pub fn dependencies(&self) -> impl Iterator<Item = Item> {
         let namespace = self.metadata.namespace.as_deref().unwrap_or_default();
         self.names().map(move |(kind, name)| Item { kind, key: Key::new(namespace, name) })

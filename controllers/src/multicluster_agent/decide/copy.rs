@@ -24,8 +24,6 @@ pub enum Action<K> {
 
 /// A kind that is copied because app configs name it.
 pub trait Dependency: Writable<DynamicType = ()> + Default + PartialEq {
-    const KIND: Kind;
-
     fn take_content(&mut self, source: &Self);
 
     /// Whether the server lets this object be updated to `wanted`.
@@ -35,8 +33,6 @@ pub trait Dependency: Writable<DynamicType = ()> + Default + PartialEq {
 }
 
 impl Dependency for Secret {
-    const KIND: Kind = Kind::Secret;
-
     fn take_content(&mut self, source: &Self) {
         self.type_.clone_from(&source.type_);
         self.data.clone_from(&source.data);
@@ -51,8 +47,6 @@ impl Dependency for Secret {
 }
 
 impl Dependency for Component {
-    const KIND: Kind = Kind::Component;
-
     fn take_content(&mut self, source: &Self) {
         self.spec.clone_from(&source.spec);
     }
