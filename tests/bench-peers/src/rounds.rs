@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum, value_parser};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
-    Client, Resource,
+    Resource,
     api::{Patch, PatchParams},
     core::Request,
 };
@@ -154,6 +154,7 @@ impl Plan {
             .arg(&server.kubeconfig)
             .args(relist.then_some("--relist"))
             .args(updates.map(|updates| format!("--updates={updates}")));
+        server.collect_garbage().await?;
         let process = Process::spawn(&mut command)?;
         if let Some(updates) = updates {
             let ready = async {
@@ -173,8 +174,7 @@ impl Plan {
 
     /// Stamps the first `count` Pods with the time, at a steady rate.
     async fn send_updates(&self, server: &Server, set: Set, count: usize) -> Result<()> {
-        let config = watchkeep::kubeconfig::load(Some(&server.kubeconfig), None).await?;
-        let client = Client::try_from(config)?;
+        let client = server.client().await?;
         let requests = Request::new(Pod::url_path(&(), Some(&set.namespace())));
         let names =
             Vec::from_iter((0..count).map(|index| set.pod(index)["metadata"]["name"].take()));

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use futures::{StreamExt, TryStreamExt, stream};
+use kube::{Client, client::Body};
 use serde::{Deserialize, Serialize};
 use watchkeep_testkit::ControlPlane;
 
@@ -40,6 +41,23 @@ impl Server {
 
     pub fn small(&self, data: Data) -> Set {
         Set { data, pods: self.pods / 10 }
+    }
+
+    pub async fn client(&self) -> Result<Client> {
+        Ok(Client::try_from(watchkeep::kubeconfig::load(Some(&self.kubeconfig), None).await?)?)
+    }
+
+    /// Has the server collect its garbage now. That takes seconds of CPU, and would else fall on some runs only.
+    pub async fn collect_garbage(&self) -> Result<()> {
+        let request = http::Request::get("/debug/pprof/heap?gc=1").body(Body::empty())?;
+        let response = self.client().await?.send(request).await?;
+        ensure!(
+            response.status().is_success(),
+            "the server's profiler answered {}",
+            response.status()
+        );
+        response.into_body().collect_bytes().await?;
+        Ok(())
     }
 
     pub fn describe(&self, file: &Path) -> Result<()> {
