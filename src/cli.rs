@@ -54,7 +54,7 @@ pub struct Rbac {
     #[arg(required = true, value_name = "NAME", value_delimiter = ',', value_parser = controller())]
     pub controllers: Vec<&'static Definition>,
     /// The namespace of the ServiceAccount and the Lease
-    #[arg(long, value_name = "NAMESPACE", default_value = "watchkeep", value_parser = flags::name)]
+    #[arg(long, value_name = "NAMESPACE", default_value = "watchkeep", value_parser = flags::namespace)]
     pub namespace: String,
     /// The ServiceAccount to bind the roles to
     #[arg(long, value_name = "NAME", default_value = "watchkeep", value_parser = flags::name)]

@@ -17,7 +17,8 @@ pub(crate) struct StandardFlags {
 /// Parses the process's arguments. `--help` exits 0, and a bad flag exits 2 with one line that names it.
 ///
 /// Each flag can also be a variable named after `program`, such as `SITE_LEADER_ELECT`; an empty one counts
-/// as not set. A switch takes `=true` and `=false`, as in Go. Of a flag given twice, the last counts.
+/// as not set. A switch takes `=true` and `=false`, as in Go. Of a flag with one value that is given twice, the
+/// last counts.
 ///
 /// ```no_run
 /// use watchkeep::{Logging, Manager, Settings, flags};

@@ -39,10 +39,16 @@ pub fn rate(text: &str) -> Result<f64, InvalidValue> {
     rate.ok_or(InvalidValue("expected a number above zero"))
 }
 
-/// The name of an object or a namespace.
+/// The name of an object.
 pub fn name(text: &str) -> Result<String, InvalidValue> {
     let rule = "must be lower-case letters, digits, '-' and '.'";
     crate::is_object_name(text).then(|| text.into()).ok_or(InvalidValue(rule))
+}
+
+/// The name of a namespace, which is stricter than an object's.
+pub fn namespace(text: &str) -> Result<String, InvalidValue> {
+    let rule = "a namespace is at most 63 lower-case letters, digits and '-'";
+    name(text).ok().filter(|name| name.len() <= 63 && !name.contains('.')).ok_or(InvalidValue(rule))
 }
 
 /// Where an endpoint listens.

@@ -133,14 +133,15 @@ impl Settings {
             "must exceed 1.2 times --leader-elect-retry-period",
         )?;
         let names = [
-            ("--leader-election-id", &self.leader_election_id),
-            ("--leader-election-namespace", &self.leader_election_namespace),
+            ("--leader-election-id", self.leader_election_id.as_deref().map(flags::name)),
+            (
+                "--leader-election-namespace",
+                self.leader_election_namespace.as_deref().map(flags::namespace),
+            ),
         ];
-        names.into_iter().try_for_each(|(flag, name)| {
-            let checked = name.as_deref().map(flags::name).transpose();
-            checked
-                .map(drop)
-                .map_err(|problem| SetupError::Setting { flag, problem: problem.to_string() })
+        names.into_iter().try_for_each(|(flag, checked)| match checked {
+            Some(Err(problem)) => Err(SetupError::Setting { flag, problem: problem.to_string() }),
+            _ => Ok(()),
         })
     }
 }

@@ -25,16 +25,20 @@ pub async fn run(once: bool) -> Result<(), Failure> {
         }
     });
     let stage = tokio::select! {
-        stage = tour() => stage.map_err(|error| Failure::Other(format!("{error:#}")))?,
+        stage = tour() => stage.map_err(with_causes)?,
         () = &mut stopped => return Err(Failure::other("interrupted")),
     };
     if once {
         println!("\nEvery step passed.");
     } else {
-        stage.invite().map_err(Failure::other)?;
+        stage.invite().map_err(with_causes)?;
         stopped.await;
     }
     Ok(())
+}
+
+fn with_causes(error: anyhow::Error) -> Failure {
+    Failure::Other(format!("{error:#}"))
 }
 
 async fn tour() -> anyhow::Result<Stage> {

@@ -61,6 +61,9 @@ async fn a_bad_flag_exits_2_with_one_line_that_names_it() -> Outcome {
         "--watch-label-selector=a in (b",
         "--watch-label-selector=shard=a",
         "--cluster-operator-name=a/b",
+        "--cluster-operator-namespace=a.b",
+        "--leader-election-namespace=a.b",
+        "--virtual-service-namespace=a.b",
         "--no-such-flag",
     ] {
         refused(run().arg(bad), &[bad.split('=').next().unwrap()]).await?;

@@ -54,7 +54,7 @@ pub struct Flags {
     #[arg(long, value_name = "NAME", default_value = MACHINE_APPROVER, value_parser = flags::name)]
     pub cluster_operator_name: String,
     /// The namespace that it lists as related
-    #[arg(long, value_name = "NAMESPACE", default_value = "openshift-cluster-machine-approver", value_parser = flags::name)]
+    #[arg(long, value_name = "NAMESPACE", default_value = "openshift-cluster-machine-approver", value_parser = flags::namespace)]
     pub cluster_operator_namespace: String,
     /// What the Available message calls the operator
     #[arg(long, value_name = "TEXT", default_value = "Cluster Machine Approver")]

@@ -73,7 +73,7 @@ async fn report(
         Agent { key: work, deployment: deployments.get(work)?.as_deref() },
     );
     let (generation, now) = (klusterlet.metadata.generation, Timestamp::now());
-    cx.update_status(&*klusterlet, |klusterlet| {
+    cx.update_status(&klusterlet, |klusterlet| {
         for condition in conditions {
             klusterlet.status.conditions.set(condition.observed_generation(generation), now);
         }

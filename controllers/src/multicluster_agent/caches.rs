@@ -157,6 +157,6 @@ impl<K: Object> AnyPair for Pair<K> {
 
     fn keys_in(&self, namespace: &str) -> BTreeSet<Key> {
         let sides = [&*self.admin, &self.local].map(|side| side.list_in(namespace).readable());
-        sides.iter().flatten().map(|object| Key::of(&**object)).collect()
+        sides.iter().flatten().map(|object| Key::of(object)).collect()
     }
 }

@@ -71,7 +71,7 @@ fn controller(manager: &Manager, release: Release) -> Runnable {
 /// The versions in the namespace of `key`.
 fn beside(key: &Key, versions: &Informer<Version>) -> Vec<Key> {
     let versions = versions.list_in(key.namespace().unwrap_or_default()).readable();
-    versions.iter().map(|version| Key::of(&**version)).collect()
+    versions.iter().map(Key::of).collect()
 }
 
 struct Publisher {
@@ -96,7 +96,7 @@ impl Syncer for Publisher {
         } else if let Ok(plane) = &control_plane
             && plane.as_ref().is_none_or(|plane| plane.metadata.deletion_timestamp.is_some())
         {
-            cx.remove_finalizer(&*version, FINALIZER).await?;
+            cx.remove_finalizer(&version, FINALIZER).await?;
             return Ok(Next::Done);
         }
 
@@ -109,7 +109,7 @@ impl Syncer for Publisher {
         });
         let status = next_status(&self.release, &version, installation, Timestamp::now());
         if let Some(patch) = status_patch(&version, &status)?
-            && let Err(error) = cx.patch_status(&*version, &patch).await
+            && let Err(error) = cx.patch_status(&version, &patch).await
             && !error.is_not_found()
         {
             return Err(error.into());

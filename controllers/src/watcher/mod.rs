@@ -60,12 +60,8 @@ impl Default for Flags {
     }
 }
 
-fn namespace_or_empty(text: &str) -> Result<Option<String>, &'static str> {
-    if text.is_empty() {
-        return Ok(None);
-    }
-    let is_label = text.len() <= 63 && !text.contains('.') && flags::name(text).is_ok();
-    is_label.then(|| Some(text.into())).ok_or("expected the name of a namespace")
+fn namespace_or_empty(text: &str) -> Result<Option<String>, flags::InvalidValue> {
+    (!text.is_empty()).then(|| flags::namespace(text)).transpose()
 }
 
 fn roles() -> Vec<Role> {

@@ -50,7 +50,7 @@ impl Syncer for Router {
                 if let Some(watcher) = set_state(&cx, &watcher, State::Deleting).await? {
                     let deleted = self.unroute(&cx, &watcher).await;
                     deleted.map_err(|error| warn(&cx, &watcher, DELETION_ERROR, error))?;
-                    let released = cx.remove_finalizer(&*watcher, FINALIZER).await;
+                    let released = cx.remove_finalizer(&watcher, FINALIZER).await;
                     released.map_err(|error| warn(&cx, &watcher, FINALIZER_ERROR, error))?;
                 }
             }
@@ -68,7 +68,7 @@ impl Router {
         let wanted = route.virtual_service(&gateways, stored.as_deref())?;
         let (verb, written) = match stored {
             None => ("create", cx.create(&wanted).await),
-            Some(stored) => ("update", cx.update(&*stored, |stored| *stored = wanted).await),
+            Some(stored) => ("update", cx.update(&stored, |stored| *stored = wanted).await),
         };
         written.map_err(|e| Error::from(e).context(format!("failed to {verb} virtual service")))?;
         Ok(())
@@ -91,7 +91,7 @@ async fn set_state(cx: &Cx, watcher: &Arc<Watcher>, state: State) -> Result<Opti
     let Some(status) = lifecycle::status(watcher, state, Timestamp::now()) else {
         return Ok(Some(watcher.clone()));
     };
-    match cx.as_manager(FIELD_MANAGER).apply_status(&**watcher, &status).await {
+    match cx.as_manager(FIELD_MANAGER).apply_status(watcher, &status).await {
         Ok(written) => Ok(Some(Arc::new(written))),
         Err(error) if error.is_not_found() => Ok(None),
         Err(error) => Err(warn(cx, watcher, STATUS_UPDATE, error)),
@@ -105,7 +105,7 @@ async fn fail(cx: &Cx, watcher: &Arc<Watcher>, error: Error) -> Result<Next> {
     }
     if let Some(Problem::NoGateway(_)) = error.find() {
         let message = "Watcher: Gateway for the VirtualService not found";
-        cx.record(&**watcher, Warning, GATEWAY_NOT_FOUND, message);
+        cx.record(watcher, Warning, GATEWAY_NOT_FOUND, message);
     }
     match set_state(cx, watcher, State::Error).await {
         Ok(None) => return Ok(Next::Done),

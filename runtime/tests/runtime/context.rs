@@ -126,7 +126,7 @@ async fn an_update_of_a_stale_or_unread_object_is_refused() -> Check {
     let stale = world.map("a").await?;
     world.touch(CONFIG_MAP, "a").await?;
     assert!(cx.update(&stale, freeze).await.unwrap_err().is_conflict());
-    assert!(cx.update(&world.draft("a", json!({})), freeze).await.is_err());
+    assert!(cx.update(&world.draft::<ConfigMap>("a", json!({})), freeze).await.is_err());
     assert_eq!(world.writes(), 0);
 
     let fresh = cx.get::<ConfigMap>(&world.key("a")).await?.ok_or("absent")?;

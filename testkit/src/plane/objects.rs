@@ -2,7 +2,7 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
@@ -24,15 +24,23 @@ pub fn parse_yaml(text: &str) -> Result<Vec<Value>> {
     Ok(documents)
 }
 
+fn to_json(object: &impl Serialize) -> Result<Value> {
+    serde_json::to_value(object).map_err(|error| Error::invalid("object", error))
+}
+
 impl ControlPlane {
-    /// Creates an object and returns it as stored. One that needs a namespace and has none goes in `default`.
-    pub async fn create(&self, object: &Value) -> Result<Value> {
+    /// Creates an object, typed or JSON, and returns it as stored. One that needs a namespace and has none goes in `default`.
+    pub async fn create(&self, object: &impl Serialize) -> Result<Value> {
+        let object = &to_json(object)?;
         let (resource, namespace) = self.locate(object).await?;
         self.post(&resource.collection(Some(namespace)), object).await
     }
 
     /// Creates many objects, several at a time and so in no order.
-    pub async fn create_all(&self, objects: impl IntoIterator<Item = Value>) -> Result<()> {
+    pub async fn create_all(
+        &self,
+        objects: impl IntoIterator<Item = impl Serialize>,
+    ) -> Result<()> {
         stream::iter(objects)
             .map(Ok)
             .try_for_each_concurrent(PARALLEL_CREATES, |object| async move {
@@ -42,7 +50,8 @@ impl ControlPlane {
     }
 
     /// Creates or updates an object by a forced server-side apply, and returns it as stored.
-    pub async fn apply(&self, object: &Value) -> Result<Value> {
+    pub async fn apply(&self, object: &impl Serialize) -> Result<Value> {
+        let object = &to_json(object)?;
         let path = format!("{}?fieldManager=testkit&force=true", self.path_of(object).await?);
         self.json(Method::PATCH, &path, Some((APPLY_PATCH, object))).await
     }
