@@ -62,6 +62,8 @@ async fn main() -> Result<ExitCode> {
             // On a worker, as a controller's tasks are.
             let sample = tokio::spawn(job.run()).await??;
             println!("{}", serde_json::to_string(&sample)?);
+            // Without dropping the runtime, under which a controller that is still running may panic.
+            std::process::exit(0);
         }
         Some(Command::Serve { file }) => {
             let server = Server::start(pods).await?;

@@ -154,7 +154,9 @@ impl Plan {
             .arg(&server.kubeconfig)
             .args(relist.then_some("--relist"))
             .args(updates.map(|updates| format!("--updates={updates}")));
-        server.collect_garbage().await?;
+        if set.pods == server.pods {
+            server.collect_garbage().await?;
+        }
         let process = Process::spawn(&mut command)?;
         if let Some(updates) = updates {
             let ready = async {
@@ -169,7 +171,8 @@ impl Plan {
         }
         let (status, output) = (process.wait(RUN_DEADLINE).await?, process.output());
         ensure!(status.success(), "it ended with {status}: {output}");
-        Ok(serde_json::from_str(output.lines().last().unwrap_or_default())?)
+        serde_json::from_str(output.lines().last().unwrap_or_default())
+            .with_context(|| format!("it printed no sample: {output}"))
     }
 
     /// Stamps the first `count` Pods with the time, at a steady rate.
