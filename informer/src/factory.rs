@@ -141,8 +141,13 @@ impl Informers {
         kind: &Kind,
         query: &Query,
     ) -> Result<Listing<K>, ApiError> {
-        let lister =
-            Lister { wire: &self.0.wire, kind, query, namespace: query.namespace.as_deref() };
+        let lister = Lister {
+            wire: &self.0.wire,
+            kind,
+            query,
+            namespace: query.namespace.as_deref(),
+            eager: false,
+        };
         let mut take = |raw: &Raw| parse(&raw.json(false)).map_err(|why| raw.unreadable(kind, why));
         let mut listing = Listing { objects: Vec::new(), gaps: Vec::new() };
         for item in lister.list(&mut take).await?.items {

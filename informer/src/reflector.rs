@@ -112,7 +112,10 @@ impl Reflector {
         let namespace = scope.namespace.as_deref();
         let (kind, query) = (&hub.subject.kind, &hub.subject.query);
         let mut take = |raw: &Raw| hub.stage(raw);
-        let listed = Lister { wire: &hub.wire, kind, query, namespace }.list(&mut take).await?;
+        // Nobody waits for a relist, whose memory comes on top of the cache's.
+        let eager = !scope.is_listed();
+        let listed =
+            Lister { wire: &hub.wire, kind, query, namespace, eager }.list(&mut take).await?;
         if scope.is_listed() {
             hub.counters.relists.inc();
         }

@@ -180,6 +180,21 @@ impl Items {
             .is_some()
     }
 
+    /// Whether the items have begun.
+    pub fn is_past_head(&self) -> bool {
+        self.place != Place::Shell
+    }
+
+    /// The token of the next page, while the items are arriving. Built-in kinds send it before them.
+    pub fn early_next(&self) -> Option<String> {
+        #[derive(Deserialize)]
+        struct Head {
+            metadata: PageMeta,
+        }
+        let head: Head = serde_json::from_slice(&[&self.shell.bytes, &b"]}"[..]].concat()).ok()?;
+        Some(head.metadata.next).filter(|next| !next.is_empty())
+    }
+
     pub fn finish(self) -> Result<PageMeta, ApiError> {
         #[derive(Deserialize)]
         struct Shell {
@@ -266,6 +281,20 @@ mod tests {
             }
             lines.finish().unwrap();
             assert_eq!(found, objects, "{seed}");
+        }
+    }
+
+    #[test]
+    fn the_next_page_is_known_early_only_if_its_token_comes_first() {
+        for (start, next) in [
+            (r#"{"metadata":{"continue":"t"},"items":[{"a":1},{"b"#, Some("t")),
+            (r#"{"metadata":{},"items":[{"metadata":{"continue":"t"}},"#, None),
+            (r#"{"items":[{"metadata":{"continue":"t"}},"#, None),
+        ] {
+            let mut items = Items::new(100);
+            items.feed(start.as_bytes(), &mut |_| Ok(())).unwrap();
+            assert!(items.is_past_head());
+            assert_eq!(items.early_next().as_deref(), next, "{start}");
         }
     }
 

@@ -15,7 +15,8 @@ use crate::{ApiError, Options, kind::Kind};
 
 const LARGEST_ERROR: usize = 1 << 20;
 
-/// A response extension: this connection is pinged, so it will fail if it goes silent.
+/// A response extension: this connection is pinged, so it will fail if it goes silent. Its window also has
+/// room for every stream's, so an unread reply holds up no other.
 #[derive(Clone, Copy, Debug)]
 pub struct Pinged;
 

@@ -19,6 +19,8 @@ use watchkeep_informer::internal::Pinged;
 use super::dial::Dialer;
 
 const STREAMS_PER_LANE: usize = 50;
+/// How many bytes of one reply a server may send before they are read.
+const STREAM_WINDOW: u32 = 2 << 20;
 /// A caller that gives up after this long has probably met a silent connection.
 const SUSPICIOUS_WAIT: Duration = Duration::from_millis(500);
 
@@ -45,7 +47,11 @@ impl Drop for Unanswered<'_> {
 }
 
 impl Pool {
-    pub fn new(builder: Builder, dialer: Dialer) -> Arc<Self> {
+    pub fn new(mut builder: Builder, dialer: Dialer) -> Arc<Self> {
+        // Room for all at once, or a few unread replies would stall the rest. It is credit, not memory.
+        builder
+            .http2_initial_stream_window_size(STREAM_WINDOW)
+            .http2_initial_connection_window_size(STREAM_WINDOW * (STREAMS_PER_LANE as u32 + 1));
         Arc::new(Self { builder, dialer, lanes: Mutex::default() })
     }
 

@@ -14,6 +14,7 @@ mod logs;
 mod observability;
 mod own_writes;
 mod owners;
+mod pages;
 mod ports;
 mod priority;
 mod retries;
