@@ -25,6 +25,9 @@ pub(crate) enum Then {
 }
 
 /// An [`Error`] as a `std::error::Error`. Converting it back, as a sync's `?` does, loses nothing.
+///
+/// That needs it to be the `source` of whatever wraps it. `#[error(transparent)]` and an `anyhow::Error`
+/// without a `context` hide it, and the error then no longer counts as terminal or as a conflict.
 #[derive(Debug)]
 pub struct StdError(Error);
 

@@ -50,7 +50,7 @@ pub struct Settings {
     /// Sync only while holding a Lease, so that several replicas can run
     #[arg(long, help_heading = "Leader election")]
     pub leader_elect: bool,
-    /// The Lease's name. Default: one for each program and shard
+    /// The Lease's name. Default: derived from the shard, and the program's name or else its controllers
     #[arg(long, value_name = "NAME", help_heading = "Leader election")]
     pub leader_election_id: Option<String>,
     /// The Lease's namespace. Default: the Pod's, or the kubeconfig context's
