@@ -1,14 +1,14 @@
-//! Tokio's time in eight bytes, as each key carries several times.
+//! Timestamps on tokio's clock that take only eight bytes, because the queue stores several for each key.
 
 use std::num::NonZeroU64;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// Where a clock starts. A paused runtime may be behind the thread that made the queue, so there is room before it.
+/// Well above zero, because a paused runtime's clock may be behind that of the thread which created the queue.
 const START: Moment = Moment(NonZeroU64::new(1 << 62).unwrap());
 
-/// A time by one [`Clock`], in nanoseconds. It saturates some 400 years after the clock's start.
+/// A time on one [`Clock`], in nanoseconds. It saturates some 400 years after the clock's start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Moment(NonZeroU64);
 
@@ -28,9 +28,12 @@ impl Moment {
         )
     }
 
-    /// Zero if `earlier` is later.
     pub fn since(self, earlier: Self) -> Duration {
-        Duration::from_nanos(self.0.get().saturating_sub(earlier.0.get()))
+        Duration::from_nanos(self.nanoseconds_since(earlier))
+    }
+
+    pub fn nanoseconds_since(self, earlier: Self) -> u64 {
+        self.0.get().saturating_sub(earlier.0.get())
     }
 }
 
@@ -51,7 +54,7 @@ impl Clock {
         }
     }
 
-    /// `None` for a time that the system cannot express, which never comes.
+    /// Returns `None` for a time too far away for an `Instant` to hold.
     pub fn instant(&self, moment: Moment) -> Option<Instant> {
         self.start.checked_add(moment.since(START))?.checked_sub(START.since(moment))
     }

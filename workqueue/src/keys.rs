@@ -1,17 +1,17 @@
-//! A map from keys to values whose entries have stable ids and can stand in a list.
-//!
-//! Ids let a key be hashed once, when it is added. Links let it leave the middle of a list in constant time.
+//! A hash map whose entries have stable ids, so that a key is hashed only once, when it is added. Entries can also be
+//! linked into a list, and removed from the middle of it in constant time.
 
 use std::num::NonZeroU32;
 use std::ops::{Index, IndexMut};
 
-use hashbrown::hash_table::{Entry, HashTable};
 use slab::Slab;
 
-/// An empty map keeps room for this many keys and returns the rest of a burst's memory.
+use crate::ids::{Ids, ShortHash};
+
+/// When the map becomes empty, it frees its memory if it has room for more keys than this.
 const RETAINED: usize = 1024;
 
-/// Names an entry until it is removed.
+/// Identifies an entry until it is removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Id(NonZeroU32);
 
@@ -26,18 +26,7 @@ impl Id {
     }
 }
 
-/// Half of a key's hash. The table has it beside the id, so that growing it touches no entry.
-#[derive(Clone, Copy)]
-struct ShortHash(u32);
-
-impl ShortHash {
-    /// The table reads both ends of a hash.
-    fn widened(self) -> u64 {
-        u64::from(self.0) << 32 | u64::from(self.0)
-    }
-}
-
-/// A first-in-first-out list of entries. An entry is in at most one.
+/// A first-in-first-out list of entries. An entry can be in only one list at a time.
 #[derive(Default)]
 pub(crate) struct List {
     front: Option<Id>,
@@ -64,13 +53,21 @@ struct Node<K, V> {
 }
 
 pub(crate) struct Keys<K, V> {
-    ids: HashTable<(Id, ShortHash)>,
+    ids: Ids,
     nodes: Slab<Node<K, V>>,
 }
 
 impl<K, V> Keys<K, V> {
     pub fn new() -> Self {
-        Self { ids: HashTable::new(), nodes: Slab::new() }
+        Self { ids: Ids::default(), nodes: Slab::new() }
+    }
+
+    pub fn find(&self, key: &K, hash: u64) -> Option<Id>
+    where
+        K: Eq,
+    {
+        let is_key = |id: Id| self.nodes.get(id.index()).is_some_and(|node| node.key == *key);
+        self.ids.find(ShortHash::of(hash), is_key)
     }
 
     pub fn find_or_insert(&mut self, key: K, hash: u64) -> Id
@@ -78,25 +75,19 @@ impl<K, V> Keys<K, V> {
         K: Eq,
         V: Default,
     {
-        let Self { ids, nodes } = self;
-        let hash = ShortHash(hash as u32);
-        let is_key =
-            |(id, other): &(Id, ShortHash)| other.0 == hash.0 && nodes[id.index()].key == key;
-        match ids.entry(hash.widened(), is_key, |(_, hash)| hash.widened()) {
-            Entry::Occupied(found) => found.get().0,
-            Entry::Vacant(free) => {
-                let node = Node { key, hash, value: V::default(), prev: None, next: None };
-                free.insert((Id::new(nodes.insert(node)), hash)).get().0
-            }
-        }
+        self.find(&key, hash).unwrap_or_else(|| {
+            let hash = ShortHash::of(hash);
+            let node = Node { key, hash, value: V::default(), prev: None, next: None };
+            let id = Id::new(self.nodes.insert(node));
+            self.ids.insert(id, hash);
+            id
+        })
     }
 
-    /// Removes an entry that is in no list.
+    /// The entry must not be in a list.
     pub fn remove(&mut self, id: Id) {
         let node = self.nodes.remove(id.index());
-        if let Ok(entry) = self.ids.find_entry(node.hash.widened(), |(other, _)| *other == id) {
-            entry.remove();
-        }
+        self.ids.remove(id, node.hash);
         if self.nodes.is_empty() && self.nodes.capacity() > RETAINED {
             *self = Self::new();
         }
@@ -124,7 +115,6 @@ impl<K, V> Keys<K, V> {
         list.len += 1;
     }
 
-    /// Takes an entry out of the list that it is in.
     pub fn unlink(&mut self, list: &mut List, id: Id) {
         let node = &mut self.nodes[id.index()];
         let (prev, next) = (node.prev.take(), node.next.take());
@@ -165,6 +155,26 @@ mod tests {
         assert_ne!(a, b);
         keys.remove(a);
         assert_eq!(keys.find_or_insert("b", 7), b);
+    }
+
+    #[test]
+    fn a_large_map_agrees_with_a_model_while_keys_come_and_go() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let (mut keys, mut model) = (Keys::<u64, ()>::new(), std::collections::HashMap::new());
+        // Keys collide in pairs.
+        let hash = |key: u64| (key / 2).wrapping_mul(0x9e37_79b9);
+        for step in 0..200_000 {
+            // A few keys return within one batch. The rest grow the map past the size for batches, then shrink it.
+            let key = if rng.bool() { rng.u64(..8) } else { rng.u64(..10_000) };
+            assert_eq!(keys.find(&key, hash(key)), model.get(&key).copied());
+            if rng.u8(..10) < if step < 100_000 { 7 } else { 2 } {
+                let id = keys.find_or_insert(key, hash(key));
+                assert_eq!(*model.entry(key).or_insert(id), id);
+            } else if let Some(id) = model.remove(&key) {
+                keys.remove(id);
+            }
+            assert_eq!(keys.nodes.len(), model.len());
+        }
     }
 
     #[test]

@@ -6,7 +6,8 @@
 //! - **Deduplicated.** A key that is added many times before it is delivered is delivered once.
 //! - **Exclusive.** No two workers have the same key at the same time.
 //! - **Lossless.** Any number of adds while a key is being worked on cause exactly one more delivery.
-//! - **One deadline a key.** Of several [delays](Queue::add_after) the earliest wins, and only shutdown cancels it.
+//! - **One deadline per key.** Of several [delays](Queue::add_after) the earliest wins. Only
+//!   [`cancel_delay`](Queue::cancel_delay) and shutdown cancel it.
 //! - **Cancel-safe.** Dropping a [`get`](Queue::get) loses neither a key nor a wake-up.
 //! - **Bounded.** Memory grows with the number of distinct keys, not of adds. The queue spawns no task.
 //!
@@ -64,6 +65,7 @@
 pub mod limiter;
 
 mod clock;
+mod ids;
 mod keys;
 mod metrics;
 mod queue;

@@ -20,7 +20,7 @@ pub trait RateLimiter<K>: Send + Sync + 'static {
     /// Records a failure of `key` and returns how long it should wait.
     fn when(&self, key: &K) -> Duration;
 
-    /// The failures recorded for `key`: 0 if it is unknown.
+    /// The number of failures recorded for `key`, or 0 if there are none.
     fn num_requeues(&self, key: &K) -> u32;
 
     /// Drops what is recorded for `key`.
@@ -57,7 +57,7 @@ pub fn default_item_based<K: Eq + Hash>() -> Exponential<K> {
 struct Failures<K>(DashMap<K, u32>);
 
 impl<K: Clone + Eq + Hash> Failures<K> {
-    /// Counts a failure and returns how many came before it.
+    /// Counts a failure and returns the previous count.
     fn record(&self, key: &K) -> u32 {
         let mut count = self.0.entry(key.clone()).or_default();
         let before = *count;
@@ -156,8 +156,8 @@ impl<K> fmt::Debug for FastSlow<K> {
 
 /// One token bucket for all keys. It counts no failures.
 ///
-/// Every call takes a token, on credit if need be, and so reserves a slot of its own: keys that fail together come
-/// back spread out. A limiter that only refuses, such as `governor`'s, would send them all back at the same moment.
+/// Every call takes a token, even if the balance goes negative, so keys that fail together get increasing delays. A
+/// limiter that can only refuse, such as `governor`'s, would retry them all at the same moment.
 #[derive(Debug)]
 pub struct Bucket {
     qps: f64,
@@ -168,15 +168,15 @@ pub struct Bucket {
 #[derive(Debug)]
 struct Balance {
     tokens: f64,
-    /// `None` before the first call, since the bucket may be made away from the clock that it will run on.
+    /// Set by the first call, because the bucket may be created outside the runtime whose clock it will use.
     as_of: Option<Instant>,
 }
 
 impl Bucket {
     /// A full bucket of `burst` tokens that gains `qps` tokens a second.
     ///
-    /// An infinite `qps` never delays. A token that will never come, because `burst` is 0 or `qps` is not a positive
-    /// number, is reported as about 292 years away.
+    /// An infinite `qps` never delays. If `burst` is 0 or `qps` is not a positive number, a call that finds no token
+    /// will never get one, and its delay is about 292 years.
     pub fn new(qps: f64, burst: u32) -> Self {
         let burst = f64::from(burst);
         let qps = if qps > 0.0 { qps } else { 0.0 };
@@ -214,7 +214,7 @@ impl<K> RateLimiter<K> for Bucket {
     fn forget(&self, _: &K) {}
 }
 
-/// The longer delay and the higher count of two limiters. Nest it to combine more.
+/// Combines two limiters by taking the longer delay and the higher failure count. Nest it to combine more.
 #[derive(Debug)]
 pub struct MaxOf<A, B>(A, B);
 
@@ -248,7 +248,7 @@ pub struct WithMaxWait<L> {
 }
 
 impl<L> WithMaxWait<L> {
-    /// `limiter` records failures as usual, so a [`Bucket`] keeps its whole debt.
+    /// `limiter` still records every failure, so a [`Bucket`] still spends a token on each.
     pub fn new(limiter: L, max: Duration) -> Self {
         Self { limiter, max }
     }

@@ -1,4 +1,4 @@
-//! Exports what queues count to Prometheus, reading them at each scrape.
+//! Exports the queues' statistics to Prometheus. They are read at each scrape.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -43,11 +43,7 @@ struct Named {
 }
 
 impl QueueMetrics {
-    /// Adds the metrics to `registry`.
-    ///
-    /// # Errors
-    ///
-    /// If the registry has them already.
+    /// Adds the metrics to `registry`. Fails if it has them already.
     pub fn register(registry: &Registry) -> prometheus::Result<Self> {
         let metrics = Self { queues: Arc::default() };
         let descs = FAMILIES.iter().map(Family::describe).collect::<Result<_, _>>()?;
@@ -147,7 +143,7 @@ const FAMILIES: [Family; 7] = [
     },
 ];
 
-/// In the order of exposition. Only the depth has the last.
+/// In the order in which they are exported. Only `workqueue_depth` has `priority`.
 const LABELS: [&str; 3] = ["controller", "name", "priority"];
 
 impl Family {
@@ -224,7 +220,7 @@ fn histogram(labels: &[&str], observed: &Histogram) -> Metric {
     };
     let mut histogram = proto::Histogram::default();
     histogram.set_sample_count(observed.count());
-    histogram.set_sample_sum(observed.sum);
+    histogram.set_sample_sum(observed.sum());
     histogram.set_bucket(observed.cumulative().map(bucket).collect());
     let mut metric = labelled(labels);
     metric.set_histogram(histogram);

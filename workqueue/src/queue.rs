@@ -1,5 +1,3 @@
-//! The queue's public handle and its builder.
-
 use std::fmt;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::Arc;
@@ -42,7 +40,7 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> Queue<K> {
 
     /// Marks `key` as needing work. Ignored after shutdown.
     ///
-    /// A key that is waiting keeps its place. One that is being worked on lines up when that work is done.
+    /// A key that is already waiting keeps its place. One that is being worked on is queued when that work is done.
     pub fn add(&self, key: K) {
         let hash = self.hasher.hash_one(&key);
         self.shared.with(|state, now| state.add(key, hash, self.lane, now));
@@ -50,14 +48,22 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> Queue<K> {
 
     /// Adds `key` once `delay` has passed, or before returning if it is zero. Ignored after shutdown.
     ///
-    /// A key has one deadline: of two, the earlier time and the faster lane are kept. Adding, delivering or forgetting
-    /// the key in the meantime does not cancel it.
+    /// A key has only one deadline: a second call keeps the earlier time and the faster lane. Adding, delivering or
+    /// forgetting the key in the meantime does not cancel the deadline.
     pub fn add_after(&self, key: K, delay: Duration) {
         let hash = self.hasher.hash_one(&key);
         self.shared.with(|state, now| state.add_after(key, hash, self.lane, delay, now));
     }
 
-    /// Records a failure of `key` with the rate limiter, and adds it after the limiter's delay, which is returned.
+    /// Cancels the deadline of `key`, if it has one, and returns the time that was left. client-go lacks this.
+    ///
+    /// It has no other effect: a key that is already waiting or being worked on is still delivered or finished.
+    pub fn cancel_delay(&self, key: &K) -> Option<Duration> {
+        let hash = self.hasher.hash_one(key);
+        self.shared.with(|state, now| state.cancel_delay(key, hash, now))
+    }
+
+    /// Records a failure of `key` with the rate limiter, adds the key after the limiter's delay, and returns the delay.
     pub fn add_rate_limited(&self, key: K) -> Duration {
         let delay = self.limiter.when(&key);
         self.add_after(key, delay);
@@ -69,17 +75,17 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> Queue<K> {
         self.limiter.num_requeues(key)
     }
 
-    /// Resets the failure count of `key` and frees its memory, which nothing else does. The key stays in the queue.
+    /// Resets the failure count of `key`. Nothing else frees that count's memory. The key stays in the queue.
     pub fn forget(&self, key: &K) {
         self.limiter.forget(key);
     }
 
-    /// Waits for the next key. Returns `None` once the queue is shutting down and no key is in line.
+    /// Waits for the next key. Returns `None` once the queue is shutting down and no key is ready for delivery.
     ///
     /// # Cancel safety
     ///
-    /// A key is taken only in the poll that returns it, so dropping the future loses nothing. Do drop a future that
-    /// you stop polling: it may be the one that a key or a deadline wakes.
+    /// A key is taken only in the poll that returns it, so dropping the future loses nothing. If you stop polling the
+    /// future, drop it: otherwise it may absorb a wake-up that another `get` needs.
     ///
     /// # Panics
     ///
@@ -89,30 +95,29 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> Queue<K> {
         Some(Work::new(self.shared.clone(), key, id, lane))
     }
 
-    /// The number of keys in line. Delayed, running and held keys do not count.
+    /// The number of keys that are ready for delivery. Delayed, running and held keys do not count.
     pub fn len(&self) -> usize {
         self.shared.with(|state, _| state.len())
     }
 
-    /// Whether no key is in line.
+    /// Whether no key is ready for delivery.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
-    /// Ignores all further adds, discards pending delays and releases any drain in progress.
-    ///
-    /// Keys that already need work are still delivered.
+    /// Ignores all further adds, discards pending delays and ends the wait of any drain in progress. Keys that already
+    /// need work are still delivered.
     pub fn shut_down(&self) {
         self.shared.shut_down();
     }
 
     /// Shuts down, then waits until no [`Work`] is left or [`shut_down`](Self::shut_down) is called.
     ///
-    /// It does not wait for keys that are in line or held, but work that starts in the meantime prolongs the wait.
+    /// It does not wait for queued or held keys, but it does wait for work that starts in the meantime.
     ///
     /// # Cancel safety
     ///
-    /// The queue shuts down at the first poll, for good. Dropping the future only ends the wait.
+    /// The queue shuts down permanently at the first poll. Dropping the future only ends the wait.
     pub async fn shut_down_with_drain(&self) {
         self.shared.shut_down_with_drain().await;
     }
@@ -122,9 +127,7 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> Queue<K> {
         self.shared.with(|state, _| state.shutting_down())
     }
 
-    /// Every key that is waiting, running, held or delayed, in no particular order.
-    ///
-    /// This is for diagnostics: it locks the queue while it clones the keys.
+    /// Every waiting, running, held or delayed key, in no order. For diagnostics: it locks the queue while it copies.
     pub fn snapshot(&self) -> Vec<KeyState<K>> {
         self.shared.with(|state, now| state.snapshot(now))
     }
@@ -169,13 +172,13 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> Builder<K> {
         self
     }
 
-    /// Reports the queue under `name` until its last handle and guard are dropped. By default nothing is reported.
+    /// Exports metrics under `name` until the last handle, [`Work`] and `Hold` are dropped. By default there are none.
     pub fn metrics(mut self, metrics: &QueueMetrics, name: impl AsRef<str>) -> Self {
         self.metrics = Some((metrics.clone(), name.as_ref().to_owned()));
         self
     }
 
-    /// Gives the queue a fast and a slow lane, so that urgent keys overtake a backlog. By default it has one line.
+    /// Gives the queue a fast and a slow lane, so that urgent keys overtake a backlog. By default it has one lane.
     ///
     /// Each lane is first in, first out. Every tenth delivery prefers the slow lane, so no key starves. A fast add
     /// moves a key that is waiting in the slow lane to the back of the fast one; nothing moves a key the other way.

@@ -1,7 +1,7 @@
 //! Locking and waiting around the queue's state.
 //!
-//! No task fires deadlines. Every access first adds the keys that have fallen due, so nobody can see one that is late.
-//! That leaves only blocked getters to be told, and one of them at a time keeps the timer for all.
+//! There is no background task for delays. Instead, every access first adds the keys that are due. Only callers that
+//! are blocked in `get` then need a timer, and one of them at a time runs it for all.
 
 use std::convert::Infallible;
 use std::pin::pin;
@@ -22,13 +22,13 @@ pub(crate) struct Shared<K> {
     state: Mutex<State<K>>,
     clock: Clock,
     pub lanes: bool,
-    /// Notified once for each key that joins a line. A getter that is dropped passes its notification on.
+    /// Notified once for each key that becomes deliverable. A `get` that is dropped passes its notification on.
     getters: Notify,
-    /// Locked by the blocked getter that keeps the timer.
-    timekeeper: tokio::sync::Mutex<()>,
+    /// Held by the blocked `get` that runs the timer.
+    timer_lock: tokio::sync::Mutex<()>,
     timer: Notify,
     drains: Notify,
-    /// The number of plain shutdowns. Each releases the drains that began before it.
+    /// Counts the calls of `shut_down`. Each call ends the wait of the drains that began before it.
     shutdowns: AtomicU64,
 }
 
@@ -39,26 +39,26 @@ impl<K> Shared<K> {
             clock: Clock::new(),
             lanes,
             getters: Notify::new(),
-            timekeeper: tokio::sync::Mutex::new(()),
+            timer_lock: tokio::sync::Mutex::new(()),
             timer: Notify::new(),
             drains: Notify::new(),
             shutdowns: AtomicU64::new(0),
         }
     }
 
-    /// Runs `access` on the up-to-date state, then wakes whoever is affected.
+    /// Adds the keys that are due, runs `access`, then wakes the tasks that the changes affect.
     pub fn with<T>(&self, access: impl FnOnce(&mut State<K>, Moment) -> T) -> T {
-        // Read outside the lock to keep it short. The state tolerates times that arrive slightly out of order.
+        // Read before locking, to hold the lock briefly. The state tolerates times that are slightly out of order.
         let now = self.clock.now();
         let mut state = self.state.lock();
-        state.catch_up(now);
+        state.add_due_keys(now);
         let result = access(&mut state, now);
         let wake = state.take_wake();
         let getters = wake.getters.min(state.len());
         drop(state);
 
         for _ in 0..getters {
-            // Newest first, so that the timekeeper, which is the oldest, rarely has to hand over.
+            // Wake the newest `get` first: the oldest runs the timer, and would have to hand that over.
             self.getters.notify_last();
         }
         if wake.timer {
@@ -82,7 +82,7 @@ impl<K> Shared<K> {
         let wait = async {
             loop {
                 let mut woken = pin!(self.getters.notified());
-                // Listen before looking, or a key that arrives in between would be missed.
+                // Register before checking, or a key that arrives in between would be missed.
                 woken.as_mut().enable();
                 if let Poll::Ready(taken) = self.try_take() {
                     return taken;
@@ -93,7 +93,7 @@ impl<K> Shared<K> {
         tokio::select! {
             biased;
             taken = wait => taken,
-            never = self.keep_time() => match never {},
+            never = self.run_timer() => match never {},
         }
     }
 
@@ -107,9 +107,9 @@ impl<K> Shared<K> {
         })
     }
 
-    /// Waits for its turn, then touches the state at each deadline until it is dropped.
-    async fn keep_time(&self) -> Infallible {
-        let _turn = self.timekeeper.lock().await;
+    /// Runs the timer once no other `get` does: at each deadline it accesses the state, which adds the due keys.
+    async fn run_timer(&self) -> Infallible {
+        let _turn = self.timer_lock.lock().await;
         loop {
             let moved = self.timer.notified();
             match self.with(|state, _| state.next_deadline()).and_then(|at| self.clock.instant(at))

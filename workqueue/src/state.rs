@@ -1,4 +1,4 @@
-//! The queue's rules, with no locking, waiting or clock.
+//! The queue's state machine, with no locking, waiting or clock. As in client-go, a key that needs work is "dirty".
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -9,7 +9,7 @@ use crate::keys::{Id, Keys, List};
 use crate::stats::{Reading, Totals};
 
 /// One delivery in this many prefers the slow lane.
-const SLOW_TURN: u8 = 10;
+const SLOW_LANE_PERIOD: u8 = 10;
 
 /// How urgent a key is, in a queue built with [`lanes`](crate::Builder::lanes).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -27,21 +27,21 @@ impl Lane {
     }
 }
 
-/// Where one key stands, as reported by [`Queue::snapshot`](crate::Queue::snapshot).
+/// The state of one key, as reported by [`Queue::snapshot`](crate::Queue::snapshot).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KeyState<K> {
     /// The key.
     pub key: K,
-    /// How long it has needed a delivery. A running or held key that was added again has this too.
+    /// How long it has been waiting for delivery. Also set for a running or held key that was added again.
     pub waiting: Option<Duration>,
     /// How long a worker has had it.
     pub running: Option<Duration>,
-    /// Whether a [`Hold`](crate::Hold) keeps it back.
+    /// Whether a [`Hold`](crate::Hold) is keeping it from being delivered.
     pub held: bool,
     /// The time left until a delayed add.
     pub due_in: Option<Duration>,
-    /// The lane it waits in; failing that, the one it was delivered from; failing that, the one of its delayed add.
+    /// The lane that it waits in, or else the one that it was delivered from, or else that of its delayed add.
     pub lane: Lane,
 }
 
@@ -65,7 +65,7 @@ struct Deadline {
     serial: u64,
 }
 
-/// At least one field is set; a key with none is removed.
+/// An entry is removed when all its fields are `None`.
 #[derive(Default)]
 struct Entry {
     dirty: Option<Dirty>,
@@ -73,27 +73,26 @@ struct Entry {
     delayed: Option<(Deadline, Lane)>,
 }
 
-/// Whom the changes so far should wake.
+/// The tasks to wake once the lock is released.
 #[derive(Default)]
 pub(crate) struct Wake {
-    /// How many keys joined a line.
+    /// How many keys became deliverable.
     pub getters: usize,
-    /// The first deadline moved closer.
+    /// The earliest deadline is now sooner.
     pub timer: bool,
-    /// A drain may be over.
+    /// The last work ended during a shutdown.
     pub drains: bool,
 }
 
 pub(crate) struct State<K> {
     keys: Keys<K, Entry>,
-    /// By lane, exactly the keys that are dirty and not taken.
+    /// The deliverable keys (dirty and not taken) of each lane.
     lines: [List; 2],
-    /// Exactly the keys that have a `running_since`.
+    /// The keys that have a `running_since`.
     running: List,
-    /// Exactly the keys that are delayed.
     deadlines: BTreeMap<Deadline, Id>,
     next_serial: u64,
-    /// By lane, the number of dirty keys, taken or not.
+    /// The number of dirty keys in each lane, taken or not.
     depth: [usize; 2],
     /// Deliveries since the slow lane's last turn.
     turn: u8,
@@ -163,7 +162,7 @@ impl<K> State<K> {
         let id = self.keys.find_or_insert(key, hash);
         let mut lane = lane;
         if let Some((earlier, earlier_lane)) = &mut self.keys[id].delayed {
-            // The one deadline stands for both requests, so it is as urgent as either.
+            // One deadline serves both requests, so it gets the faster of their lanes.
             lane = lane.faster(*earlier_lane);
             *earlier_lane = lane;
             if earlier.at <= at {
@@ -178,8 +177,19 @@ impl<K> State<K> {
         self.deadlines.insert(deadline, id);
     }
 
-    /// Adds the keys whose deadlines have come, each as of its deadline.
-    pub fn catch_up(&mut self, now: Moment) {
+    pub fn cancel_delay(&mut self, key: &K, hash: u64, now: Moment) -> Option<Duration>
+    where
+        K: Eq,
+    {
+        let id = self.keys.find(key, hash)?;
+        let (deadline, _) = self.keys[id].delayed.take()?;
+        self.deadlines.remove(&deadline);
+        self.remove_if_idle(id);
+        Some(deadline.at.since(now))
+    }
+
+    /// Adds the keys that are due. Their waiting time counts from the deadline, not from `now`.
+    pub fn add_due_keys(&mut self, now: Moment) {
         while let Some(first) = self.deadlines.first_entry().filter(|first| first.key().at <= now) {
             let id = first.remove();
             if let Some((deadline, lane)) = self.keys[id].delayed.take() {
@@ -197,7 +207,7 @@ impl<K> State<K> {
                 self.totals.adds += 1;
                 self.depth[lane as usize] += 1;
                 if free {
-                    self.line_up(id, lane);
+                    self.enqueue(id, lane);
                 }
             }
             Some(dirty) if dirty.lane == Lane::Slow && lane == Lane::Fast => {
@@ -213,21 +223,20 @@ impl<K> State<K> {
         }
     }
 
-    fn line_up(&mut self, id: Id, lane: Lane) {
+    fn enqueue(&mut self, id: Id, lane: Lane) {
         self.keys.push_back(&mut self.lines[lane as usize], id);
         self.wake.getters += 1;
     }
 
-    /// Starts work on the next key, if one is in line.
     pub fn take(&mut self, now: Moment) -> Option<(K, Id, Lane)>
     where
         K: Clone,
     {
-        let turn = (self.turn + 1) % SLOW_TURN;
+        let turn = (self.turn + 1) % SLOW_LANE_PERIOD;
         let order = if turn == 0 { [Lane::Slow, Lane::Fast] } else { [Lane::Fast, Lane::Slow] };
         let (id, lane) =
             order.into_iter().find_map(|lane| Some((self.lines[lane as usize].front()?, lane)))?;
-        // Before any change, so that a panicking `Clone` leaves the queue intact.
+        // Clone before changing anything, so that a panicking `Clone` leaves the queue intact.
         let key = self.keys.key(id).clone();
         self.turn = turn;
         self.keys.unlink(&mut self.lines[lane as usize], id);
@@ -236,7 +245,7 @@ impl<K> State<K> {
         let entry = &mut self.keys[id];
         entry.taken = Some(Taken { running_since: Some(now), lane });
         if let Some(dirty) = entry.dirty.take() {
-            self.totals.queue_duration.observe(now.since(dirty.since));
+            self.totals.queue_duration.observe(now.nanoseconds_since(dirty.since));
         }
         Some((key, id, lane))
     }
@@ -246,7 +255,7 @@ impl<K> State<K> {
         if let Some(since) =
             self.keys[id].taken.as_mut().and_then(|taken| taken.running_since.take())
         {
-            self.totals.work_duration.observe(now.since(since));
+            self.totals.work_duration.observe(now.nanoseconds_since(since));
             self.keys.unlink(&mut self.running, id);
             self.wake.drains |= self.shutting_down && !self.is_working();
         }
@@ -257,7 +266,7 @@ impl<K> State<K> {
         self.end_work(id, now);
         self.keys[id].taken = None;
         match self.keys[id].dirty {
-            Some(dirty) => self.line_up(id, dirty.lane),
+            Some(dirty) => self.enqueue(id, dirty.lane),
             None => self.remove_if_idle(id),
         }
     }

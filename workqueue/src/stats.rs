@@ -1,32 +1,40 @@
-//! What a queue counts. These are plain numbers under the queue's own lock, so counting takes no atomics.
+//! A queue's statistics. They are plain numbers under the queue's lock, so updating them needs no atomics.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-/// Upper bounds of the histogram buckets, in seconds.
-const BOUNDS: [f64; 12] = [1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2, 1e3];
+/// The buckets' upper bounds are the powers of ten from 10 ns to 1000 s.
+const BOUNDS: usize = 12;
+
+fn seconds(nanoseconds: u128) -> f64 {
+    nanoseconds as f64 / 1e9
+}
 
 #[derive(Clone, Default)]
 pub(crate) struct Histogram {
-    /// Not cumulative. The last counts what exceeds every bound.
-    buckets: [u64; BOUNDS.len() + 1],
-    pub sum: f64,
+    /// Not cumulative. The last bucket counts the values above every bound.
+    buckets: [u64; BOUNDS + 1],
+    nanoseconds: u128,
 }
 
 impl Histogram {
-    pub fn observe(&mut self, duration: Duration) {
-        let seconds = duration.as_secs_f64();
-        self.buckets[BOUNDS.iter().take_while(|bound| **bound < seconds).count()] += 1;
-        self.sum += seconds;
+    pub fn observe(&mut self, nanoseconds: u64) {
+        // Less one, because a bucket includes its bound.
+        let bucket = nanoseconds.saturating_sub(1).checked_ilog10().unwrap_or(0) as usize;
+        self.buckets[bucket.min(BOUNDS)] += 1;
+        self.nanoseconds += u128::from(nanoseconds);
+    }
+
+    pub fn sum(&self) -> f64 {
+        seconds(self.nanoseconds)
     }
 
     pub fn count(&self) -> u64 {
         self.buckets.iter().sum()
     }
 
-    /// Each bound, with the number of observations up to it.
     pub fn cumulative(&self) -> impl Iterator<Item = (f64, u64)> {
-        BOUNDS.into_iter().zip(self.buckets).scan(0, |total, (bound, count)| {
+        let bounds = (1..=BOUNDS as u32).map(|power| seconds(10u128.pow(power)));
+        bounds.zip(self.buckets).scan(0, |total, (bound, count)| {
             *total += count;
             Some((bound, *total))
         })
@@ -34,7 +42,7 @@ impl Histogram {
 
     fn merge(&mut self, other: &Self) {
         self.buckets.iter_mut().zip(other.buckets).for_each(|(ours, theirs)| *ours += theirs);
-        self.sum += other.sum;
+        self.nanoseconds += other.nanoseconds;
     }
 }
 
@@ -68,5 +76,24 @@ impl Reading {
         self.unfinished_seconds += other.unfinished_seconds;
         self.longest_running_seconds =
             self.longest_running_seconds.max(other.longest_running_seconds);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bucket_includes_its_bound() {
+        let mut histogram = Histogram::default();
+        for nanoseconds in [0, 10, 11, 1_000_000_000_000, 1_000_000_000_001, u64::MAX] {
+            histogram.observe(nanoseconds);
+        }
+        let (bounds, counts): (Vec<_>, Vec<_>) = histogram.cumulative().unzip();
+        assert_eq!(bounds, [1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2, 1e3]);
+        assert_eq!(
+            (&counts[..], histogram.count()),
+            (&[2, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 4][..], 6)
+        );
     }
 }

@@ -8,7 +8,7 @@ use crate::keys::Id;
 use crate::shared::Shared;
 use crate::state::Lane;
 
-/// The sole right to a key, given back on drop.
+/// Exclusive ownership of a key, released on drop.
 struct Claim<K> {
     shared: Arc<Shared<K>>,
     id: Id,
@@ -21,9 +21,8 @@ impl<K> Drop for Claim<K> {
     }
 }
 
-/// A key that is being worked on. Nobody else gets it until this is dropped, which is client-go's `Done`.
-///
-/// If the key was added in the meantime, it then joins the back of the line.
+/// A key that is being worked on. No other worker gets it until this is dropped, which is client-go's `Done`. If the
+/// key was added again in the meantime, it then goes to the back of the queue.
 #[must_use = "dropping it marks the key as done"]
 pub struct Work<K> {
     claim: Claim<K>,
@@ -47,7 +46,7 @@ impl<K> Work<K> {
 
     /// Ends the work, but keeps the key from being delivered until the [`Hold`] is dropped.
     ///
-    /// Use it to free a worker while the last run's effects settle. Metrics and drains count the work as done.
+    /// This frees the worker while the key waits, say for a cache. Metrics and drains count the work as done.
     pub fn hold(self) -> Hold<K> {
         let claim = self.claim;
         claim.shared.with(|state, now| state.end_work(claim.id, now));

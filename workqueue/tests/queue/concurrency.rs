@@ -15,7 +15,7 @@ use watchkeep_workqueue::{Lane, Queue, Work};
 
 use crate::support::{ms, poll_once, take};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const DEADLINE: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 struct Object {
@@ -87,11 +87,11 @@ async fn no_key_is_held_twice_and_no_add_is_lost_while_gets_are_cancelled() {
                 sleep(ms(1)).await;
             }
         };
-        timeout(PATIENCE, synced).await.expect("an add was lost");
+        timeout(DEADLINE, synced).await.expect("an add was lost");
     }
 
-    timeout(PATIENCE, queue.shut_down_with_drain()).await.expect("the drain never ended");
-    timeout(PATIENCE, workers.join_all()).await.expect("a worker missed the shutdown");
+    timeout(DEADLINE, queue.shut_down_with_drain()).await.expect("the drain never ended");
+    timeout(DEADLINE, workers.join_all()).await.expect("a worker missed the shutdown");
     assert!(cancelled.load(SeqCst) > 0);
     assert_eq!(queue.snapshot(), []);
 }
@@ -119,7 +119,7 @@ async fn a_cancelled_get_never_swallows_a_wake_up() {
         }
         drop(abandoned);
         assert_eq!(
-            timeout(PATIENCE, deliveries.recv()).await.expect("the worker was not woken"),
+            timeout(DEADLINE, deliveries.recv()).await.expect("the worker was not woken"),
             Some(key)
         );
     }

@@ -190,3 +190,15 @@ async fn a_shutdown_releases_a_drain_in_progress_but_not_a_later_one() {
     queue.shut_down();
     finish(drain).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_cancelled_delay_frees_its_key_and_leaves_one_that_is_in_line() {
+    let (queue, hour) = (Queue::new(), std::time::Duration::from_secs(3600));
+    queue.add("waiting");
+    for key in ["waiting", "delayed"] {
+        queue.add_after(key, hour);
+        assert_eq!([queue.cancel_delay(&key), queue.cancel_delay(&key)], [Some(hour), None]);
+    }
+    tokio::time::sleep(2 * hour).await;
+    assert_eq!(Vec::from_iter(queue.snapshot().into_iter().map(|state| state.key)), ["waiting"]);
+}
