@@ -64,6 +64,10 @@ pub enum Error {
     #[error("after a crash at write {number} ({write}): {cause}")]
     #[non_exhaustive]
     Crash { number: usize, write: String, cause: String },
+    /// A run of a lag sweep went wrong.
+    #[error("with the cache of {resource} behind: {cause}")]
+    #[non_exhaustive]
+    Lag { resource: String, cause: String },
     /// An argument, file or answer cannot be used.
     #[error("invalid {what}")]
     #[non_exhaustive]

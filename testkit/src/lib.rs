@@ -36,16 +36,16 @@
 //! | To | Use |
 //! |---|---|
 //! | Get an API server | [`Pool`], or [`ControlPlane`] for one of your own |
-//! | Arrange and inspect objects, install CRDs, force a 410 | the methods of [`ControlPlane`] |
+//! | Arrange and inspect objects, install CRDs, force a 410, restore etcd | the methods of [`ControlPlane`] |
 //! | Run with given rights, and count what was sent | [`Identity`], [`Access`] |
 //! | Break connections | [`TcpProxy`] |
 //! | Break requests and watch events | [`HttpProxy`] |
 //! | Run a program and read its endpoints | [`Process`], [`free_addr`], [`http_get`], [`Metrics`] |
-//! | Crash a controller after each of its writes | [`crash_sweep`] |
+//! | Crash a controller after each of its writes, or hold each of its caches behind | [`crash_sweep`], [`lag_sweep`] |
 //! | Wait | [`eventually`], [`consistently`], [`wait_for`] |
 //!
-//! A control plane is etcd and kube-apiserver alone ([`Binaries`] says where they come from). With
-//! no controller manager, nothing is garbage collected and no Pod runs. Processes and temporary
+//! A control plane is etcd and kube-apiserver alone ([`Binaries`] says where they come from). No
+//! Pod runs, and no garbage is collected unless you [ask](ControlPlane::start_garbage_collector). Processes and temporary
 //! folders go when their handle is dropped or the test process ends, even by SIGKILL. It needs a
 //! Unix, and is tested on Linux.
 //!
@@ -81,10 +81,10 @@ pub use http_proxy::{Answer, Fault, HttpProxy, Match, Rule, Seen};
 pub use identity::{Identity, Scope, rule};
 pub use metrics::Metrics;
 pub use net::free_addr;
-pub use plane::{Builder, ControlPlane, Crds, Kind, parse_yaml};
+pub use plane::{Builder, ControlPlane, Crds, Kind, Snapshot, parse_yaml};
 pub use pool::{Lease, Pool};
 pub use process::{Process, Signal};
 pub use reply::{Reply, http_get};
-pub use sweep::{SweepRun, crash_sweep};
+pub use sweep::{SweepRun, crash_sweep, lag_sweep};
 pub use tcp_proxy::{NewConnections, TcpProxy};
 pub use wait::{Check, DEADLINE, consistently, eventually, eventually_within, wait_for};

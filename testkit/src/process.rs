@@ -32,6 +32,8 @@ pub enum Signal {
     Stop,
     /// SIGCONT: thaws it.
     Cont,
+    /// SIGHUP.
+    Hup,
 }
 
 /// A running program that cannot outlive the test.
@@ -90,6 +92,7 @@ impl Process {
             Signal::Kill => signal::SIGKILL,
             Signal::Stop => signal::SIGSTOP,
             Signal::Cont => signal::SIGCONT,
+            Signal::Hup => signal::SIGHUP,
         };
         // Held throughout, so that nobody reaps the child and frees its id for reuse.
         let mut child = self.child.lock();

@@ -45,17 +45,19 @@ impl Reply {
 /// Gets a plain HTTP page, such as `/readyz`. Any status code is a [`Reply`], not an error.
 pub async fn http_get(addr: SocketAddr, path: &str) -> Result<Reply> {
     let url = format!("http://{addr}{path}");
-    Reply::read(&format!("GET {url}"), open_url(&url).await?).await
+    Reply::read(&format!("GET {url}"), open_url(&url, None).await?).await
 }
 
 /// Sends a GET to any server, trusting the system's roots.
-pub(crate) async fn open_url(url: &str) -> Result<Response<Body>> {
+pub(crate) async fn open_url(url: &str, proxy: Option<Uri>) -> Result<Response<Body>> {
     let invalid = |cause: http::Error| Error::invalid(format_args!("URL {url:?}"), cause);
     let mut origin = url.parse::<Uri>().map_err(|error| invalid(error.into()))?.into_parts();
     let target = origin.path_and_query.replace(http::uri::PathAndQuery::from_static("/"));
-    let plain = origin.scheme == Some(Scheme::HTTP);
+    let plain = origin.scheme == Some(Scheme::HTTP)
+        && proxy.as_ref().and_then(Uri::scheme) != Some(&Scheme::HTTPS);
     let mut config = Config::new(Uri::from_parts(origin).map_err(|error| invalid(error.into()))?);
     config.default_retry = false;
+    config.proxy_url = proxy;
     // Loading the system's roots is slow, and fails where there are none.
     config.root_cert = plain.then(Vec::new);
     let client = Client::try_from(config).map_err(|error| Error::transport(url, error))?;

@@ -1,13 +1,17 @@
-//! Crashes a controller after each of its writes in turn.
+//! Replays a scenario many times, with a crash after another write or with another cache behind.
 
-use std::{any::Any, fmt::Debug, net::SocketAddr, panic::AssertUnwindSafe, pin::pin, sync::Arc};
+use std::{
+    any::Any, collections::BTreeSet, fmt::Debug, net::SocketAddr, panic::AssertUnwindSafe,
+    pin::pin, sync::Arc, time::Duration,
+};
 
 use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use crate::{
-    Check, ControlPlane, DEADLINE, Error, HttpProxy, Result, error::describe, http_proxy::Tripwire,
+    Check, ControlPlane, DEADLINE, Error, Fault, HttpProxy, Match, Result, error::describe,
+    http_proxy::Tripwire,
 };
 
 /// Finds the write after which a crash makes a controller lose or duplicate something.
@@ -39,12 +43,8 @@ pub async fn crash_sweep<S: PartialEq + Debug>(
     mut scenario: impl AsyncFnMut(&SweepRun) -> Check<S>,
 ) -> Result<Vec<String>> {
     let mut play = async |fatal| {
-        let run = SweepRun { wire: Arc::new(Tripwire::at(fatal)), proxies: Mutex::default() };
-        let outcome = match AssertUnwindSafe(scenario(&run)).catch_unwind().await {
-            Ok(outcome) => outcome.map_err(|error| describe(&*error)),
-            Err(panic) => Err(panic_message(&*panic)),
-        };
-        (outcome, run.wire)
+        let run = SweepRun { wire: Arc::new(Tripwire::at(fatal)), ..SweepRun::undisturbed() };
+        (run.play(&mut scenario).await, run.wire)
     };
     let (expected, wire) = play(None).await;
     let expected = expected.map_err(|cause| Error::invalid("undisturbed run", cause))?;
@@ -70,6 +70,41 @@ pub async fn crash_sweep<S: PartialEq + Debug>(
     Ok(crashes)
 }
 
+/// Finds the cache whose lag makes a controller lose or duplicate something.
+///
+/// `scenario` is as for [`crash_sweep`]. It runs once undisturbed, and then once for each resource that the controller
+/// watched, with the lists and events of that resource `lag` late. Every run must return the same end state.
+/// A key waits 2 s for the caches to show its own writes, so a longer lag also tests what happens after that.
+///
+/// Returns the resources that it held behind. Fails with [`Error::Lag`], which names one, if a run differs, fails or panics.
+pub async fn lag_sweep<S: PartialEq + Debug>(
+    lag: Duration,
+    mut scenario: impl AsyncFnMut(&SweepRun) -> Check<S>,
+) -> Result<Vec<String>> {
+    let run = SweepRun::undisturbed();
+    let expected = run.play(&mut scenario).await;
+    let expected = expected.map_err(|cause| Error::invalid("undisturbed run", cause))?;
+    let mut watched = BTreeSet::new();
+    for (proxy, seen) in
+        run.proxies.into_inner().iter().map(|p| p.seen(Match::any().watches())).enumerate()
+    {
+        watched.extend(seen.iter().map(|watch| (proxy, watch.last_segment().to_owned())));
+    }
+    if watched.is_empty() {
+        return Err(Error::invalid("undisturbed run", "no watch went through the run's proxies"));
+    }
+    for (proxy, resource) in watched.iter().cloned() {
+        let lag = Some(Lag { proxy, resource: resource.clone(), by: lag });
+        let cause = match (SweepRun { lag, ..SweepRun::undisturbed() }).play(&mut scenario).await {
+            Ok(state) if state == expected => continue,
+            Ok(state) => format!("the end state is {state:?}, not {expected:?}"),
+            Err(cause) => cause,
+        };
+        return Err(Error::Lag { resource, cause });
+    }
+    Ok(watched.into_iter().map(|(_, resource)| resource).collect())
+}
+
 /// The payload is a `String` only if the message was formatted.
 fn panic_message(payload: &(dyn Any + Send)) -> String {
     let formatted = payload.downcast_ref::<String>().map(String::as_str);
@@ -79,19 +114,48 @@ fn panic_message(payload: &(dyn Any + Send)) -> String {
         .to_owned()
 }
 
-/// One run of a [`crash_sweep`]'s scenario.
+/// One run of the scenario of a [`crash_sweep`] or a [`lag_sweep`].
 #[derive(Debug)]
 pub struct SweepRun {
     wire: Arc<Tripwire>,
+    lag: Option<Lag>,
     proxies: Mutex<Vec<HttpProxy>>,
 }
 
+#[derive(Debug)]
+struct Lag {
+    /// Which of the run's proxies, in the order of their making.
+    proxy: usize,
+    resource: String,
+    by: Duration,
+}
+
 impl SweepRun {
+    fn undisturbed() -> Self {
+        Self { wire: Arc::new(Tripwire::at(None)), lag: None, proxies: Mutex::default() }
+    }
+
+    async fn play<S>(
+        &self,
+        scenario: &mut impl AsyncFnMut(&Self) -> Check<S>,
+    ) -> Result<S, String> {
+        match AssertUnwindSafe(scenario(self)).catch_unwind().await {
+            Ok(outcome) => outcome.map_err(|error| describe(&*error)),
+            Err(panic) => Err(panic_message(&*panic)),
+        }
+    }
+
     /// The address at which the controller, and nothing else, must reach this cluster.
     pub async fn proxy(&self, plane: &ControlPlane) -> Result<SocketAddr> {
         let proxy = HttpProxy::start(plane).await?.with_tripwire(self.wire.clone());
-        let address = proxy.addr();
-        self.proxies.lock().push(proxy);
+        let (address, mut proxies) = (proxy.addr(), self.proxies.lock());
+        if let Some(Lag { resource, by, .. }) =
+            self.lag.as_ref().filter(|lag| lag.proxy == proxies.len())
+        {
+            proxy.add(Match::collection(resource).reads(), Fault::Delay(*by));
+            proxy.add(Match::collection(resource), Fault::DelayEvents(*by));
+        }
+        proxies.push(proxy);
         Ok(address)
     }
 

@@ -1,20 +1,25 @@
 //! The envtest bundle that controller-runtime's users test with.
 
 use std::{
-    env::consts::{ARCH, OS},
+    collections::HashMap,
+    env::{
+        self,
+        consts::{ARCH, OS},
+    },
+    ffi::OsString,
     fs::{self, File},
     io::{self, Seek, Write},
     os::unix::fs::OpenOptionsExt,
     path::Path,
 };
 
-use http::header::LOCATION;
+use http::{Uri, header::LOCATION};
 use http_body_util::BodyExt;
 use kube::client::Body;
 use sha2::{Digest, Sha512};
 use tokio::time::timeout;
 
-use super::{Progress, Report};
+use super::{Progress, Report, proxy};
 use crate::{DEADLINE, Error, Result, error::IoContext, reply::open_url};
 
 const RELEASE: &str =
@@ -27,6 +32,8 @@ const MOST_REDIRECTS: usize = 5;
 pub(super) struct Bundle {
     pub(super) url: String,
     pub(super) sha512: String,
+    /// Where the proxy variables are looked up.
+    pub(super) environment: HashMap<OsString, OsString>,
 }
 
 impl Bundle {
@@ -54,6 +61,7 @@ impl Bundle {
         Some(Self {
             url: format!("{RELEASE}/envtest-v1.34.1-{platform}.tar.gz"),
             sha512: sha512.to_owned(),
+            environment: env::vars_os().collect(),
         })
     }
 
@@ -88,7 +96,7 @@ impl Bundle {
                 report(Progress::Downloading { bytes });
             }
         }
-        let actual: String = hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
+        let actual = hex::encode(hash.finalize());
         if actual != self.sha512 {
             return Err(self.invalid(&format!("its SHA-512 is {actual}, not {}", self.sha512)));
         }
@@ -98,7 +106,7 @@ impl Bundle {
     async fn open(&self) -> Result<Body> {
         let mut url = self.url.clone();
         for _ in 0..=MOST_REDIRECTS {
-            let response = open_url(&url).await?;
+            let response = open_url(&url, self.proxy_for(&url)?).await?;
             let status = response.status();
             match response.headers().get(LOCATION).and_then(|location| location.to_str().ok()) {
                 Some(location) if status.is_redirection() => url = location.to_owned(),
@@ -107,6 +115,12 @@ impl Bundle {
             }
         }
         Err(self.invalid("too many redirects"))
+    }
+
+    fn proxy_for(&self, url: &str) -> Result<Option<Uri>> {
+        let url = url.parse().map_err(|_| self.invalid("it redirects to a malformed URL"))?;
+        proxy::from_variables(&url, &|name| self.environment.get(&OsString::from(name)).cloned())
+            .map_err(|cause| self.invalid(&cause))
     }
 
     fn invalid(&self, cause: &str) -> Error {

@@ -1,6 +1,8 @@
 //! Finds the server binaries, or fetches them into the cache.
 
 mod bundle;
+// A link to the client's file, as this crate depends on no other of the workspace.
+mod proxy;
 #[cfg(test)]
 mod tests;
 
@@ -20,6 +22,7 @@ use crate::{
 };
 
 const DEFAULT_VERSION: &str = "1.34.3";
+const ETCD_VARIABLE: &str = "TEST_ASSET_ETCD";
 const FETCH_DEADLINE: Duration = Duration::from_secs(20 * 60);
 
 type Report<'a> = &'a (dyn Fn(Progress) + Sync);
@@ -78,11 +81,16 @@ impl fmt::Display for Progress {
 /// 3. conda-forge, if `micromamba`, `mamba` or `conda` is on `PATH`. `WATCHKEEP_TEST_KUBERNETES`
 ///    picks a version other than 1.34.3.
 /// 4. The envtest bundle of Kubernetes 1.34.1 from GitHub, checked against its SHA-512, unless
-///    another version was asked for. Of the other binaries it has only `kubectl`. This download is
+///    another version was asked for. Of the other binaries it has only `kubectl`. The download obeys
+///    `HTTPS_PROXY` and `NO_PROXY` as Go does, but cannot give a SOCKS proxy a password. It is
 ///    tested against a local server only.
+///
+/// If `TEST_ASSET_ETCD` names a file, that is run as `etcd`, and the folder needs none. Streaming
+/// lists need etcd 3.4.31, 3.5.13 or later, and conda-forge has 3.4.16.
 #[derive(Clone, Debug)]
 pub struct Binaries {
     folder: PathBuf,
+    etcd: Option<PathBuf>,
 }
 
 impl Binaries {
@@ -93,27 +101,35 @@ impl Binaries {
         Sources::from_env().find(&progress).await
     }
 
-    /// The path of a binary in the folder, such as `kubectl` or `kube-scheduler`.
+    /// Runs this file as `etcd`, whatever the folder holds or `TEST_ASSET_ETCD` names.
+    pub fn with_etcd(self, etcd: impl AsRef<Path>) -> Result<Self> {
+        Ok(Self { etcd: Some(existing_file("etcd", etcd.as_ref())?), ..self })
+    }
+
+    /// The path of a binary, such as `kubectl` or `kube-scheduler`.
     pub fn path(&self, name: &str) -> Result<PathBuf> {
+        if let ("etcd", Some(etcd)) = (name, &self.etcd) {
+            return Ok(etcd.clone());
+        }
         Some(self.folder.join(name))
             .filter(|path| path.is_file())
             .ok_or_else(|| Error::NoBinary { name: name.to_owned(), folder: self.folder.clone() })
     }
 
-    fn in_folder(folder: &Path) -> Result<Self> {
-        match ["etcd", "kube-apiserver"].into_iter().find(|name| !folder.join(name).is_file()) {
+    fn in_folder(folder: &Path, etcd: Option<PathBuf>) -> Result<Self> {
+        let mut needed = etcd.is_none().then_some("etcd").into_iter().chain(["kube-apiserver"]);
+        match needed.find(|name| !folder.join(name).is_file()) {
             Some(name) => {
                 Err(Error::NoBinaries { cause: format!("{} holds no {name}", folder.display()) })
             }
-            None => {
-                Ok(Self { folder: std::path::absolute(folder).doing("find the current folder")? })
-            }
+            None => Ok(Self { folder: absolute(folder)?, etcd }),
         }
     }
 }
 
 struct Sources {
     assets: Option<PathBuf>,
+    etcd: Option<PathBuf>,
     cache: Option<PathBuf>,
     version: String,
     conda: Option<PathBuf>,
@@ -131,6 +147,7 @@ impl Sources {
             path_variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
         Self {
             assets: path_variable("KUBEBUILDER_ASSETS"),
+            etcd: path_variable(ETCD_VARIABLE),
             cache: cache.map(|cache| cache.join("watchkeep")),
             conda: ["micromamba", "mamba", "conda"]
                 .into_iter()
@@ -142,8 +159,9 @@ impl Sources {
     }
 
     async fn find(&self, report: Report<'_>) -> Result<Binaries> {
+        let etcd = self.etcd.as_ref().map(|etcd| existing_file(ETCD_VARIABLE, etcd)).transpose()?;
         if let Some(assets) = &self.assets {
-            return Binaries::in_folder(assets);
+            return Binaries::in_folder(assets, etcd);
         }
         if self.version.is_empty() || !self.version.chars().all(|c| c.is_ascii_digit() || c == '.')
         {
@@ -156,7 +174,7 @@ impl Sources {
             });
         };
         let home = cache.join(format!("kubernetes-{}", self.version));
-        let cached = || Binaries::in_folder(&home.join("bin"));
+        let cached = || Binaries::in_folder(&home.join("bin"), etcd.clone());
         if let Ok(binaries) = cached() {
             return Ok(binaries);
         }
@@ -165,7 +183,7 @@ impl Sources {
             // Only a complete folder ever gets the final name.
             let partial = cache.join("partial");
             self.fetch(&partial, report).await?;
-            Binaries::in_folder(&partial.join("bin"))?;
+            Binaries::in_folder(&partial.join("bin"), None)?;
             remove(&home)?;
             fs::rename(&partial, &home).doing(format_args!("create {}", home.display()))?;
         }
@@ -219,6 +237,19 @@ impl Sources {
 /// An environment variable, where empty means unset.
 pub(crate) fn path_variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// The servers run in a folder of their own, where a relative path would mean something else.
+fn absolute(path: &Path) -> Result<PathBuf> {
+    std::path::absolute(path).doing("find the current folder")
+}
+
+fn existing_file(what: &str, path: &Path) -> Result<PathBuf> {
+    if !path.is_file() {
+        let what = format!("{what} {}", path.display());
+        return Err(Error::invalid(what, "it is not a file"));
+    }
+    absolute(path)
 }
 
 /// Takes the cache's lock, which the kernel frees if its holder is killed.

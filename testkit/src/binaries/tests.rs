@@ -17,7 +17,14 @@ use crate::{Check, ensure, eventually, net::Server};
 
 fn sources(cache: &TempDir) -> Sources {
     let cache = Some(cache.path().join("watchkeep"));
-    Sources { assets: None, cache, version: DEFAULT_VERSION.to_owned(), conda: None, bundle: None }
+    Sources {
+        assets: None,
+        etcd: None,
+        cache,
+        version: DEFAULT_VERSION.to_owned(),
+        conda: None,
+        bundle: None,
+    }
 }
 
 /// Serves a bundle of these files behind a redirect, as GitHub does, and counts the downloads.
@@ -29,7 +36,7 @@ async fn release(files: &[&str]) -> Check<(Server, Bundle, Arc<AtomicUsize>)> {
         archive.append_data(&mut header, format!("some/folder/{file}"), file.as_bytes())?;
     }
     let archive = archive.into_inner()?.finish()?;
-    let sha512 = Sha512::digest(&archive).iter().map(|byte| format!("{byte:02x}")).collect();
+    let sha512 = hex::encode(Sha512::digest(&archive));
     let downloads = Arc::new(AtomicUsize::new(0));
     let counter = downloads.clone();
     let server = Server::start(move |mut stream| {
@@ -51,7 +58,8 @@ async fn release(files: &[&str]) -> Check<(Server, Bundle, Arc<AtomicUsize>)> {
         }
     })
     .await?;
-    let bundle = Bundle { url: format!("http://{}/bundle.tar.gz", server.addr), sha512 };
+    let url = format!("http://{}/bundle.tar.gz", server.addr);
+    let bundle = Bundle { url, sha512, environment: Default::default() };
     Ok((server, bundle, downloads))
 }
 
@@ -86,6 +94,51 @@ async fn fetches_at_once_download_the_bundle_once() -> Check {
     for step in [Progress::Waiting, Progress::Downloading { bytes: 0 }, Progress::Unpacking] {
         assert!(steps.lock().contains(&step), "{step}");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_download_obeys_the_proxy_variables_at_each_redirect() -> Check {
+    let (server, bundle, downloads) = release(&["etcd", "kube-apiserver"]).await?;
+    let (upstream, heads) = (server.addr, Arc::new(Mutex::new(Vec::new())));
+    let noted = heads.clone();
+    let proxy = Server::start(move |mut stream| {
+        let noted = noted.clone();
+        async move {
+            let mut head = String::new();
+            while !head.ends_with("\r\n\r\n") {
+                head.push(stream.read_u8().await.unwrap().into());
+            }
+            noted.lock().push(head);
+            stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+            let mut upstream = tokio::net::TcpStream::connect(upstream).await.unwrap();
+            let _ = tokio::io::copy_bidirectional(&mut stream, &mut upstream).await;
+        }
+    })
+    .await?;
+    // Go exempts `localhost` only in lower case. The redirect is to 127.0.0.1, which is exempt.
+    let host = format!("LOCALHOST:{}", upstream.port());
+    let fetch = async |proxy: &str, no_proxy: &str| -> Check<Result<Binaries>> {
+        let variables = [("HTTP_PROXY", proxy), ("NO_PROXY", no_proxy)];
+        let bundle = Bundle {
+            url: format!("http://{host}/bundle.tar.gz"),
+            sha512: bundle.sha512.clone(),
+            environment: variables.map(|(name, value)| (name.into(), value.into())).into(),
+        };
+        let cache = TempDir::new()?;
+        Ok(Sources { bundle: Some(bundle), ..sources(&cache) }.find(&|_| {}).await)
+    };
+
+    let with_password = format!("me:p@ss@{}", proxy.addr);
+    fetch(&with_password, "").await??;
+    fetch(&with_password, &format!("{host},")).await??;
+    assert_eq!(downloads.load(Ordering::Relaxed), 2);
+    let [head] = &heads.lock().clone()[..] else { panic!("{heads:?}") };
+    assert!(head.starts_with(&format!("CONNECT {host} ")), "{head}");
+    assert!(head.contains("Basic bWU6cEBzcw=="), "{head}");
+
+    let error = fetch("me:hunter2@localhost:port", "").await?.unwrap_err().to_string();
+    assert!(error.contains("HTTP_PROXY") && !error.contains("hunter2"), "{error}");
     Ok(())
 }
 
@@ -127,6 +180,38 @@ async fn an_interrupted_install_is_not_taken_for_a_whole_one() -> Check {
     let arguments = fs::read_to_string(sources(&cache).find(&|_| {}).await?.path("etcd")?)?;
     assert!(arguments.contains("--override-channels --channel conda-forge"), "{arguments}");
     assert!(arguments.contains("kubernetes-server=1.34.3"), "{arguments}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_named_etcd_replaces_only_the_etcd_of_the_folder() -> Check {
+    let cache = TempDir::new()?;
+    let [newer, newest, server] =
+        ["newer", "newest", "kube-apiserver"].map(|name| cache.path().join(name));
+    [&newer, &newest, &server].into_iter().try_for_each(|file| fs::write(file, ""))?;
+    let named = || Sources { etcd: Some(newer.clone()), ..sources(&cache) };
+
+    let fetching = Sources { conda: conda(&cache, "touch etcd kube-apiserver")?, ..named() };
+    let fetched = fetching.find(&|_| {}).await?;
+    assert_eq!(fetched.path("etcd")?, newer);
+    let unnamed = sources(&cache).find(&|_| {}).await?;
+    assert_eq!(unnamed.path("etcd")?, fetched.path("kube-apiserver")?.with_file_name("etcd"));
+
+    let assets = Sources { assets: Some(cache.path().to_owned()), ..named() }.find(&|_| {}).await?;
+    assert_eq!((assets.path("etcd")?, assets.path("kube-apiserver")?), (newer, server));
+    assert_eq!(assets.clone().with_etcd(&newest)?.path("etcd")?, newest);
+    assert!(matches!(assets.with_etcd(cache.path()), Err(Error::Invalid { .. })));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_named_etcd_that_is_not_a_file_is_an_error() -> Check {
+    let cache = TempDir::new()?;
+    for path in [cache.path().join("absent"), cache.path().to_owned()] {
+        let expected = format!("invalid TEST_ASSET_ETCD {}: it is not a file", path.display());
+        let found = Sources { etcd: Some(path), ..sources(&cache) }.find(&|_| {}).await;
+        assert_eq!(describe(&found.unwrap_err()), expected);
+    }
     Ok(())
 }
 

@@ -1,14 +1,16 @@
 //! The path of one request through the proxy.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Instant,
+};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use http::{
-    Request, Response, Uri, Version,
+    HeaderMap, Request, Response, Uri, Version,
     header::{
-        ACCEPT_ENCODING, AUTHORIZATION, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HOST,
-        TRANSFER_ENCODING,
+        ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING,
     },
     request::Parts,
 };
@@ -17,7 +19,11 @@ use hyper::body::{Frame, Incoming};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use super::{Answer, Fault, RECORDED_REQUESTS, Seen, Shared, tripwire::Fate};
+use super::{
+    Answer, Fault, RECORDED_REQUESTS, Seen, Shared,
+    framing::{Framing, PROTOBUF},
+    tripwire::Fate,
+};
 use crate::{
     Error,
     error::{BoxError, describe},
@@ -36,7 +42,7 @@ impl Shared {
         request: Request<Incoming>,
     ) -> Result<Response<Body>, BoxError> {
         let at = Instant::now();
-        let (head, body) = request.into_parts();
+        let (mut head, body) = request.into_parts();
         let body = Limited::new(body, LARGEST_REQUEST).collect().await?.to_bytes();
         let mut headers = head.headers.clone();
         headers.remove(AUTHORIZATION);
@@ -53,6 +59,17 @@ impl Shared {
             at,
             code: None,
         };
+        if !self.is_transparent.load(Ordering::Relaxed) {
+            // A client that names a version may have no way back to pages, as kube's watcher has none.
+            if seen.param("sendInitialEvents") == Some("true")
+                && seen.param("resourceVersion").is_none()
+            {
+                return Ok(into_body(
+                    Answer::status_saying(422, "the proxy serves no streaming lists").response(),
+                ));
+            }
+            ask_for_plain_json(&mut head.headers);
+        }
         let recorded = self.record(seen.clone());
         if let Some(wire) = self.tripwire.get()
             && let fate @ (Fate::Fatal | Fate::Lost) = wire.judge(&seen)
@@ -66,7 +83,7 @@ impl Shared {
         }
         let response = self.respond(head, seen).await;
         recorded.lock().code = Some(response.status().as_u16());
-        Ok(response.map(|chunks| StreamBody::new(chunks.map_ok(Frame::data).boxed())))
+        Ok(into_body(response))
     }
 
     fn record(&self, seen: Seen) -> Arc<Mutex<Seen>> {
@@ -103,8 +120,7 @@ impl Shared {
         head.uri = head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
         head.version = Version::HTTP_11;
         head.extensions.clear();
-        // Without compression, faults act on the bytes that the client will parse.
-        for name in [ACCEPT_ENCODING, CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING] {
+        for name in [CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING] {
             head.headers.remove(name);
         }
         let mut response =
@@ -124,15 +140,30 @@ impl Shared {
         for name in [CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING] {
             response.headers_mut().remove(name);
         }
-        // Only JSON has an event on each line. Go clients may ask for protobuf.
-        let json = response
-            .headers()
-            .get(CONTENT_TYPE)
-            .is_some_and(|value| value.as_bytes().starts_with(b"application/json"));
-        if seen.is_watch() && json && response.status().is_success() {
-            return response.map(|chunks| self.watches.relay(seen, chunks, self.rules.clone()));
+        match Framing::of(response.headers()) {
+            Some(framing) if seen.is_watch() && response.status().is_success() => {
+                response.map(|chunks| self.watches.relay(seen, framing, chunks, self.rules.clone()))
+            }
+            _ => response,
         }
-        response
+    }
+}
+
+fn into_body(response: Response<Chunks>) -> Response<Body> {
+    response.map(|chunks| StreamBody::new(chunks.map_ok(Frame::data).boxed()))
+}
+
+/// A client that takes protobuf alone still gets that.
+fn ask_for_plain_json(headers: &mut HeaderMap) {
+    headers.remove(ACCEPT_ENCODING);
+    let offered = headers.get(ACCEPT).and_then(|accept| accept.to_str().ok()).unwrap_or_default();
+    let others =
+        Vec::from_iter(offered.split(',').filter(|media_type| !media_type.contains(PROTOBUF)))
+            .join(",");
+    if let Ok(accept) = others.parse()
+        && !others.is_empty()
+    {
+        headers.insert(ACCEPT, accept);
     }
 }
 

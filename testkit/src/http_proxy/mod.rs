@@ -2,11 +2,21 @@
 
 mod answer;
 mod forward;
+mod framing;
 mod rules;
 mod tripwire;
 mod watches;
 
-use std::{collections::VecDeque, fmt, net::SocketAddr, sync::Arc, time::Instant};
+use std::{
+    collections::VecDeque,
+    fmt,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Instant,
+};
 
 use bytes::Bytes;
 use hyper::service::service_fn;
@@ -36,6 +46,9 @@ const RECORDED_REQUESTS: usize = 100_000;
 /// works through it. It runs on the runtime that started it, and dropping it closes all its
 /// connections. To break those too, put a [`TcpProxy`](crate::TcpProxy) in front.
 ///
+/// So that a fault acts the same on every server, it keeps informers to uncompressed JSON and to paged lists, unless it
+/// is made [`transparent`](Self::transparent).
+///
 /// ```no_run
 /// # use watchkeep_testkit::{Answer, ControlPlane, Fault, HttpProxy, Match};
 /// # async fn example(plane: ControlPlane) -> watchkeep_testkit::Result<()> {
@@ -62,6 +75,7 @@ struct Shared {
     upstream: kube::Client,
     rules: Rules,
     watches: Watches,
+    is_transparent: AtomicBool,
     tripwire: std::sync::OnceLock<Arc<Tripwire>>,
     seen: Mutex<VecDeque<Arc<Mutex<Seen>>>>,
 }
@@ -96,6 +110,10 @@ impl Seen {
         self.query.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
+    pub(crate) fn last_segment(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
     /// Whether it asks for a watch.
     pub fn is_watch(&self) -> bool {
         self.param("watch").is_some_and(|value| value != "false" && value != "0")
@@ -120,6 +138,13 @@ impl HttpProxy {
         Self::offering(plane, &["http/1.1"]).await
     }
 
+    /// Lets protobuf, gzip and streaming lists through. Faults then act on those bytes, and a streaming list is a watch.
+    #[must_use]
+    pub fn transparent(self) -> Self {
+        self.shared.is_transparent.store(true, Ordering::Relaxed);
+        self
+    }
+
     pub(crate) fn with_tripwire(self, tripwire: Arc<Tripwire>) -> Self {
         self.shared.tripwire.get_or_init(|| tripwire);
         self
@@ -133,6 +158,7 @@ impl HttpProxy {
             upstream: access.client()?,
             rules: Rules::default(),
             watches: Watches::default(),
+            is_transparent: AtomicBool::new(false),
             tripwire: Default::default(),
             seen: Mutex::default(),
         });
@@ -170,9 +196,9 @@ impl HttpProxy {
 
     /// Sends a line of any content on each matching open watch, and tells on how many.
     ///
-    /// It goes between two events, and ahead of those that are held or delayed.
+    /// It goes between two events, and ahead of those that are held or delayed. On a protobuf watch it is one frame.
     pub async fn inject(&self, watches: Match, line: impl AsRef<[u8]>) -> usize {
-        self.shared.watches.inject(&watches, [line.as_ref(), b"\n"].concat().into()).await
+        self.shared.watches.inject(&watches, line.as_ref()).await
     }
 
     /// Ends the matching open watches cleanly, as the server's timeout would, and tells how many.

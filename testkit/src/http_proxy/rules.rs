@@ -20,6 +20,8 @@ use super::{Answer, Seen};
 #[must_use]
 pub struct Match {
     path: String,
+    /// The last segment of the path.
+    collection: Option<String>,
     method: Option<String>,
     watch: Option<bool>,
     writes: bool,
@@ -37,6 +39,11 @@ impl Match {
     /// Requests whose path contains this text, such as `/configmaps`.
     pub fn path(part: impl Into<String>) -> Self {
         Self { path: part.into(), ..Self::default() }
+    }
+
+    /// Lists and watches of this resource, in any namespace.
+    pub(crate) fn collection(resource: &str) -> Self {
+        Self { collection: Some(resource.into()), ..Self::default() }.method("GET")
     }
 
     /// Only this HTTP method, such as `POST`.
@@ -77,6 +84,7 @@ impl Match {
 
     pub(super) fn matches(&self, request: &Seen) -> bool {
         request.path.contains(&self.path)
+            && self.collection.as_ref().is_none_or(|name| name == request.last_segment())
             && self.method.as_ref().is_none_or(|method| *method == request.method)
             && self.watch.is_none_or(|watch| watch == request.is_watch())
             && !(self.writes && request.method == "GET")

@@ -11,30 +11,38 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Match, Seen, forward::Chunks, rules::Rules};
+use super::{Match, Seen, forward::Chunks, framing::Framing, rules::Rules};
 use crate::{DEADLINE, error::BoxError};
 
 /// Per watch. Beyond it the server is held up, and may end the watch.
 const HELD_EVENTS: usize = 100_000;
 
-type Line = Result<Bytes, BoxError>;
+type Event = Result<Bytes, BoxError>;
 
 #[derive(Default)]
 pub(super) struct Watches(Mutex<Vec<Arc<Watch>>>);
 
 struct Watch {
     request: Seen,
+    framing: Framing,
     /// Weak, because the client's body ends when the last sender goes.
-    client: mpsc::WeakSender<Line>,
+    client: mpsc::WeakSender<Event>,
     ended: CancellationToken,
 }
 
 impl Watches {
     /// Returns the body for the client.
-    pub(super) fn relay(&self, request: Seen, upstream: Chunks, rules: Rules) -> Chunks {
-        let (client, mut lines) = mpsc::channel(16);
+    pub(super) fn relay(
+        &self,
+        request: Seen,
+        framing: Framing,
+        upstream: Chunks,
+        rules: Rules,
+    ) -> Chunks {
+        let (client, mut events) = mpsc::channel(16);
         let watch = Arc::new(Watch {
             request,
+            framing,
             client: client.downgrade(),
             ended: CancellationToken::new(),
         });
@@ -44,27 +52,28 @@ impl Watches {
         tokio::spawn(async move {
             let (queue, mut queued) = mpsc::channel(HELD_EVENTS);
             let deliver = async {
-                while let Some((arrived, line)) = queued.recv().await {
+                while let Some((arrived, event)) = queued.recv().await {
                     rules.release_event(&watch.request, arrived).await;
-                    let _ = client.send(line).await;
+                    let _ = client.send(event).await;
                 }
             };
             tokio::select! {
                 biased;
                 () = watch.ended.cancelled() => {}
                 () = client.closed() => {}
-                _ = futures::future::join(split_lines(upstream, queue), deliver) => {}
+                _ = futures::future::join(split_events(upstream, framing, queue), deliver) => {}
             }
             watch.ended.cancel();
         });
-        stream::poll_fn(move |context| lines.poll_recv(context)).boxed()
+        stream::poll_fn(move |context| events.poll_recv(context)).boxed()
     }
 
-    pub(super) async fn inject(&self, watches: &Match, line: Bytes) -> usize {
+    pub(super) async fn inject(&self, watches: &Match, event: &[u8]) -> usize {
         let mut reached = 0;
         for watch in self.open(watches) {
             if let Some(client) = watch.client.upgrade()
-                && let Ok(Ok(())) = timeout(DEADLINE, client.send(Ok(line.clone()))).await
+                && let Ok(Ok(())) =
+                    timeout(DEADLINE, client.send(Ok(watch.framing.frame(event)))).await
             {
                 reached += 1;
             }
@@ -93,19 +102,21 @@ impl Watches {
 }
 
 /// Reads ahead of delivery, so that each event's delay counts from its own arrival.
-async fn split_lines(mut upstream: Chunks, queue: mpsc::Sender<(Instant, Line)>) {
-    // Holds one event at most, whose size the server limits.
-    let mut line = BytesMut::new();
+async fn split_events(
+    mut upstream: Chunks,
+    framing: Framing,
+    queue: mpsc::Sender<(Instant, Event)>,
+) {
+    // Holds one chunk and one event at most, whose size the server limits.
+    let mut unsplit = BytesMut::new();
     while let Some(chunk) = upstream.next().await {
         let chunk = match chunk {
             Ok(chunk) => chunk,
             Err(error) => return drop(queue.send((Instant::now(), Err(error))).await),
         };
-        for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
-            line.extend_from_slice(piece);
-            if piece.ends_with(b"\n") {
-                let _ = queue.send((Instant::now(), Ok(line.split().freeze()))).await;
-            }
+        unsplit.extend_from_slice(&chunk);
+        while let Some(length) = framing.first_event(&unsplit) {
+            let _ = queue.send((Instant::now(), Ok(unsplit.split_to(length).freeze()))).await;
         }
     }
 }

@@ -4,10 +4,11 @@ use std::{net::SocketAddr, process::Command, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::{ControlPlane, Inner, Pki, START_DEADLINE};
-use crate::{
-    Access, Binaries, Error, Process, Result, audit, free_addr, wait::Poll, watchdog::Scratch,
+use super::{
+    ControlPlane, Inner, Pki,
+    etcd::{DATA_FOLDER, Etcd},
 };
+use crate::{Access, Binaries, Error, Result, audit, free_addr, watchdog::Scratch};
 
 const PORT_ATTEMPTS: usize = 5;
 
@@ -59,7 +60,8 @@ impl Builder {
         let pki = Arc::new(Pki::generate().map_err(|error| Error::invalid("certificate", error))?);
         let token = pki.token();
         let (etcd_addr, addr) = (free_addr()?, free_addr()?);
-        let etcd = self.start_etcd(binaries, &scratch, etcd_addr).await?;
+        let etcd = Etcd::new(self.etcd_command(binaries, &scratch, etcd_addr)?);
+        etcd.start().await?;
 
         let files = [
             ("tls-cert-file", pki.server.pem()),
@@ -106,19 +108,19 @@ impl Builder {
         Ok(plane)
     }
 
-    async fn start_etcd(
+    fn etcd_command(
         &self,
         binaries: &Binaries,
         scratch: &Scratch,
         addr: SocketAddr,
-    ) -> Result<Process> {
+    ) -> Result<Command> {
         let mut command = Command::new(binaries.path("etcd")?);
         command
             .current_dir(scratch.path())
             // An etcd that lacks this setting ignores the variable, but would refuse the flag.
             .env("ETCD_UNSAFE_NO_FSYNC", "true")
             .arg("--data-dir")
-            .arg(scratch.path().join("etcd"))
+            .arg(scratch.path().join(DATA_FOLDER))
             .args(["--heartbeat-interval=20", "--election-timeout=100"])
             .arg(format!("--listen-client-urls=http://{addr}"))
             .arg(format!("--advertise-client-urls=http://{addr}"))
@@ -126,16 +128,6 @@ impl Builder {
             .args(
                 self.progress_notify.then_some("--experimental-watch-progress-notify-interval=5s"),
             );
-        let etcd = Process::spawn(&mut command)?.quiet();
-        // Its log, not its port: after a lost race for the port, another test's etcd would answer there.
-        let mut poll = Poll::within(START_DEADLINE, "etcd is ready");
-        loop {
-            etcd.ensure_running()?;
-            let output = etcd.output();
-            if output.contains("ready to serve client requests") {
-                return Ok(etcd);
-            }
-            poll.again(output.lines().last().unwrap_or("no output")).await?;
-        }
+        Ok(command)
     }
 }

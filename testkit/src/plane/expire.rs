@@ -14,7 +14,7 @@ use super::{
 use crate::{Reply, Result, random::unique, wait::Poll};
 
 /// A watch that says nothing for this long is taken to be alive, and tried again.
-const PATIENCE: Duration = Duration::from_millis(500);
+const QUIET_TIME: Duration = Duration::from_millis(500);
 
 impl ControlPlane {
     /// Makes the server answer 410 to any watch of this kind that resumes from before this call.
@@ -70,7 +70,7 @@ impl ControlPlane {
         let mut poll = Poll::new(format_args!("old watches of {} expire", resource.plural));
         loop {
             let response = self.open(&Method::GET, &path, JSON, None).await?;
-            if let Ok(Ok(reply)) = timeout(PATIENCE, Reply::read(&path, response)).await
+            if let Ok(Ok(reply)) = timeout(QUIET_TIME, Reply::read(&path, response)).await
                 && serde_json::from_str::<Value>(&reply.body)
                     .is_ok_and(|event| event["object"]["code"] == 410)
             {

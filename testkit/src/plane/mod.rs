@@ -3,7 +3,9 @@
 mod builder;
 mod cleanup;
 mod crds;
+mod etcd;
 mod expire;
+mod garbage;
 mod objects;
 mod pki;
 mod rest;
@@ -25,6 +27,7 @@ use tokio::runtime;
 pub use self::{
     builder::Builder,
     crds::Crds,
+    etcd::Snapshot,
     objects::{Kind, parse_yaml},
 };
 pub(crate) use self::{cleanup::KEEP_LABEL, pki::Pki};
@@ -46,7 +49,7 @@ pub struct ControlPlane(Arc<Inner>);
 // Dropped in this order: the servers go before their folder, which `access` holds.
 struct Inner {
     server: Mutex<Option<Process>>,
-    etcd: Process,
+    etcd: etcd::Etcd,
     server_command: Mutex<Command>,
     binaries: Binaries,
     audit: audit::Log,

@@ -1,5 +1,7 @@
 //! The helpers' requests, and the paths that discovery gives them.
 
+use std::sync::LazyLock;
+
 use http::{
     Method, Response,
     header::{ACCEPT, CONTENT_TYPE},
@@ -12,6 +14,7 @@ use kube::{
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tracing::{Dispatch, instrument::WithSubscriber, subscriber::NoSubscriber};
 
 use super::{ControlPlane, Kind};
 use crate::{Error, Reply, Result, reply::send, wait::Poll};
@@ -20,6 +23,9 @@ pub(super) const JSON: &str = "application/json";
 pub(super) const MERGE_PATCH: &str = "application/merge-patch+json";
 pub(super) const APPLY_PATCH: &str = "application/apply-patch+yaml";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+
+/// kube logs an error for each poll of a server that is starting. The helpers report their own failures.
+static UNLOGGED: LazyLock<Dispatch> = LazyLock::new(|| Dispatch::new(NoSubscriber::new()));
 
 /// Where a kind is served.
 #[derive(Clone)]
@@ -64,7 +70,7 @@ impl ControlPlane {
         body: Option<(&str, &Value)>,
     ) -> Result<String> {
         let label = format!("{method} {path}");
-        let body = body.map(|(content_type, value)| (content_type, value.to_string()));
+        let body = body.map(|(content_type, value)| (content_type, as_yaml_safe_json(value)));
         let body = body.as_ref().map(|(content_type, text)| (*content_type, text.as_str()));
         Reply::read(&label, self.open(&method, path, JSON, body).await?).await?.success(&label)
     }
@@ -110,7 +116,8 @@ impl ControlPlane {
                 .header(CONTENT_TYPE, content_type)
                 .body(Body::from(body.as_bytes().to_vec()))
                 .map_err(|error| Error::invalid(&label, error))?;
-            let response = send(&self.client()?, &label, request).await?;
+            let client = self.client()?;
+            let response = send(&client, &label, request).with_subscriber(UNLOGGED.clone()).await?;
             if response.status() != http::StatusCode::TOO_MANY_REQUESTS {
                 return Ok(response);
             }
@@ -176,4 +183,15 @@ fn decode<T: DeserializeOwned>(path: &str, text: &str) -> Result<T> {
 fn escape(segment: &str) -> impl std::fmt::Display {
     const RESERVED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
     utf8_percent_encode(segment, RESERVED)
+}
+
+/// The server parses an apply as YAML, which refuses or changes some characters that JSON leaves unescaped.
+fn as_yaml_safe_json(value: &Value) -> String {
+    value.to_string().chars().fold(String::new(), |mut json, c| {
+        match c {
+            '\u{7f}'..='\u{ffff}' => json += &format!("\\u{:04x}", u32::from(c)),
+            _ => json.push(c),
+        }
+        json
+    })
 }

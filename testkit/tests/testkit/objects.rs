@@ -176,3 +176,12 @@ async fn a_bad_server_flag_is_reported_in_the_servers_words() {
         .unwrap_err();
     assert!(error.to_string().contains("unknown flag: --no-such-flag"), "{error}");
 }
+
+#[tokio::test]
+async fn an_apply_keeps_text_that_yaml_would_change() -> Outcome {
+    let plane = POOL.shared().await?;
+    let mut map = config_map(&plane.fresh_namespace().await?, "a");
+    map["data"] = json!({"text": "é \u{7f} \u{85} \u{2028} \u{ffff} 😀"});
+    assert_eq!(plane.apply(&map).await?["data"], map["data"]);
+    Ok(())
+}
