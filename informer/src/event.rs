@@ -1,8 +1,7 @@
 use std::{convert::Infallible, fmt, sync::Arc};
 
 use kube::{Resource, core::ObjectMeta};
-
-use crate::{Key, Unreadable};
+use watchkeep_client::{Key, Unreadable};
 
 /// A change to a cache. The cache already holds this state or a newer one.
 #[non_exhaustive]
@@ -12,7 +11,7 @@ pub enum Event<K: ?Sized> {
     Added {
         /// The object.
         object: Arc<K>,
-        /// It was there already: this is the first list, or the subscriber came late.
+        /// The object is not new: it comes from the first list, or was cached before this subscriber began.
         initial: bool,
     },
     /// An object changed, or is readable again. Both versions have the same UID.
@@ -23,7 +22,7 @@ pub enum Event<K: ?Sized> {
         /// The current version.
         new: Arc<K>,
     },
-    /// Nothing changed: a relist or a resync period came by.
+    /// The object is unchanged, and is sent again because of a relist or a periodic resync.
     #[non_exhaustive]
     Resynced {
         /// The object.
@@ -45,7 +44,7 @@ pub enum Event<K: ?Sized> {
         /// The last version that could be read, if this subscriber was given one.
         last: Option<Arc<K>>,
     },
-    /// An object that this subscriber knew only as unreadable is gone, or left its filter.
+    /// An object that this subscriber only ever saw as unreadable was deleted, or no longer passes its filter.
     #[non_exhaustive]
     UnreadableDeleted {
         /// Which object it was.
@@ -53,7 +52,84 @@ pub enum Event<K: ?Sized> {
     },
 }
 
+/// Which kind of [`Event`] it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum EventType {
+    /// An add that comes from the first list, or from a replay of the cache.
+    Listed,
+    /// Any other add.
+    Added,
+    /// An update.
+    Updated,
+    /// A resync.
+    Resynced,
+    /// A delete, also of an unreadable object.
+    Deleted,
+    /// An object cannot be decoded.
+    Unreadable,
+}
+
+impl fmt::Display for EventType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Listed => "listed",
+            Self::Added => "added",
+            Self::Updated => "updated",
+            Self::Resynced => "resynced",
+            Self::Deleted => "deleted",
+            Self::Unreadable => "unreadable",
+        })
+    }
+}
+
+/// Events made by hand, to test a mapper or a predicate without a server.
+///
+/// ```
+/// # use {k8s_openapi::api::core::v1::Pod, serde_json::{from_value, json}, watchkeep_informer::*};
+/// fn nodes(event: &Event<Pod>) -> Vec<Key> {
+///     event.objects().filter_map(|pod| Some(Key::named(pod.spec.as_ref()?.node_name.as_ref()?))).collect()
+/// }
+///
+/// let on = |node| from_value::<Pod>(json!({"spec": {"containers": [], "nodeName": node}})).unwrap();
+/// assert_eq!(nodes(&Event::updated(on("a"), on("b"))), [Key::named("a"), Key::named("b")]);
+/// assert_eq!(nodes(&Event::deleted(on("a"))), [Key::named("a")]);
+/// ```
+impl<K> Event<K> {
+    /// The event of a new object.
+    pub fn added(object: K) -> Self {
+        Self::Added { object: object.into(), initial: false }
+    }
+
+    /// The event of a change.
+    pub fn updated(old: K, new: K) -> Self {
+        Self::Updated { old: old.into(), new: new.into() }
+    }
+
+    /// The event of a resync.
+    pub fn resynced(object: K) -> Self {
+        Self::Resynced { object: object.into() }
+    }
+
+    /// The event of a delete that was seen.
+    pub fn deleted(object: K) -> Self {
+        Self::Deleted { object: object.into(), tombstone: false }
+    }
+}
+
 impl<K: ?Sized> Event<K> {
+    /// Which kind of event it is.
+    pub fn type_(&self) -> EventType {
+        match self {
+            Self::Added { initial: true, .. } => EventType::Listed,
+            Self::Added { .. } => EventType::Added,
+            Self::Updated { .. } => EventType::Updated,
+            Self::Resynced { .. } => EventType::Resynced,
+            Self::Deleted { .. } | Self::UnreadableDeleted { .. } => EventType::Deleted,
+            Self::Unreadable { .. } => EventType::Unreadable,
+        }
+    }
+
     /// The readable versions in this event, oldest first.
     pub fn objects(&self) -> impl Iterator<Item = &Arc<K>> {
         match self {
@@ -68,7 +144,7 @@ impl<K: ?Sized> Event<K> {
         .flatten()
     }
 
-    /// Whether something happened just now, as opposed to a first list or a resync.
+    /// Whether this is a real change, and not part of a first list or a resync.
     pub fn is_change(&self) -> bool {
         !matches!(self, Self::Added { initial: true, .. } | Self::Resynced { .. })
     }

@@ -8,7 +8,7 @@
 //!   disconnect included. A late subscriber gets the cache, then every change.
 //! - A name that comes back with a new UID is a delete and then an add.
 //! - An object that cannot be decoded is reported as [`Unreadable`], never as absent, and stops nothing else.
-//! - An informer retries for as long as it has an owner. Its [`Status`] says how that is going.
+//! - An informer retries failed lists and watches until it is dropped. Its [`Status`] shows the latest error.
 //!
 //! The cache may lag the server, and changes made and undone during a disconnect are never seen.
 //!
@@ -28,65 +28,27 @@
 //! # }
 //! ```
 
-mod backoff;
-mod builder;
-mod cache;
-mod codec;
-mod compress;
-mod decode;
-mod dispatch;
-mod error;
+pub mod diagnostics;
 mod event;
-mod exact;
-mod factory;
-mod hub;
-mod index;
-mod informer;
-mod key;
-mod kind;
-mod list;
+mod handles;
 mod listing;
-mod metrics;
-#[cfg(test)]
-mod model;
-mod object;
-mod own_writes;
 pub mod predicate;
-mod query;
 mod reflector;
-mod scope;
-mod selector;
-mod sieve;
-mod source;
-mod split;
-mod subscription;
-mod wire;
+mod store;
+mod subscribe;
 
-pub use builder::InformerBuilder;
-pub use error::ApiError;
-pub use event::Event;
-pub use factory::{Informers, Options};
-pub use index::Index;
-pub use informer::{Informer, NamespacedInformer};
-pub use key::Key;
-pub use listing::{CacheError, Listing, Unreadable};
-pub use metrics::InformerMetrics;
-pub use object::{AsObject, Object};
+#[doc(inline)]
+pub use diagnostics::{InformerMetrics, Status};
+pub use event::{Event, EventType};
+pub use handles::{
+    AnyInformer, Cached, DeclaredReads, Index, Informer, InformerBuilder, Informers,
+    NamespacedInformer, OWNER_LABEL, Options, Registration, Source, Subscription, Write,
+};
+pub use listing::{CacheError, Listing};
 #[doc(no_inline)]
 pub use prometheus;
-pub use query::Query;
-pub use scope::Status;
-pub use selector::{Selector, SelectorError};
-pub use source::{Registration, Source};
-pub use subscription::Subscription;
-
-/// What the `watchkeep` crate shares with this one. Not a stable interface.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::decode::{decode, metadata};
-    pub use crate::error::describe;
-    pub use crate::hub::{Monitor, Report};
-    pub use crate::kind::Kind;
-    pub use crate::own_writes::{Outcome, Write};
-    pub use crate::wire::{Pinged, Reply, Throttle, is_watch};
-}
+pub use store::{Applied, DIGEST_ANNOTATION_PREFIX};
+#[doc(inline)]
+pub use watchkeep_client::{
+    ApiError, AsObject, Key, Object, Query, Selector, SelectorError, StatusCause, Unreadable,
+};

@@ -1,67 +1,13 @@
-use std::{fmt, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
-use kube::{Resource, core::ObjectMeta};
+use kube::Resource;
+use watchkeep_client::{ApiError, Key, Selector, Unreadable};
 
-use crate::{ApiError, Key, Selector};
-
-/// An object that exists but does not fit its Rust type.
-#[derive(Clone)]
-pub struct Unreadable(Arc<Details>);
-
-struct Details {
-    kind: String,
-    /// `Err` holds the identity alone, when the rest of the metadata cannot be read either.
-    metadata: Result<ObjectMeta, ObjectMeta>,
-    problem: String,
-}
-
-impl Unreadable {
-    pub(crate) fn new(
-        kind: String,
-        metadata: Result<ObjectMeta, ObjectMeta>,
-        problem: String,
-    ) -> Self {
-        Self(Arc::new(Details { kind, metadata, problem }))
-    }
-
-    /// The object's key.
-    pub fn key(&self) -> Key {
-        self.metadata().into()
-    }
-
-    /// The object's metadata, which stays readable when the rest is not.
-    pub fn metadata(&self) -> &ObjectMeta {
-        let (Ok(metadata) | Err(metadata)) = &self.0.metadata;
-        metadata
-    }
-
-    /// Whether `selector` selects it, or might because not even its labels can be read.
-    fn may_match(&self, selector: &Selector) -> bool {
-        self.0.metadata.as_ref().ok().is_none_or(|metadata| selector.selects(metadata))
-    }
-
-    /// The path of the offending field and what was expected there. It never quotes the value.
-    pub fn problem(&self) -> &str {
-        &self.0.problem
-    }
-}
-
-impl fmt::Display for Unreadable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cannot decode {} {:?}: {}", self.0.kind, self.key(), self.problem())
-    }
-}
-
-// Not derived: an annotation can hold a copy of a Secret.
-impl fmt::Debug for Unreadable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Unreadable").field(&self.to_string()).finish()
-    }
-}
-
-impl std::error::Error for Unreadable {}
-
-/// Why a cache cannot say what is there. It never means "absent".
+/// Why a cache cannot answer a read. It never means that the object does not exist.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum CacheError {
@@ -72,7 +18,7 @@ pub enum CacheError {
     #[error("{what} have not been listed yet")]
     #[non_exhaustive]
     NotListed {
-        /// The kind and namespace, in words.
+        /// The kind and namespace, as text for messages.
         what: String,
         /// Why the latest attempt failed, if one has.
         #[source]
@@ -80,20 +26,40 @@ pub enum CacheError {
     },
 }
 
-/// The answer to a list or an index look-up: the objects, in key order, and what may be missing.
-///
-/// Choose [`complete`](Self::complete) if acting on a partial answer could do harm, and
-/// [`readable`](Self::readable) if not.
+/// The result of a list or an index look-up: the objects in key order, and the reasons why some may be missing. Use
+/// [`complete`](Self::complete) if acting on a partial result could do harm, or else [`readable`](Self::readable).
 #[must_use]
 pub struct Listing<K> {
     pub(crate) objects: Vec<Arc<K>>,
-    pub(crate) gaps: Vec<CacheError>,
+    pub(crate) gaps: Gaps,
+}
+
+/// The reasons why a listing may be incomplete.
+#[derive(Default)]
+pub(crate) struct Gaps {
+    pub listed: Vec<CacheError>,
+    /// The cache's unreadable objects. Shared and not copied, so that their number does not slow a look-up.
+    pub unreadable: Option<Arc<BTreeMap<Key, Unreadable>>>,
+    all: OnceLock<Vec<CacheError>>,
+}
+
+impl Gaps {
+    fn iter(&self) -> impl Iterator<Item = CacheError> {
+        let unreadable = self.unreadable.iter().flat_map(|all| all.values());
+        self.listed.iter().cloned().chain(unreadable.cloned().map(Into::into))
+    }
+}
+
+impl FromIterator<CacheError> for Gaps {
+    fn from_iter<I: IntoIterator<Item = CacheError>>(gaps: I) -> Self {
+        Self { listed: Vec::from_iter(gaps), ..Self::default() }
+    }
 }
 
 impl<K> Listing<K> {
     /// All the objects, or the first reason why some may be missing.
     pub fn complete(self) -> Result<Vec<Arc<K>>, CacheError> {
-        self.gaps.into_iter().next().map_or(Ok(self.objects), Err)
+        self.gaps.iter().next().map_or(Ok(self.objects), Err)
     }
 
     /// The objects that could be read, whether or not there are others.
@@ -101,28 +67,31 @@ impl<K> Listing<K> {
         self.objects
     }
 
-    /// The unreadable objects and unlisted namespaces that the answer does not cover.
+    /// Why the listing may be incomplete: objects that cannot be decoded, and namespaces not listed yet.
     pub fn gaps(&self) -> &[CacheError] {
-        &self.gaps
+        self.gaps.all.get_or_init(|| self.gaps.iter().collect())
+    }
+
+    pub(crate) fn retain_gaps(self, matters: impl FnMut(&CacheError) -> bool) -> Self {
+        Self { gaps: self.gaps.iter().filter(matters).collect(), ..self }
     }
 }
 
 impl<K: Resource> Listing<K> {
-    /// Only the objects that `selector` selects. An unreadable one stays a gap unless its labels rule it out.
+    /// Keeps the objects that match `selector`. An unreadable object remains a gap unless its labels rule it out.
     pub fn matching(mut self, selector: &Selector) -> Self {
         self.objects.retain(|object| selector.selects(object.meta()));
-        self.gaps.retain(|gap| match gap {
+        self.retain_gaps(|gap| match gap {
             CacheError::Unreadable(object) => object.may_match(selector),
             CacheError::NotListed { .. } => true,
-        });
-        self
+        })
     }
 }
 
 impl<K> fmt::Debug for Listing<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let objects = self.objects.len();
-        f.debug_struct("Listing").field("objects", &objects).field("gaps", &self.gaps).finish()
+        f.debug_struct("Listing").field("objects", &objects).field("gaps", &self.gaps()).finish()
     }
 }
 
@@ -130,9 +99,9 @@ impl<K> fmt::Debug for Listing<K> {
 mod tests {
     use k8s_openapi::api::core::v1::ConfigMap;
     use serde_json::json;
+    use watchkeep_client::{Encoded, Encoding, Kind};
 
     use super::*;
-    use crate::{decode::Raw, kind::Kind};
 
     #[test]
     fn a_selector_drops_only_the_gaps_that_it_can_rule_out() {
@@ -140,8 +109,8 @@ mod tests {
             |(name, labels)| json!({"metadata": {"name": name, "labels": labels}}).to_string(),
         );
         let gap = |json: &String| {
-            let kind = Kind::of::<ConfigMap>(&());
-            Raw::read(json.as_bytes()).unwrap().unreadable(&kind, String::new()).into()
+            let object = Encoded { encoding: Encoding::Json, bytes: json.as_bytes().into() };
+            object.identify().unreadable(&Kind::of::<ConfigMap>(&()), String::new()).into()
         };
         let listing = Listing::<ConfigMap> {
             objects: all.iter().filter_map(|json| serde_json::from_str(json).ok()).collect(),

@@ -1,4 +1,4 @@
-//! A whole operator: children, a referenced ConfigMap, a finalizer, a condition, Events and the standard flags.
+//! A whole operator: children, a tracked ConfigMap, a finalizer, a condition, Events and the standard flags.
 //!
 //! Each `Blog` gets a Deployment that serves a ConfigMap's pages, and a Service. If its namespace has a
 //! ConfigMap named `directory`, the Blog is listed there for as long as it exists.
@@ -23,7 +23,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, from_value, json};
 use watchkeep::{
-    Controller, Cx, Informer, Key, Manager, Next, Result, Severity, child_of,
+    Controller, Cx, Informer, Key, Manager, Next, Result, Severity,
     conditions::{Condition, Conditions, Timestamp},
 };
 
@@ -59,13 +59,11 @@ pub async fn main() -> Result<()> {
 /// Adds the operator to a manager, which is `main`'s or a test's.
 pub fn operator(mut manager: Manager) -> Manager {
     let (blogs, maps) = (manager.informer::<Blog>(), manager.informer::<ConfigMap>());
-    let by_map =
-        blogs.index(|blog| [&*blog.spec.pages, DIRECTORY].map(|map| Key::of(blog).sibling(map)));
     let controller = Controller::named("blog")
         .reconciles(&blogs)
         .owns(&manager.informer::<Deployment>())
         .owns(&manager.informer::<Service>())
-        .watches(&maps, move |event| by_map.keys(&event.key()));
+        .reads(&maps);
     manager.add(controller.sync(async move |key, cx| sync(key, cx, blogs, maps).await));
     manager
 }
@@ -76,14 +74,14 @@ async fn sync(key: Key, cx: Cx, blogs: Informer<Blog>, maps: Informer<ConfigMap>
     let Some(blog) = cx.with_finalizer(&blog, FINALIZER, unlist(&cx, &key)).await? else {
         return Ok(Next::Done);
     };
-    // No retry is needed: the index brings this key back when the ConfigMap appears.
-    let Some(pages) = maps.get(&key.sibling(&blog.spec.pages))? else {
+    // No retry is needed: tracking brings this key back when the ConfigMap appears.
+    let Some(pages) = cx.track(&maps, &key.sibling(&blog.spec.pages))? else {
         return report(&cx, &blog, false, "NoPages", "The ConfigMap does not exist").await;
     };
 
-    let deployment = cx.apply_if_changed(&deployment_for(&blog, &pages)?).await?;
-    cx.apply_if_changed(&service_for(&blog)?).await?;
-    if let Some(directory) = maps.get(&key.sibling(DIRECTORY))? {
+    let deployment = cx.children_of(&blog).apply(&deployment_for(&blog, &pages)?).await?;
+    cx.children_of(&blog).apply(&service_for(&blog)?).await?;
+    if let Some(directory) = cx.track(&maps, &key.sibling(DIRECTORY))? {
         cx.update(&directory, |directory| {
             let address = format!("http://{}", key.name());
             directory.data.get_or_insert_default().insert(key.name().into(), address);
@@ -137,7 +135,7 @@ fn deployment_for(blog: &Blog, pages: &ConfigMap) -> serde_json::Result<Deployme
     let annotations = json!({"example.com/pages-version": pages.resource_version()});
     let mount = json!({"name": "pages", "mountPath": "/usr/share/nginx/html"});
     from_value(json!({
-        "metadata": child_of(blog, blog.name_any()),
+        "metadata": {"name": blog.name_any()},
         "spec": {
             "selector": {"matchLabels": labels(blog)},
             "template": {
@@ -152,8 +150,6 @@ fn deployment_for(blog: &Blog, pages: &ConfigMap) -> serde_json::Result<Deployme
 }
 
 fn service_for(blog: &Blog) -> serde_json::Result<Service> {
-    from_value(json!({
-        "metadata": child_of(blog, blog.name_any()),
-        "spec": {"selector": labels(blog), "ports": [{"port": 80}]},
-    }))
+    let spec = json!({"selector": labels(blog), "ports": [{"port": 80}]});
+    from_value(json!({"metadata": {"name": blog.name_any()}, "spec": spec}))
 }

@@ -1,11 +1,13 @@
 use kube::{Resource, core::ObjectMeta};
 use watchkeep_informer::AsObject;
 
-/// The metadata of an object that `owner` controls: this name, the owner's namespace and a reference to it.
+/// Metadata for a child of `owner`: the given name, the owner's namespace, and a controller reference to the owner.
 ///
-/// The reference is what [`Controller::owns`](crate::Controller::owns) and the garbage collector follow.
-/// If `owner` was not read from a server it lacks a UID, and the server will refuse the child. Under a
-/// cluster-scoped owner, set the namespace of a child that needs one.
+/// Prefer [`Cx::children_of`](crate::Cx::children_of), which also checks whose an object is.
+///
+/// [`Controller::owns`](crate::Controller::owns) and the garbage collector follow that reference. If `owner` was not
+/// read from a server it has no UID, and the server will refuse the child. If `owner` is cluster-scoped and the child
+/// is not, set the child's namespace yourself.
 ///
 /// ```
 /// # use {k8s_openapi::api::core::v1::{ConfigMap, Service}, serde_json::json};
@@ -20,7 +22,7 @@ pub fn child_of<K: Resource<DynamicType = ()>>(
     name: impl Into<String>,
 ) -> ObjectMeta {
     let owner = owner.as_object();
-    // An empty reference is refused, whereas none would leave an orphan.
+    // With no reference the child would be an orphan. An empty one makes the server refuse it instead.
     let reference = owner.controller_owner_ref(&()).unwrap_or_default();
     ObjectMeta {
         name: Some(name.into()),

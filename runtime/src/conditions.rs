@@ -1,4 +1,4 @@
-//! Status conditions that share a list with other writers.
+//! Status conditions that can be updated without disturbing other writers' entries in the same list.
 //!
 //! ```
 //! use watchkeep::conditions::{Condition, Conditions, Timestamp};
@@ -13,9 +13,13 @@ use std::borrow::Cow;
 
 #[doc(no_inline)]
 pub use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1 as metav1;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+
+/// Stands in for a missing reason, which the standard condition schema does not allow.
+const NO_REASON: &str = "Unspecified";
 
 /// Whether a condition holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,7 +43,7 @@ impl From<bool> for ConditionStatus {
     }
 }
 
-/// One entry of `status.conditions`. What it does not model is carried along unchanged.
+/// One entry of `status.conditions`. Fields that this type does not model are preserved.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -50,16 +54,16 @@ pub struct Condition {
     /// Whether it holds.
     #[serde(default)]
     pub status: ConditionStatus,
-    /// Why, in CamelCase.
+    /// The reason for the status, in CamelCase.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// Why, for people.
+    /// A human-readable explanation of the status.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
     /// The generation that it was computed from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    /// When `status` last changed. It is text, as some CRDs accept any.
+    /// When `status` last changed. It is a string, because some CRDs accept values that are not timestamps.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_transition_time: Option<String>,
     /// Every other field.
@@ -108,10 +112,27 @@ pub struct Conditions(Vec<Condition>);
 impl Conditions {
     /// Appends `condition`, or merges it into the first of its type. Returns whether anything changed.
     ///
-    /// The reason, message and generation are overwritten; an empty text and an absent one count as
-    /// equal. The transition time becomes `now` only if the status changes. Other entries, and fields
-    /// that `condition` does not carry in [`other`](Condition::other), stay as they are.
-    pub fn set(&mut self, condition: Condition, now: Timestamp) -> bool {
+    /// The reason, message and generation are overwritten; an empty string and an absent one count as equal. The
+    /// transition time becomes `now` only if the status changes or it was missing. Other entries, and unknown fields
+    /// that are not in `condition`'s [`other`](Condition::other), are kept. An entry that changes gets the reason
+    /// `Unspecified` and an empty message if it has none, because the standard condition schema requires both.
+    pub fn set(&mut self, mut condition: Condition, now: Timestamp) -> bool {
+        let type_ = condition.type_.clone();
+        if condition.reason.as_deref().is_none_or(str::is_empty) {
+            let stored = self.get(&type_).and_then(|stored| stored.reason.clone());
+            condition.reason = stored.filter(|reason| reason == NO_REASON);
+        }
+        let changed = self.set_as_given(condition, now);
+        if changed && let Some(stored) = self.0.iter_mut().find(|stored| stored.type_ == type_) {
+            stored.reason.take_if(|reason| reason.is_empty());
+            stored.reason.get_or_insert_with(|| NO_REASON.into());
+            stored.message.get_or_insert_default();
+        }
+        changed
+    }
+
+    /// As [`set`](Self::set), but a missing reason or message stays missing.
+    pub fn set_as_given(&mut self, condition: Condition, now: Timestamp) -> bool {
         let now = Some(format!("{now:.0}"));
         let Some(stored) = self.0.iter_mut().find(|stored| stored.type_ == condition.type_) else {
             self.0.push(Condition { last_transition_time: now, ..condition });
@@ -133,6 +154,13 @@ impl Conditions {
         *stored != before
     }
 
+    /// Removes the conditions of this type. Returns whether there was one.
+    pub fn remove_type(&mut self, type_: &str) -> bool {
+        let before = self.0.len();
+        self.0.retain(|condition| condition.type_ != type_);
+        self.0.len() < before
+    }
+
     /// The first condition of this type.
     pub fn get(&self, type_: &str) -> Option<&Condition> {
         self.0.iter().find(|condition| condition.type_ == type_)
@@ -152,6 +180,57 @@ impl Conditions {
 impl From<Option<Vec<Condition>>> for Conditions {
     fn from(list: Option<Vec<Condition>>) -> Self {
         Self(list.unwrap_or_default())
+    }
+}
+
+impl From<metav1::Condition> for Condition {
+    fn from(standard: metav1::Condition) -> Self {
+        let status = match &*standard.status {
+            "True" => ConditionStatus::True,
+            "False" => ConditionStatus::False,
+            "Unknown" => ConditionStatus::Unknown,
+            _ => ConditionStatus::Other(standard.status),
+        };
+        Self {
+            last_transition_time: Some(format!("{:.0}", standard.last_transition_time.0)),
+            ..Self::new(standard.type_, status)
+                .reason(standard.reason)
+                .message(standard.message)
+                .observed_generation(standard.observed_generation)
+        }
+    }
+}
+
+/// The standard type has no room for [`other`](Condition::other) fields, and needs a reason and a time. Without them
+/// it gets `Unspecified` and the start of 1970.
+impl From<Condition> for metav1::Condition {
+    fn from(ours: Condition) -> Self {
+        let time = ours.last_transition_time.and_then(|time| time.parse().ok());
+        Self {
+            type_: ours.type_,
+            status: match ours.status {
+                ConditionStatus::True => "True".into(),
+                ConditionStatus::False => "False".into(),
+                ConditionStatus::Unknown => "Unknown".into(),
+                ConditionStatus::Other(status) => status,
+            },
+            reason: ours.reason.filter(|reason| !reason.is_empty()).unwrap_or(NO_REASON.into()),
+            message: ours.message.unwrap_or_default(),
+            observed_generation: ours.observed_generation,
+            last_transition_time: metav1::Time(time.unwrap_or(Timestamp::UNIX_EPOCH)),
+        }
+    }
+}
+
+impl From<Vec<metav1::Condition>> for Conditions {
+    fn from(standard: Vec<metav1::Condition>) -> Self {
+        Self(standard.into_iter().map(Into::into).collect())
+    }
+}
+
+impl From<Conditions> for Vec<metav1::Condition> {
+    fn from(ours: Conditions) -> Self {
+        ours.0.into_iter().map(Into::into).collect()
     }
 }
 
@@ -210,7 +289,7 @@ mod tests {
 
     #[test]
     fn the_time_moves_only_with_the_status() {
-        let entry = |status, reason, time| json!([{"type": "A", "status": status, "reason": reason, "lastTransitionTime": time}]);
+        let entry = |status, reason, time| json!([{"type": "A", "status": status, "reason": reason, "message": "", "lastTransitionTime": time}]);
         let (now, wanted) = ("2030-01-02T03:04:05Z", || Condition::new("A", true).reason("New"));
         assert_eq!(merged(json!(null), wanted()), (entry("True", "New", now), true));
         assert_eq!(
@@ -222,6 +301,24 @@ mod tests {
             (entry("True", "New", "then"), true)
         );
         assert!(!merged(entry("True", "New", "then"), wanted()).1);
+    }
+
+    #[test]
+    fn a_missing_reason_and_message_are_filled_in_once() {
+        let (stored, _) = merged(json!([]), Condition::new("A", true));
+        assert_eq!((&stored[0]["reason"], &stored[0]["message"]), (&json!(NO_REASON), &json!("")));
+        assert_eq!(merged(stored.clone(), Condition::new("A", true)), (stored, false));
+    }
+
+    #[test]
+    fn standard_conditions_come_back_as_they_were_but_for_the_one_removed() {
+        let entry = |type_, status| json!({"type": type_, "status": status, "reason": "R", "message": "m", "observedGeneration": 2, "lastTransitionTime": "2030-01-02T03:04:05Z"});
+        let all = json!([entry("A", "True"), entry("B", "False"), entry("C", "Maybe")]);
+        let standard: Vec<metav1::Condition> = serde_json::from_value(all.clone()).unwrap();
+        let mut ours = Conditions::from(standard);
+        assert!(json!(ours) == all && ours.is_true("A"));
+        assert!(ours.remove_type("B") && !ours.remove_type("B"));
+        assert_eq!(json!(Vec::<metav1::Condition>::from(ours)), json!([all[0], all[2]]));
     }
 
     #[test]

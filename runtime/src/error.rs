@@ -1,24 +1,24 @@
 use std::{fmt, iter::successors, time::Duration};
 
-use watchkeep_informer::{ApiError, internal::describe};
+use watchkeep_client::{ApiError, ConfigError, describe_chain};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// The result of a sync.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a sync failed. `?` converts any error, or a string, into one. It prints with all its causes.
+/// Why a sync failed. `?` converts any error, or a string, into one. `Display` and `Debug` both print all its causes,
+/// so `main` may return it.
 ///
-/// That goes for `Debug` too, so `main` may return it. Like `anyhow::Error` it is no `std::error::Error`,
-/// or `?` could not convert them all. [`find`](Self::find) gets at the causes, and [`into_std`](Self::into_std)
-/// makes one that `anyhow` and `thiserror` accept.
+/// Like `anyhow::Error`, it cannot implement `std::error::Error` and still convert from every error. Use
+/// [`find`](Self::find) to inspect the causes, and [`into_std`](Self::into_std) to pass it to `anyhow` or `thiserror`.
 pub struct Error {
     inner: BoxError,
-    then: Then,
+    then: RetryPolicy,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Then {
+pub(crate) enum RetryPolicy {
     BackOff,
     RetryAfter(Duration),
     GiveUp,
@@ -26,21 +26,49 @@ pub(crate) enum Then {
 
 /// An [`Error`] as a `std::error::Error`. Converting it back, as a sync's `?` does, loses nothing.
 ///
-/// That needs it to be the `source` of whatever wraps it. `#[error(transparent)]` and an `anyhow::Error`
-/// without a `context` hide it, and the error then no longer counts as terminal or as a conflict.
+/// That holds inside an `anyhow::Error` or an error type of your own too. To that end, an error that is terminal,
+/// has a delay or is a conflict gets one more `source`, which says so.
 #[derive(Debug)]
-pub struct StdError(Error);
+pub struct StdError(Handling);
+
+/// How an error is to be handled. `#[error(transparent)]` and `anyhow` hide a [`StdError`], but not its source.
+#[derive(Debug)]
+struct Handling(Error);
 
 impl fmt::Display for StdError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.inner.fmt(f)
+        self.0.0.inner.fmt(f)
     }
 }
 
 impl std::error::Error for StdError {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        let Handling(error) = &self.0;
+        let is_plain = error.then == RetryPolicy::BackOff && !error.is_conflict();
+        if is_plain { error.inner.source() } else { Some(&self.0) }
+    }
+}
+
+impl fmt::Display for Handling {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.then {
+            RetryPolicy::GiveUp => f.write_str("not to be retried"),
+            RetryPolicy::RetryAfter(delay) => write!(f, "to be retried after {delay:?}"),
+            RetryPolicy::BackOff => f.write_str("a conflict"),
+        }
+    }
+}
+
+impl std::error::Error for Handling {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         self.0.inner.source()
     }
+}
+
+/// The [`Error`] that a link in a chain of sources was made from.
+fn original<'a>(link: &'a (dyn std::error::Error + 'static)) -> Option<&'a Error> {
+    let handling = link.downcast_ref().or(link.downcast_ref().map(|StdError(handling)| handling));
+    handling.map(|Handling(error)| error)
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -51,14 +79,14 @@ struct Context {
 }
 
 impl Error {
-    /// An error that retrying cannot mend, such as an invalid spec. The key waits for its next trigger.
+    /// An error that retrying cannot fix, such as an invalid spec. The key waits for its next trigger.
     pub fn terminal(error: impl Into<Self>) -> Self {
-        Self { then: Then::GiveUp, ..error.into() }
+        Self { then: RetryPolicy::GiveUp, ..error.into() }
     }
 
     /// An error whose retry waits `delay` in place of the backoff. It counts as a retry like any other.
     pub fn retry_after(delay: Duration, error: impl Into<Self>) -> Self {
-        Self { then: Then::RetryAfter(delay), ..error.into() }
+        Self { then: RetryPolicy::RetryAfter(delay), ..error.into() }
     }
 
     /// Puts `what` in front of the message, keeping the error as the cause.
@@ -68,59 +96,60 @@ impl Error {
 
     /// Whether it was made by [`terminal`](Self::terminal).
     pub fn is_terminal(&self) -> bool {
-        self.then == Then::GiveUp
+        self.then == RetryPolicy::GiveUp
     }
 
-    pub(crate) fn then(&self) -> Then {
+    pub(crate) fn then(&self) -> RetryPolicy {
         self.then
     }
 
     /// The outermost error of type `E` among this one and its causes.
     ///
-    /// An `anyhow::Error` hides its own outermost error from this, so give it a `context` first.
+    /// It cannot see the outermost error inside an `anyhow::Error`, so add a `context` to that first.
     pub fn find<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        self.chain().find_map(|link| link.downcast_ref().or_else(|| original(link)?.find()))
+    }
+
+    fn chain(&self) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
         let first: &dyn std::error::Error = &*self.inner;
-        successors(Some(first), |&error| error.source()).find_map(|error| {
-            error.downcast_ref().or_else(|| error.downcast_ref::<StdError>()?.0.find())
-        })
+        successors(Some(first), |&link| link.source())
     }
 
     /// Whether a write lost a race, through a [`Cx`](crate::Cx) or a `kube::Api`: see [`ApiError::is_conflict`].
     pub fn is_conflict(&self) -> bool {
-        self.find().is_some_and(ApiError::is_conflict)
-            || self
-                .kube_status()
-                .is_some_and(|status| status.code == 409 && !status.is_already_exists())
+        self.api_error().is_some_and(|error| error.is_conflict())
     }
 
-    pub(crate) fn is_not_found(&self) -> bool {
-        self.find().is_some_and(ApiError::is_not_found)
-            || self.kube_status().is_some_and(kube::core::Status::is_not_found)
-    }
-
-    fn kube_status(&self) -> Option<&kube::core::Status> {
-        match self.find()? {
-            kube::Error::Api(status) => Some(status),
+    /// The server's answer behind this error, whether it came through a `Cx` or a `kube::Api`.
+    pub(crate) fn api_error(&self) -> Option<ApiError> {
+        self.find().cloned().or_else(|| match self.find()? {
+            kube::Error::Api(status) => Some(kube::Error::Api(status.clone()).into()),
             _ => None,
-        }
+        })
     }
 
-    /// For a function with an error type of its own: `result.map_err(Error::into_std)?`.
+    /// Converts it for a function that has its own error type: `result.map_err(Error::into_std)?`.
     pub fn into_std(self) -> StdError {
-        StdError(self)
+        StdError(Handling(self))
     }
 }
 
 impl<E: Into<BoxError>> From<E> for Error {
     fn from(error: E) -> Self {
-        let error = Self { inner: error.into(), then: Then::BackOff };
-        Self { then: error.find().map_or(error.then, |StdError(first)| first.then), ..error }
+        let error = Self { inner: error.into(), then: RetryPolicy::BackOff };
+        let then = error.chain().find_map(original).map_or(error.then, |first| first.then);
+        Self { then, ..error }
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&describe(&*self.inner))
+        // The error that a `Handling` stands for has the causes that follow it.
+        let links = self.chain().map(|link| match link.downcast_ref() {
+            Some(Handling(error)) => &*error.inner,
+            None => link,
+        });
+        f.write_str(&describe_chain(links))
     }
 }
 
@@ -154,7 +183,7 @@ pub enum SetupError {
         flag: &'static str,
         /// The address.
         address: String,
-        /// The system's answer.
+        /// The operating system's error.
         source: std::io::Error,
     },
     /// The registry already has a metric of ours.
@@ -162,17 +191,28 @@ pub enum SetupError {
     Metrics(#[from] prometheus::Error),
 }
 
+impl From<ConfigError> for SetupError {
+    fn from(error: ConfigError) -> Self {
+        match error {
+            ConfigError::ContextWithoutKubeconfig(_) => {
+                Self::Setting { flag: "--context", problem: error.to_string() }
+            }
+            _ => Self::Kubeconfig(error.to_string()),
+        }
+    }
+}
+
 /// Why a manager stopped without being asked to.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum RunError {
-    /// The Lease could not be renewed in time. Exit, and let the restarted process stand again.
+    /// The Lease was not renewed in time, or another replica took it. Exit, so that the restarted process can campaign.
     #[error("leader election lost")]
     LeadershipLost,
     /// Two controllers have this name, so their metrics and logs could not be told apart.
     #[error("two controllers are named {0:?}")]
     DuplicateName(String),
-    /// A controller's trigger stream or a background task panicked.
+    /// A controller's worker or trigger stream, or a background task, panicked.
     #[error("a task failed: {0}")]
     Task(#[source] tokio::task::JoinError),
     /// The signal handlers could not be installed.
@@ -186,7 +226,7 @@ mod tests {
 
     #[test]
     fn context_keeps_the_cause_and_the_kind() {
-        let conflict = ApiError::foreseen(409, "Conflict", "stale".into());
+        let conflict = ApiError::conflict("stale");
         let error = Error::terminal(conflict).context("failed to write");
         assert_eq!(error.to_string(), "failed to write: stale");
         assert!(error.is_conflict() && error.is_terminal());
@@ -198,9 +238,29 @@ mod tests {
         #[error("failed to publish")]
         struct Theirs(#[from] StdError);
 
-        let conflict = ApiError::foreseen(409, "Conflict", "stale".into());
+        let conflict = ApiError::conflict("stale");
         let error = Error::from(Theirs::from(Error::terminal(conflict).into_std()));
         assert_eq!(error.to_string(), "failed to publish: stale");
         assert!(error.is_conflict() && error.is_terminal());
+    }
+
+    #[test]
+    fn a_trip_through_a_transparent_error_or_anyhow_loses_nothing() {
+        #[derive(Debug, thiserror::Error)]
+        #[error(transparent)]
+        struct Theirs(#[from] StdError);
+
+        let trips: [fn(StdError) -> Error; 2] =
+            [|error| Theirs::from(error).into(), |error| anyhow::Error::from(error).into()];
+        let delay = Duration::from_secs(3);
+        for trip in trips {
+            let terminal = trip(Error::terminal("bad spec").context("cannot plan").into_std());
+            assert!(terminal.is_terminal());
+            assert_eq!(terminal.to_string(), "cannot plan: bad spec");
+            let delayed = trip(Error::retry_after(delay, "busy").into_std());
+            assert!(delayed.then() == RetryPolicy::RetryAfter(delay));
+            assert_eq!(delayed.to_string(), "busy");
+            assert!(trip(Error::from(ApiError::conflict("stale")).into_std()).is_conflict());
+        }
     }
 }

@@ -25,68 +25,45 @@
 //! # }
 //! ```
 //!
-//! A sync is told *which* key needs attention, never why: many changes may lie behind one call, and it may
-//! be called when nothing changed. So decide from the state alone. No two workers ever hold the same key.
+//! A sync is told *which* key needs attention, never why: one call may follow many changes, or none. So decide from the
+//! current state alone. No two workers ever sync the same key at once.
 //!
-//! The layers below also stand alone: see [`workqueue`] and [`informer`].
+//! The underlying crates can also be used on their own: see [`workqueue`], [`informer`] and [`client`].
 //!
 //! Your program also depends on `kube`, and on `k8s-openapi` with a version feature such as `v1_34`:
 //! this crate picks none. `docs/guide.md` has a whole `Cargo.toml`, and shows how to test a controller.
 
 mod child;
-mod client;
-mod command_line;
+mod cluster;
 pub mod conditions;
+mod config;
 mod controller;
 mod cx;
 mod election;
+mod endpoints;
 mod error;
 mod events;
-pub mod flags;
-pub mod kubeconfig;
-mod logging;
 mod manager;
-mod settings;
-mod versions;
 
 pub use child::child_of;
-pub use client::{Cluster, Connector};
-pub use controller::{Controller, Feed, Next, Primary, QueueKey, Retry, Runnable, Syncer, Watch};
-pub use cx::{Addressable, ConflictRetry, Cx, Writable};
+pub use cluster::{Cluster, Connector};
+pub use config::{LogFormat, Logging, Settings, flags, kubeconfig};
+pub use controller::{
+    Controller, Feed, Next, Primary, QueueKey, Retry, Runnable, Step, Syncer, Versions, Watch,
+};
+pub use cx::{
+    Addressable, Children, CleanUp, ConflictRetry, Cx, NotOwned, RecordedEvent, SentWrite, Writable,
+};
 pub use error::{Error, Result, RunError, SetupError, StdError};
 pub use events::Severity;
-pub use logging::{LogFormat, Logging};
-pub use manager::{Addresses, Manager, ManagerBuilder, ManagerHandle};
-pub use settings::Settings;
-pub use versions::Versions;
+pub use manager::{Addresses, Manager, ManagerBuilder, ManagerHandle, StepError, Stepper};
+pub use watchkeep_client as client;
 pub use watchkeep_informer as informer;
 #[doc(no_inline)]
 pub use watchkeep_informer::prometheus;
 #[doc(inline)]
 pub use watchkeep_informer::{
-    ApiError, CacheError, Event, Index, Informer, Key, Listing, Query, Selector, predicate,
+    ApiError, CacheError, Event, Index, Informer, Key, Listing, Query, Selector, StatusCause,
+    predicate,
 };
 pub use watchkeep_workqueue as workqueue;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct Readme;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/guide.md")]
-struct Guide;
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-/// Whether `name` is a DNS subdomain, as the names of most kinds must be.
-fn is_object_name(name: &str) -> bool {
-    let edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let is_label = |label: &str| {
-        label.starts_with(edge)
-            && label.ends_with(edge)
-            && label.chars().all(|c| edge(c) || c == '-')
-    };
-    name.len() <= 253 && name.split('.').all(is_label)
-}

@@ -1,12 +1,15 @@
-//! Shares a Lease with client-go, in the shape of a real kube-scheduler.
+//! Runs beside Kubernetes' own controllers: shares a Lease with a real kube-scheduler, and leaves children to the
+//! garbage collector.
 //!
-//! The envtest bundle has no scheduler, so this is not part of `cargo test --workspace`.
+//! The envtest bundle has neither, so this is not part of `cargo test --workspace`.
 //! Run it with `cargo test --workspace --test rival`.
 
 // Shared with the scenarios, which use the rest of it.
 #[allow(dead_code)]
 #[path = "../scenarios/harness.rs"]
 mod harness;
+
+mod garbage;
 
 use std::{process::Command, time::Duration};
 

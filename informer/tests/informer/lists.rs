@@ -94,3 +94,16 @@ async fn managed_fields_are_skipped_unless_asked_for() -> Outcome {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_later_page_that_meets_a_429_is_asked_for_again() -> Outcome {
+    let rig = Rig::shared().await?.with(|options| options.page_size = 2)?;
+    rig.fill(3).await?;
+    let busy = Fault::Answer(Answer::status(429).retry_after(1));
+    rig.http.add(Match::any().param("continue").times(1), busy);
+    assert_eq!(synced(rig.widgets().start()).await.list().complete()?.len(), 3);
+    let [_, refused, repeated] = &rig.lists()[..] else { panic!("{:?}", rig.lists()) };
+    assert_eq!(refused.param("continue"), repeated.param("continue"));
+    assert!((repeated.at - refused.at).as_secs() >= 1);
+    Ok(())
+}

@@ -3,11 +3,16 @@
 mod bad_input;
 mod compact;
 mod convergence;
+mod formats;
 mod lifecycle;
 mod lists;
+mod locks;
 mod namespaces;
+mod no_progress;
 mod queries;
+mod rollback;
 mod sharing;
+mod streams;
 mod subscribers;
 mod support;
 mod unreadable;

@@ -111,3 +111,50 @@ async fn an_index_covers_old_and_new_objects_under_any_number_of_values() -> Out
     assert!(!by_factor.values().contains(&5));
     Ok(())
 }
+
+#[tokio::test]
+async fn greater_and_less_select_as_the_server_does() -> Outcome {
+    let rig = Rig::shared().await?;
+    rig.fill(5).await?;
+    for (name, rank) in [("w000", "2"), ("w001", "010"), ("w002", "high"), ("w003", "")] {
+        rig.label(name, json!({"rank": rank})).await?;
+    }
+    let all = synced(rig.widgets().start()).await;
+    for (text, wanted) in
+        [("rank>2", &["w001"][..]), ("rank < 10", &["w000"]), ("rank>1,rank<11", &["w000", "w001"])]
+    {
+        let selected =
+            synced(rig.widgets().matching(rig.query().labels(text.parse()?)).start()).await;
+        assert_eq!(names(selected.list().complete()?), wanted, "{text}");
+        assert_eq!(names(all.list().matching(&text.parse()?).complete()?), wanted, "{text}");
+    }
+    for text in ["rank>", "rank>x", "rank>-1", "rank>=1", "rank<1.5"] {
+        assert!(text.parse::<watchkeep_informer::Selector>().is_err(), "{text}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_metadata_informer_takes_whole_objects_from_a_server_without_that_view() -> Outcome {
+    use watchkeep_testkit::{Answer, Fault, Match};
+
+    let rig = Rig::shared().await?;
+    let stored = rig.plane.create(&config_map(&rig, "listed")).await?;
+    let version = json!({"resourceVersion": stored["metadata"]["resourceVersion"]});
+    let list = json!({"kind": "ConfigMapList", "metadata": version, "items": [stored]});
+    rig.http.add(
+        Match::any().reads(),
+        Fault::Answer(Answer::raw(200, "application/json", list.to_string())),
+    );
+    let maps = rig.informers.of::<PartialObjectMeta<ConfigMap>>().matching(rig.query());
+    let maps = synced(maps.start()).await;
+    let mut events = maps.subscribe();
+    rig.inject(json!({"type": "ADDED", "object": config_map(&rig, "watched")}).to_string()).await;
+    for name in ["listed", "watched"] {
+        assert_eq!(timeout(DEADLINE, events.next()).await?.map(|e| e.key()), Some(rig.key(name)));
+    }
+    for request in [&rig.lists()[0], &rig.watches()[0]] {
+        assert!(request.headers["accept"].to_str()?.ends_with(",application/json"));
+    }
+    Ok(())
+}

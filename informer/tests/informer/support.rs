@@ -16,6 +16,7 @@ use prometheus::{Registry, TextEncoder};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{task::coop::unconstrained, time::timeout};
+use watchkeep_client::Client;
 use watchkeep_informer::{
     ApiError, Event, Informer, InformerBuilder, InformerMetrics, Informers, Key, Object, Options,
     Query, Registration, Source, Subscription,
@@ -28,6 +29,10 @@ use watchkeep_testkit::{
 pub type Outcome<T = ()> = watchkeep_testkit::Check<T>;
 
 pub static POOL: Pool = Pool::new();
+/// Without its watch cache, a server streams lists on any etcd.
+pub static STREAMING: Pool = Pool::with(|| {
+    ControlPlane::builder().flag("--feature-gates=WatchList=true").flag("--watch-cache=false")
+});
 pub const WIDGET: Kind = ("example.com/v1", "Widget");
 pub const CONFIG_MAP: Kind = ("v1", "ConfigMap");
 
@@ -137,10 +142,32 @@ pub struct Rig {
 
 impl Rig {
     pub async fn shared() -> Outcome<Self> {
+        Self::on_shared(&POOL).await
+    }
+
+    async fn on_shared(pool: &'static Pool) -> Outcome<Self> {
         static INSTALLING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
-        let plane = POOL.shared().await?;
+        let plane = pool.shared().await?;
         let _alone = INSTALLING.lock().await;
         Self::on(plane, None).await
+    }
+
+    /// Its proxy lets protobuf, gzip and streaming lists through, and its client is watchkeep's own, which pings.
+    pub async fn transparent(pool: &'static Pool) -> Outcome<Self> {
+        let rig = Self::on_shared(pool).await?;
+        let mut rig = Self { http: rig.http.transparent(), ..rig };
+        rig.connect(|_| {})?;
+        Ok(rig)
+    }
+
+    /// Replaces the factory with one on watchkeep's own client.
+    pub fn connect(&mut self, adjust: impl FnOnce(&mut Options)) -> Outcome {
+        let mut options = self.informers.options().clone();
+        adjust(&mut options);
+        let config = self.plane.access().via(&self.tcp).config();
+        let client = Client::builder((&options).into()).connect(config)?;
+        self.informers = Informers::with_client(client, options);
+        Ok(())
     }
 
     /// For tests that expire watches.
@@ -227,7 +254,17 @@ impl Rig {
     }
 
     pub fn lists(&self) -> Vec<Seen> {
-        self.http.seen(Match::any().reads())
+        self.reads().0
+    }
+
+    /// The lists of one object that look for a rollback.
+    pub fn version_checks(&self) -> Vec<Seen> {
+        self.reads().1
+    }
+
+    fn reads(&self) -> (Vec<Seen>, Vec<Seen>) {
+        let reads = self.http.seen(Match::any().reads()).into_iter();
+        reads.partition(|read| read.param("limit") != Some("1"))
     }
 
     pub fn watches(&self) -> Vec<Seen> {

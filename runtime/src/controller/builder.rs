@@ -6,40 +6,40 @@ use futures::{
     stream::{self, BoxStream},
 };
 use kube::core::{ClusterResourceScope, DynamicResourceScope, ObjectMeta};
-use watchkeep_informer::{Event, Key, Object, Source, internal::Monitor};
+use watchkeep_informer::{Event, Key, Object, Source, diagnostics::Monitor};
 
-use super::{Feed, Next, QueueKey, Retry, Runnable, Syncer, Watch};
-use crate::{Cx, Error, Result};
+use super::{Feed, Next, QueueKey, Retry, Runnable, Syncer, Watch, triggers::Trigger};
+use crate::{Cx, Error, Result, cx::labelled_owner};
 
 pub(super) type SyncFn<Q> = Box<dyn Fn(Q, Cx) -> BoxFuture<'static, Result<Next>> + Send + Sync>;
 pub(super) type DropHook<Q> = Box<dyn Fn(&Q, &Error) + Send + Sync>;
 
-/// Describes a controller: what triggers it, how it retries, and last of all its sync.
+/// Builds a controller: set its triggers and its retry policy, then finish it with its sync function.
 ///
-/// Its workers start once the informers that it uses have synced and, under leader election, this replica
-/// leads. Whatever is pending by then is queued first, so that it makes one sync for each key. From then
-/// on, real changes overtake the keys of the first list and of resyncs.
+/// Its workers start once its informers have synced and, under leader election, this replica leads. All earlier
+/// triggers are queued first, so each key is synced once for them. Later changes overtake first-list and resync keys.
 #[must_use = "finish it with `sync`, and add that to a manager"]
 pub struct Controller<Q = Key, P = ()> {
-    plan: Plan<Q>,
+    spec: Spec<Q>,
     primary: P,
 }
 
-pub(super) struct Plan<Q> {
+pub(super) struct Spec<Q> {
     pub name: Arc<str>,
     pub workers: usize,
     pub retry: Retry,
     pub backoff: (Duration, Duration),
     pub bucket: (f64, u32),
+    pub client_go_retries: bool,
     pub on_drop: Option<DropHook<Q>>,
     pub feed: Feed<Q>,
     pub watches: Vec<Watch>,
     pub needs: Vec<Monitor>,
-    pub streams: Vec<BoxStream<'static, Q>>,
+    pub streams: Vec<BoxStream<'static, (Q, Trigger)>>,
     pub start_keys: Vec<Q>,
 }
 
-/// Marks a [`Controller`] that [`reconciles`](Controller::reconciles) a kind, and so can own others.
+/// Marks a [`Controller`] on which [`reconciles`](Controller::reconciles) has been called, which `owns` requires.
 pub struct Primary(Arc<OwnerOf>);
 
 type OwnerOf = dyn Fn(&ObjectMeta) -> Option<Key> + Send + Sync;
@@ -65,7 +65,8 @@ impl Controller {
                 let group = owner.api_version.rsplit_once('/').map_or("", |(group, _)| group);
                 let ours = owners.resource();
                 owner.controller == Some(true) && owner.kind == ours.kind && group == ours.group
-            })?;
+            });
+            let Some(owner) = owner else { return labelled_owner(child, owners.resource()) };
             let (scope, bare) = (TypeId::of::<K::Scope>(), Key::named(&owner.name));
             let cluster_scoped = scope == TypeId::of::<ClusterResourceScope>()
                 || (scope == TypeId::of::<DynamicResourceScope>()
@@ -73,16 +74,16 @@ impl Controller {
             let namespace = child.namespace.as_deref().filter(|_| !cluster_scoped);
             Some(namespace.map_or(bare, |namespace| Key::new(namespace, &owner.name)))
         };
-        let plan = self.watches(source, |event| [event.key()]).plan;
-        Controller { plan, primary: Primary(Arc::new(owner_of)) }
+        let spec = self.watches(source, |event| [event.key()]).spec;
+        Controller { spec, primary: Primary(Arc::new(owner_of)) }
     }
 }
 
 impl Controller<Key, Primary> {
-    /// Syncs the controlling owner of each object of `source` that changes: the old owner and the new.
+    /// When an object of `source` changes, syncs its controlling owner. If the owner changed, both are synced.
     ///
-    /// Short for [`watches`](Self::watches) with a mapper that reads `ownerReferences`, which
-    /// [`child_of`](crate::child_of) sets. Call [`reconciles`](Controller::reconciles) first.
+    /// Short for [`watches`](Self::watches) with a mapper that reads `ownerReferences`, or the marks of a
+    /// child that is [held by label](crate::Children::held_by_label). Call [`reconciles`](Controller::reconciles) first.
     pub fn owns<K: Object>(self, source: impl Into<Source<K>>) -> Self {
         let owner_of = self.primary.0.clone();
         self.watches(source, move |event| Vec::from_iter(event.metadata().filter_map(&*owner_of)))
@@ -92,12 +93,13 @@ impl Controller<Key, Primary> {
 impl<Q: QueueKey> Controller<Q> {
     /// A controller with keys of your own type.
     pub fn keyed(name: &str) -> Self {
-        let plan = Plan {
+        let spec = Spec {
             name: name.into(),
             workers: 1,
             retry: Retry::DropAfter(30),
             backoff: (Duration::from_millis(5), Duration::from_secs(1000)),
             bucket: (10.0, 100),
+            client_go_retries: false,
             on_drop: None,
             feed: Feed::new(),
             watches: Vec::new(),
@@ -105,7 +107,7 @@ impl<Q: QueueKey> Controller<Q> {
             streams: Vec::new(),
             start_keys: Vec::new(),
         };
-        Self { plan, primary: () }
+        Self { spec, primary: () }
     }
 }
 
@@ -134,73 +136,89 @@ impl<Q: QueueKey, P> Controller<Q, P> {
         mapper: impl Fn(&Event<K>) -> I + Send + Sync + 'static,
     ) -> Self {
         let source = source.into();
-        self.plan.needs.extend(source.required());
-        self.plan.watches.push(self.plan.feed.watch(source, mapper));
+        self.spec.needs.extend(source.required());
+        self.spec.watches.push(self.spec.feed.watch(source, mapper));
         self
     }
 
-    /// Waits for an informer that the sync reads, but that should trigger nothing.
+    /// Waits for an informer that the sync reads, but that should trigger nothing beyond what is [tracked](Cx::track).
+    ///
+    /// A sync's read of an informer that its controller was not given is logged as a warning.
     pub fn reads<K: Object>(mut self, source: impl Into<Source<K>>) -> Self {
-        self.plan.needs.extend(source.into().required());
+        let source = source.into();
+        self.spec.feed.declared().declare(&source.informer().as_any());
+        self.spec.needs.extend(source.required());
         self
     }
 
-    /// Queues each key that `keys` yields. It is read from the start, so its sender is never held up.
+    /// Queues each key that `keys` yields. The stream is read even before the workers start, so it never blocks its
+    /// sender. While another replica leads, only the latest 100,000 distinct keys are kept.
     pub fn triggered_by(mut self, keys: impl Stream<Item = Q> + Send + 'static) -> Self {
-        self.plan.streams.push(keys.boxed());
+        self.spec.streams.push(keys.map(|key| (key, Trigger::Feed)).boxed());
         self
     }
 
-    /// Queues `key` after each `period`, whatever exists. Zero means never.
-    pub fn every(self, period: Duration, key: Q) -> Self {
-        self.triggered_by(stream::unfold(key, move |key| async move {
+    /// Queues `key` once per `period`, whether or not such an object exists. Zero means never.
+    pub fn every(mut self, period: Duration, key: Q) -> Self {
+        let ticks = stream::unfold(key, move |key| async move {
             tokio::time::sleep(Some(period).filter(|period| !period.is_zero())?).await;
-            Some((key.clone(), key))
-        }))
+            Some(((key.clone(), Trigger::Timer), key))
+        });
+        self.spec.streams.push(ticks.boxed());
+        self
     }
 
     /// Queues `key` once, when the workers start.
     pub fn at_start(mut self, key: Q) -> Self {
-        self.plan.start_keys.push(key);
+        self.spec.start_keys.push(key);
         self
     }
 
     /// A handle through which anything can feed this controller's queue while it runs.
     pub fn feed(&self) -> Feed<Q> {
-        self.plan.feed.clone()
+        self.spec.feed.clone()
     }
 
     /// How many keys are synced at once; at least one. Default: 1.
     pub fn workers(mut self, workers: usize) -> Self {
-        self.plan.workers = workers.max(1);
+        self.spec.workers = workers.max(1);
         self
     }
 
     /// What happens to a key that keeps failing. Default: `Retry::DropAfter(30)`.
     pub fn retry(mut self, retry: Retry) -> Self {
-        self.plan.retry = retry;
+        self.spec.retry = retry;
         self
     }
 
-    /// A key's first retry waits `base`, and each next one twice as long, up to `max`.
+    /// A key's first retry waits `base`, and each later one twice as long, up to `max`. Default: 5 ms and 1000 s. The
+    /// manager's [`Settings`](crate::Settings) override it.
     ///
-    /// Default: 5 ms and 1000 s. The manager's [`Settings`](crate::Settings) override it.
+    /// Triggers during a backoff do not inflate it: a wait is at most `base` plus how long the key has been failing.
     pub fn backoff(mut self, base: Duration, max: Duration) -> Self {
-        self.plan.backoff = (base, max);
+        self.spec.backoff = (base, max);
         self
     }
 
-    /// Limits retries across all keys. Default: 10 a second, after a burst of 100.
-    ///
-    /// The manager's [`Settings`](crate::Settings) override it.
+    /// Limits retries across all keys. Default: 10 a second, after a burst of 100. The manager's
+    /// [`Settings`](crate::Settings) override it.
     pub fn retry_rate(mut self, per_second: f64, burst: u32) -> Self {
-        self.plan.bucket = (per_second, burst);
+        self.spec.bucket = (per_second, burst);
+        self
+    }
+
+    /// Retries exactly as a client-go worker loop does.
+    ///
+    /// Every failure then doubles the key's wait and uses up a token of the [`retry_rate`](Self::retry_rate), even if a
+    /// trigger and not a retry started that sync. A success does not cancel a pending retry.
+    pub fn client_go_retries(mut self) -> Self {
+        self.spec.client_go_retries = true;
         self
     }
 
     /// Calls `hook` with each dropped key and its last error.
     pub fn on_drop(mut self, hook: impl Fn(&Q, &Error) + Send + Sync + 'static) -> Self {
-        self.plan.on_drop = Some(Box::new(hook));
+        self.spec.on_drop = Some(Box::new(hook));
         self
     }
 
@@ -214,16 +232,16 @@ impl<Q: QueueKey, P> Controller<Q, P> {
         F: FnOnce(Q, Cx) -> Fut + Clone + Send + 'static,
         Fut: Future<Output = Result<Next>> + Send + 'static,
     {
-        // The lock spares the closure a `Sync` bound.
+        // With the lock, the closure does not have to be `Sync`.
         let sync = parking_lot::Mutex::new(sync);
         let call = move |key, cx| -> BoxFuture<'static, _> {
             let sync = sync.lock().clone();
             Box::pin(sync(key, cx))
         };
-        Runnable::new(self.plan, Box::new(call))
+        Runnable::new(self.spec, Box::new(call))
     }
 
-    /// Finishes the controller with a value that has state.
+    /// Finishes the controller with a [`Syncer`], which can hold state.
     pub fn sync_with(self, syncer: impl Syncer<Q>) -> Runnable {
         let syncer = Arc::new(syncer);
         self.sync(move |key, cx| async move { syncer.sync(key, cx).await })
@@ -232,7 +250,7 @@ impl<Q: QueueKey, P> Controller<Q, P> {
 
 impl<Q, P> fmt::Debug for Controller<Q, P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Controller").field("name", &self.plan.name).finish_non_exhaustive()
+        f.debug_struct("Controller").field("name", &self.spec.name).finish_non_exhaustive()
     }
 }
 

@@ -1,25 +1,37 @@
 use std::{
-    collections::HashSet,
+    cell::LazyCell,
     fmt,
     sync::{Arc, OnceLock, Weak},
 };
 
+use futures::future::BoxFuture;
+use lru::LruCache;
 use parking_lot::Mutex;
-use watchkeep_informer::{Event, Key, Object, Registration, Source};
+use prometheus::IntCounter;
+use tokio::task::consume_budget;
+use watchkeep_informer::{DeclaredReads, Event, Key, Object, Registration, Source};
 use watchkeep_workqueue::{Lane, Queue};
 
-use super::{QueueKey, journal::Journal};
+use super::{
+    QueueKey,
+    self_triggers::SelfTriggers,
+    triggers::{Trigger, TriggerLog},
+};
 
-/// Feeds a controller's queue from anywhere, at any time. Made by [`Controller::feed`](super::Controller::feed).
+const MOST_STANDBY_KEYS: usize = 100_000;
+
+/// Adds keys to a controller's queue from anywhere. Made by [`Controller::feed`](super::Controller::feed).
 ///
-/// Until the controller's workers start, as on a standby, nothing is queued and nothing is lost.
-pub struct Feed<Q = Key>(Arc<Inlet<Q>>);
+/// Keys are buffered until the workers start. While another replica leads, only the latest 100,000 distinct ones stay.
+pub struct Feed<Q = Key>(Arc<Shared<Q>>);
 
-struct Inlet<Q> {
+struct Shared<Q> {
     open: OnceLock<Lanes<Q>>,
-    /// `None` once open.
-    early: Mutex<Option<Early<Q>>>,
-    journal: Journal<Q>,
+    /// What is buffered until the workers start, and `None` afterwards.
+    buffer: Mutex<Option<StartBuffer<Q>>>,
+    self_triggers: SelfTriggers<Q>,
+    triggers: TriggerLog<Q>,
+    declared: Arc<DeclaredReads>,
 }
 
 struct Lanes<Q> {
@@ -27,16 +39,20 @@ struct Lanes<Q> {
     slow: Queue<Q>,
 }
 
-struct Early<Q> {
-    keys: Vec<Q>,
-    known: HashSet<Q>,
-    /// Subscribing late replays the cache, so there is no need to collect these informers' keys.
+struct StartBuffer<Q> {
+    keys: LruCache<Q, Trigger>,
+    /// Counts the keys dropped from a full buffer. The buffer is unbounded, and this is `None`, except on a standby.
+    dropped: Option<IntCounter>,
+    /// The informers to subscribe to at the start. That replays their caches, so their keys need no buffer.
     watches: Vec<Weak<Mutex<Subscriber>>>,
 }
 
 enum Subscriber {
-    Waiting(Box<dyn FnOnce() -> Registration + Send>),
-    Subscribed { _registration: Option<Registration> },
+    /// A function that subscribes, and returns a future that replays the cache.
+    Waiting(Box<dyn FnOnce() -> (Registration, BoxFuture<'static, ()>) + Send>),
+    Subscribed {
+        _registration: Option<Registration>,
+    },
 }
 
 /// Keeps an informer feeding a queue, until it is dropped.
@@ -44,87 +60,144 @@ enum Subscriber {
 pub struct Watch(Arc<Mutex<Subscriber>>);
 
 impl Subscriber {
-    fn start(&mut self) {
-        let none = Self::Subscribed { _registration: None };
-        *self = match std::mem::replace(self, none) {
-            Self::Waiting(subscribe) => Self::Subscribed { _registration: Some(subscribe()) },
-            subscribed => subscribed,
-        };
+    fn start(&mut self) -> Option<BoxFuture<'static, ()>> {
+        let (registration, replay) =
+            match std::mem::replace(self, Self::Subscribed { _registration: None }) {
+                Self::Waiting(subscribe) => Some(subscribe()).unzip(),
+                Self::Subscribed { _registration: registration } => (registration, None),
+            };
+        *self = Self::Subscribed { _registration: registration };
+        replay
     }
 }
 
 impl<Q: QueueKey> Feed<Q> {
     pub(super) fn new() -> Self {
-        let early = Early { keys: Vec::new(), known: HashSet::new(), watches: Vec::new() };
-        let (early, journal) = (Mutex::new(Some(early)), Journal::default());
-        Self(Arc::new(Inlet { open: OnceLock::new(), early, journal }))
+        let buffer =
+            StartBuffer { keys: LruCache::unbounded(), dropped: None, watches: Vec::new() };
+        let (open, self_triggers, triggers, declared) = Default::default();
+        let buffer = Mutex::new(Some(buffer));
+        Self(Arc::new(Shared { open, buffer, self_triggers, triggers, declared }))
     }
 
     /// Queues a key as a real change. It never blocks.
     pub fn add(&self, key: Q) {
-        self.add_to(Lane::Fast, key);
+        self.add_as(key, Trigger::Feed);
     }
 
     /// Queues a key as a resync does, so that real changes overtake it. It never blocks.
     pub fn resync(&self, key: Q) {
-        self.add_to(Lane::Slow, key);
+        self.add_as(key, Trigger::Resync);
     }
 
-    fn add_to(&self, lane: Lane, key: Q) {
-        if let Some(early) = &mut *self.0.early.lock() {
-            if early.known.insert(key.clone()) {
-                early.keys.push(key);
-            }
-            return;
+    pub(super) fn add_as(&self, key: Q, trigger: Trigger) {
+        if let Some(buffer) = &mut *self.0.buffer.lock() {
+            return buffer.add(key, trigger);
         }
-        self.0.push(key, lane, None);
+        self.push(
+            key,
+            if trigger == Trigger::Resync { Lane::Slow } else { Lane::Fast },
+            None,
+            trigger,
+        );
     }
 
-    /// As [`Controller::watches`](super::Controller::watches), for an informer that comes and goes.
-    ///
+    /// `version` is that of the object whose event this is, or its UID if it was deleted.
+    pub(super) fn push(&self, key: Q, lane: Lane, version: Option<&str>, trigger: Trigger) {
+        if let Some(Lanes { fast, slow }) = self.0.open.get() {
+            self.0.self_triggers.triggered(&key, version);
+            self.0.triggers.add(&key, trigger);
+            if lane == Lane::Fast { fast.add(key) } else { slow.add(key) }
+        }
+    }
+
+    /// As [`Controller::watches`](super::Controller::watches), for an informer that is started or stopped at run time.
     /// The controller does not wait for it to sync, and readiness does not depend on it.
     pub fn watch<K: Object, I: IntoIterator<Item = Q>>(
         &self,
         source: impl Into<Source<K>>,
         mapper: impl Fn(&Event<K>) -> I + Send + Sync + 'static,
     ) -> Watch {
-        let (source, inlet) = (source.into(), self.0.clone());
+        let (source, feed) = (source.into(), self.clone());
+        self.0.declared.declare(&source.informer().as_any());
+        let kind = Arc::<str>::from(&*source.informer().resource().kind);
         let handler = move |event: &Event<K>| {
             let lane = if event.is_change() { Lane::Fast } else { Lane::Slow };
-            let mark = event.metadata().last().and_then(|meta| match event {
+            let version = event.metadata().last().and_then(|meta| match event {
                 Event::Deleted { .. } => meta.uid.as_deref(),
                 _ => meta.resource_version.as_deref(),
             });
-            mapper(event).into_iter().for_each(|key| inlet.push(key, lane, mark));
+            let trigger = LazyCell::new(|| Trigger::Event {
+                kind: kind.clone(),
+                key: event.key(),
+                type_: event.type_(),
+            });
+            mapper(event)
+                .into_iter()
+                .for_each(|key| feed.push(key, lane, version, trigger.clone()));
         };
-        let subscribe = Box::new(move || source.on_event(handler));
-        let watch = Watch(Arc::new(Mutex::new(Subscriber::Waiting(subscribe))));
-        if let Some(early) = &mut *self.0.early.lock() {
-            early.watches.retain(|other| other.strong_count() > 0);
-            early.watches.push(Arc::downgrade(&watch.0));
+        let watch = |subscriber| Watch(Arc::new(Mutex::new(subscriber)));
+        if let Some(buffer) = &mut *self.0.buffer.lock() {
+            let watch =
+                watch(Subscriber::Waiting(Box::new(|| source.on_event_in_batches(handler))));
+            buffer.watches.retain(|other| other.strong_count() > 0);
+            buffer.watches.push(Arc::downgrade(&watch.0));
             return watch;
         }
-        watch.0.lock().start();
-        watch
+        watch(Subscriber::Subscribed { _registration: Some(source.on_event(handler)) })
     }
 
-    pub(super) fn open(&self, queue: &Queue<Q>) {
+    /// Limits the buffer to `MOST_STANDBY_KEYS`.
+    pub(super) fn stand_by(&self, dropped: IntCounter) {
+        if let Some(buffer) = &mut *self.0.buffer.lock() {
+            buffer.dropped = Some(dropped);
+        }
+    }
+
+    /// Queues the buffered keys and replays the caches. It yields often, so that the Lease is still renewed.
+    pub(super) async fn open(&self, queue: &Queue<Q>) {
         self.0.open.get_or_init(|| Lanes { fast: queue.clone(), slow: queue.in_lane(Lane::Slow) });
-        let Some(early) = self.0.early.lock().take() else { return };
-        early.keys.into_iter().for_each(|key| queue.add(key));
-        early.watches.iter().filter_map(Weak::upgrade).for_each(|watch| watch.lock().start());
+        let Some(buffer) = self.0.buffer.lock().take() else { return };
+        for (key, trigger) in buffer.keys {
+            self.0.triggers.add(&key, trigger);
+            queue.add(key);
+            consume_budget().await;
+        }
+        for watch in buffer.watches {
+            if let Some(replay) = watch.upgrade().and_then(|watch| watch.lock().start()) {
+                replay.await;
+            }
+        }
     }
 
-    pub(super) fn journal(&self) -> &Journal<Q> {
-        &self.0.journal
+    pub(super) fn self_triggers(&self) -> &SelfTriggers<Q> {
+        &self.0.self_triggers
+    }
+
+    pub(super) fn triggers(&self) -> &TriggerLog<Q> {
+        &self.0.triggers
+    }
+
+    pub(super) fn declared(&self) -> Arc<DeclaredReads> {
+        self.0.declared.clone()
     }
 }
 
-impl<Q: QueueKey> Inlet<Q> {
-    fn push(&self, key: Q, lane: Lane, mark: Option<&str>) {
-        if let Some(Lanes { fast, slow }) = self.open.get() {
-            self.journal.triggered(&key, mark);
-            if lane == Lane::Fast { fast.add(key) } else { slow.add(key) }
+impl<Q: QueueKey> StartBuffer<Q> {
+    fn add(&mut self, key: Q, trigger: Trigger) {
+        let Some(dropped) = &self.dropped else {
+            if !self.keys.contains(&key) {
+                self.keys.put(key, trigger);
+            }
+            return;
+        };
+        self.keys.put(key, trigger);
+        while self.keys.len() > MOST_STANDBY_KEYS {
+            self.keys.pop_lru();
+            dropped.inc();
+            if dropped.get().is_power_of_two() {
+                tracing::warn!(dropped = dropped.get(), "a standby is letting its oldest keys go");
+            }
         }
     }
 }

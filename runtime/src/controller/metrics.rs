@@ -1,4 +1,4 @@
-//! controller-runtime's controller metrics, and the count of dropped keys.
+//! controller-runtime's controller metrics, and our counters of dropped and self-triggering keys.
 
 use prometheus::{
     Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Registry,
@@ -22,12 +22,14 @@ pub(crate) struct ControllerMetrics {
     panics: IntCounterVec,
     timeouts: IntCounterVec,
     drops: IntCounterVec,
+    self_triggered: IntCounterVec,
+    standby_drops: IntCounterVec,
+    undeclared_reads: IntCounterVec,
     time: HistogramVec,
     workers: IntGaugeVec,
     active: IntGaugeVec,
 }
 
-/// One controller's series.
 pub(super) struct Series {
     pub succeeded: IntCounter,
     pub requeued_after: IntCounter,
@@ -37,6 +39,9 @@ pub(super) struct Series {
     pub panics: IntCounter,
     pub timeouts: IntCounter,
     pub drops: IntCounter,
+    pub self_triggered: IntCounter,
+    pub standby_drops: IntCounter,
+    pub undeclared_reads: IntCounter,
     pub time: Histogram,
     pub active: IntGauge,
 }
@@ -67,6 +72,24 @@ impl ControllerMetrics {
                 &["name", "controller"],
                 registry
             )?,
+            self_triggered: counter!(
+                "watchkeep_self_triggered_syncs_total",
+                "Syncs that were slowed because their key keeps triggering itself.",
+                &["controller"],
+                registry
+            )?,
+            standby_drops: counter!(
+                "watchkeep_standby_keys_dropped_total",
+                "Keys from streams and feeds that a standby had no room for.",
+                &["controller"],
+                registry
+            )?,
+            undeclared_reads: counter!(
+                "watchkeep_undeclared_reads_total",
+                "Reads by a sync of an informer that its controller does not wait for.",
+                &["controller"],
+                registry
+            )?,
             time: histogram!(
                 full("reconcile_time_seconds"),
                 "How long syncs took.",
@@ -82,7 +105,7 @@ impl ControllerMetrics {
     pub(super) fn series(&self, name: &str, workers: usize) -> Series {
         self.workers.with_label_values(&[name]).set(workers.try_into().unwrap_or(i64::MAX));
         let result = |result| self.results.with_label_values(&[name, result]);
-        // No sync ends this way, but dashboards expect the series.
+        // No sync has this result, but controller-runtime's dashboards expect the series.
         result("requeue");
         Series {
             succeeded: result("success"),
@@ -93,6 +116,9 @@ impl ControllerMetrics {
             panics: self.panics.with_label_values(&[name]),
             timeouts: self.timeouts.with_label_values(&[name]),
             drops: self.drops.with_label_values(&[name, name]),
+            self_triggered: self.self_triggered.with_label_values(&[name]),
+            standby_drops: self.standby_drops.with_label_values(&[name]),
+            undeclared_reads: self.undeclared_reads.with_label_values(&[name]),
             time: self.time.with_label_values(&[name]),
             active: self.active.with_label_values(&[name]),
         }

@@ -1,10 +1,16 @@
-//! Triggers, a queue and workers.
+//! Controllers: each has triggers that add keys to a queue, and workers that sync those keys.
 
 mod builder;
+mod failure_log;
 mod feed;
-mod journal;
 mod metrics;
+mod retries;
 mod run;
+mod self_triggers;
+mod stepping;
+mod tracked_reads;
+mod triggers;
+mod versions;
 mod worker;
 
 use std::{fmt::Display, hash::Hash, time::Duration};
@@ -15,11 +21,14 @@ pub use self::{
     builder::{Controller, Primary},
     feed::{Feed, Watch},
     run::Runnable,
+    stepping::Step,
+    versions::Versions,
 };
 pub(crate) use self::{
-    journal::QueueReport,
+    failure_log::QueueReport,
     metrics::ControllerMetrics,
-    run::{Running, Surroundings},
+    run::{Environment, Running},
+    stepping::Stepping,
 };
 use crate::{Cx, Result};
 
@@ -32,10 +41,19 @@ impl<Q: Clone + Eq + Hash + Display + Send + Sync + 'static> QueueKey for Q {}
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Next {
-    /// Nothing, until the next trigger.
+    /// Schedules nothing. An earlier sync's [`After`](Self::After) still takes effect, as in controller-runtime.
     Done,
-    /// Another sync after this time, or at a trigger before then. Zero means [`Done`](Self::Done).
+    /// Syncs again after this time, or sooner if the key is triggered. Zero means [`Done`](Self::Done).
     After(Duration),
+}
+
+impl Next {
+    fn delay(self) -> Option<Duration> {
+        match self {
+            Self::After(delay) if !delay.is_zero() => Some(delay),
+            _ => None,
+        }
+    }
 }
 
 /// What happens to a key whose sync keeps failing. Each retry waits longer than the last.
@@ -51,8 +69,6 @@ pub enum Retry {
 
 /// A sync that has state. Pass it to [`Controller::sync_with`].
 pub trait Syncer<Q = Key>: Send + Sync + 'static {
-    /// Brings the world in line with what `key` asks for.
-    ///
-    /// It is cancelled if it overruns the sync timeout or the shutdown deadline, or leadership is lost.
+    /// Reconciles `key`. It is cancelled at the sync timeout, at the shutdown deadline, or when leadership is lost.
     fn sync(&self, key: Q, cx: Cx) -> impl Future<Output = Result<Next>> + Send;
 }

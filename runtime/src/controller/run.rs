@@ -1,4 +1,4 @@
-//! A controller's life: wait, queue what is pending, work, stop.
+//! Runs a controller: waits for its caches and for leadership, queues the pending keys, then runs the workers.
 
 use std::{fmt, num::NonZeroU32, sync::Arc};
 
@@ -7,55 +7,63 @@ use futures::{
     future::{BoxFuture, join_all},
     stream::{SelectAll, select_all},
 };
-use tokio::task::{JoinSet, unconstrained};
-use tokio_util::sync::CancellationToken;
-use watchkeep_informer::internal::Monitor;
-use watchkeep_workqueue::{
-    Queue, RateLimiter,
-    limiter::{Bucket, Exponential, MaxOf},
+use tokio::{
+    sync::watch,
+    task::{JoinSet, consume_budget, unconstrained},
 };
+use tokio_util::sync::CancellationToken;
+use watchkeep_informer::diagnostics::Monitor;
+use watchkeep_workqueue::Queue;
 
 use super::{
-    ControllerMetrics, Feed, QueueKey, QueueReport,
-    builder::{Plan, SyncFn},
-    worker::Crew,
+    ControllerMetrics, Feed, QueueKey, QueueReport, Stepping,
+    builder::{Spec, SyncFn},
+    failure_log::FailureLog,
+    retries::Retries,
+    tracked_reads::TrackedReads,
+    triggers::Trigger,
+    worker::Workers,
 };
-use crate::{Cluster, Settings};
+use crate::{Cluster, Settings, election::Role};
 
-/// A stream that never pauses must not hold up the start.
+/// The most keys read from streams just before the workers start, so that an endless stream cannot delay them.
 const MOST_PENDING_KEYS: usize = 100_000;
 
 /// A finished [`Controller`](super::Controller), to be added to a [`Manager`](crate::Manager).
 #[must_use = "add it to a manager"]
 pub struct Runnable {
     pub(crate) name: Arc<str>,
-    prepare: Box<dyn FnOnce(&Surroundings) -> Running + Send>,
+    prepare: Box<dyn FnOnce(&Environment) -> Running + Send>,
 }
 
-/// What a manager gives its controllers.
-pub(crate) struct Surroundings {
+pub(crate) struct Environment {
     pub cluster: Cluster,
     pub settings: Arc<Settings>,
     pub metrics: ControllerMetrics,
-    /// Fires when this replica may start syncing.
-    pub leading: CancellationToken,
+    pub role: watch::Sender<Role>,
     pub stop: CancellationToken,
+    /// No workers start, as a test runs the syncs.
+    pub is_stepped: bool,
 }
 
 pub(crate) struct Running {
     pub needs: Vec<Monitor>,
     pub report: Box<dyn Fn() -> QueueReport + Send + Sync>,
+    pub stepping: Arc<dyn Stepping>,
     /// Ends once `stop` has fired and the running syncs are done. Dropping it cancels them.
-    pub life: BoxFuture<'static, ()>,
+    pub task: BoxFuture<'static, ()>,
 }
 
 impl Runnable {
-    pub(super) fn new<Q: QueueKey>(plan: Plan<Q>, sync: SyncFn<Q>) -> Self {
-        Self { name: plan.name.clone(), prepare: Box::new(|around| prepare(plan, sync, around)) }
+    pub(super) fn new<Q: QueueKey>(spec: Spec<Q>, sync: SyncFn<Q>) -> Self {
+        Self {
+            name: spec.name.clone(),
+            prepare: Box::new(|environment| prepare(spec, sync, environment)),
+        }
     }
 
-    pub(crate) fn prepare(self, around: &Surroundings) -> Running {
-        (self.prepare)(around)
+    pub(crate) fn prepare(self, environment: &Environment) -> Running {
+        (self.prepare)(environment)
     }
 }
 
@@ -65,76 +73,110 @@ impl fmt::Debug for Runnable {
     }
 }
 
-fn limiter_for<Q: QueueKey>(plan: &Plan<Q>, settings: &Settings) -> Arc<dyn RateLimiter<Q>> {
-    let per_key = Exponential::new(
-        settings.failure_base_delay.unwrap_or(plan.backoff.0),
-        settings.failure_max_delay.unwrap_or(plan.backoff.1),
+fn retries_for<Q: QueueKey>(spec: &Spec<Q>, settings: &Settings) -> Retries<Q> {
+    let backoff = (
+        settings.failure_base_delay.unwrap_or(spec.backoff.0),
+        settings.failure_max_delay.unwrap_or(spec.backoff.1),
     );
-    let overall = Bucket::new(
-        settings.rate_limiter_frequency.unwrap_or(plan.bucket.0),
-        settings.rate_limiter_burst.map_or(plan.bucket.1, NonZeroU32::get),
+    let bucket = (
+        settings.rate_limiter_frequency.unwrap_or(spec.bucket.0),
+        settings.rate_limiter_burst.map_or(spec.bucket.1, NonZeroU32::get),
     );
-    Arc::new(MaxOf::new(per_key, overall))
+    Retries::new(backoff, bucket, spec.client_go_retries)
 }
 
-fn prepare<Q: QueueKey>(plan: Plan<Q>, sync: SyncFn<Q>, around: &Surroundings) -> Running {
-    let limiter = limiter_for(&plan, &around.settings);
-    let queue = Queue::builder().rate_limiter(limiter.clone());
-    let queue = queue.metrics(&around.metrics.queues, &plan.name).lanes().build();
-    let Plan { name, workers, retry, on_drop, feed, watches, needs, streams, start_keys, .. } =
-        plan;
-    let crew = Arc::new(Crew {
-        series: around.metrics.series(&name, workers),
-        cluster: around.cluster.clone(),
-        timeout: around.settings.sync_timeout,
-        stop: around.stop.clone(),
+fn prepare<Q: QueueKey>(spec: Spec<Q>, sync: SyncFn<Q>, environment: &Environment) -> Running {
+    let retries = retries_for(&spec, &environment.settings);
+    let queue = Queue::builder().metrics(&environment.metrics.queues, &spec.name).lanes().build();
+    let Spec { name, workers, retry, on_drop, feed, watches, needs, streams, start_keys, .. } =
+        spec;
+    let series = environment.metrics.series(&name, workers);
+    let workers = if environment.is_stepped { 0 } else { workers };
+    feed.declared().start(series.undeclared_reads.clone());
+    let shared = Arc::new(Workers {
+        series,
+        tracked: TrackedReads::new(feed.clone()),
+        started: Default::default(),
+        cluster: environment.cluster.clone(),
+        applies: Arc::default(),
+        timeout: environment.settings.sync_timeout,
+        stop: environment.stop.clone(),
         name,
         queue,
-        limiter,
+        retries,
+        failures: FailureLog::default(),
         feed,
         sync,
         retry,
         on_drop,
     });
-    let (leading, awaited, reporter) = (around.leading.clone(), needs.clone(), crew.clone());
-    let life = async move {
+    let (mut role, awaited, reporter) =
+        (environment.role.subscribe(), needs.clone(), shared.clone());
+    let stepping = shared.clone();
+    let task = async move {
         let mut streams = select_all(streams);
-        let mut crew_tasks = JoinSet::new();
-        let intake = async {
+        let mut worker_tasks = JoinSet::new();
+        let run_triggers = async {
             let ready = async {
+                if role
+                    .wait_for(|role| *role != Role::Candidate)
+                    .await
+                    .is_ok_and(|r| *r == Role::Standby)
+                {
+                    shared.feed.stand_by(shared.series.standby_drops.clone());
+                }
                 join_all(awaited.iter().map(Monitor::synced)).await;
-                leading.cancelled().await;
+                // It fails only if the manager is gone, which also stops this task.
+                if role.wait_for(|role| *role == Role::Leader).await.is_err() {
+                    std::future::pending().await
+                }
             };
             tokio::select! {
+                biased;
                 () = ready => {}
-                () = pump(&mut streams, &crew.feed) => {}
+                () = forward(&mut streams, &shared.feed) => {}
             }
-            let pending = std::iter::from_fn(|| unconstrained(streams.next()).now_or_never()?);
-            pending.take(MOST_PENDING_KEYS).chain(start_keys).for_each(|key| crew.feed.add(key));
-            crew.feed.open(&crew.queue);
-            tracing::info!(controller = &*crew.name, workers, "starting workers");
+            for _ in 0..MOST_PENDING_KEYS {
+                let Some(Some((key, trigger))) = unconstrained(streams.next()).now_or_never()
+                else {
+                    break;
+                };
+                shared.feed.add_as(key, trigger);
+                consume_budget().await;
+            }
+            start_keys.into_iter().for_each(|key| shared.feed.add_as(key, Trigger::Start));
+            shared.feed.open(&shared.queue).await;
+            let _ = shared.started.set(());
+            tracing::info!(controller = &*shared.name, workers, "starting workers");
             for _ in 0..workers {
-                crew_tasks.spawn(crew.clone().work());
+                worker_tasks.spawn(shared.clone().work());
             }
-            pump(&mut streams, &crew.feed).await;
+            tokio::select! {
+                () = forward(&mut streams, &shared.feed) => {}
+                // A sync's panic is caught elsewhere. This one is in the worker itself, and ends the manager.
+                Some(Err(dead)) = worker_tasks.join_next() => panic!("a worker died: {dead}"),
+            }
         };
-        crew.stop.run_until_cancelled(intake).await;
+        shared.stop.run_until_cancelled(run_triggers).await;
         drop(watches);
-        crew.queue.shut_down();
-        crew_tasks.join_all().await;
+        shared.queue.shut_down();
+        worker_tasks.join_all().await;
     };
-    let report = move || reporter.feed.journal().report(&reporter.name, &reporter.queue);
-    Running { needs, report: Box::new(report), life: life.boxed() }
+    let report = move || {
+        let Workers { name, queue, retries, failures, feed, .. } = &*reporter;
+        failures.report(name, queue, retries, feed.triggers())
+    };
+    Running { needs, report: Box::new(report), stepping, task: task.boxed() }
 }
 
-/// Never returns.
-async fn pump<Q: QueueKey>(
-    streams: &mut SelectAll<futures::stream::BoxStream<'static, Q>>,
+/// Never returns, even when all the streams have ended.
+async fn forward<Q: QueueKey>(
+    streams: &mut SelectAll<futures::stream::BoxStream<'static, (Q, Trigger)>>,
     feed: &Feed<Q>,
 ) {
-    while let Some(key) = streams.next().await {
-        feed.add(key);
-        tokio::task::consume_budget().await;
+    while let Some((key, trigger)) = streams.next().await {
+        feed.add_as(key, trigger);
+        consume_budget().await;
     }
     std::future::pending().await
 }

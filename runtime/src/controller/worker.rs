@@ -1,4 +1,4 @@
-//! One sync, and what follows from it.
+//! The worker loop: runs a key's sync, then schedules, retries or drops the key.
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -7,83 +7,133 @@ use std::{
 };
 
 use futures::FutureExt;
-use tokio::time::{Instant, timeout};
+use parking_lot::Mutex;
+use tokio::{
+    sync::SetOnce,
+    time::{Instant, timeout},
+};
 use tokio_util::sync::CancellationToken;
-use tracing::Instrument;
-use watchkeep_workqueue::{Queue, RateLimiter, Work};
+use tracing::{Instrument, Span};
+use watchkeep_workqueue::{Queue, Work};
 
 use super::{
     Feed, Next, QueueKey, Retry,
     builder::{DropHook, SyncFn},
+    failure_log::FailureLog,
     metrics::Series,
+    retries::Retries,
+    tracked_reads::TrackedReads,
 };
-use crate::{Cluster, Cx, Error, Result, error::Then};
+use crate::{
+    Cluster, Cx, Error, Result,
+    cx::{AcceptedApplies, Journal, PendingWrites, SyncState},
+    error::RetryPolicy,
+};
 
-/// What a controller's workers share.
-pub(super) struct Crew<Q> {
+pub(super) struct Workers<Q> {
     pub name: Arc<str>,
     pub queue: Queue<Q>,
-    /// The queue's own.
-    pub limiter: Arc<dyn RateLimiter<Q>>,
+    pub retries: Retries<Q>,
+    pub failures: FailureLog<Q>,
     pub feed: Feed<Q>,
     pub sync: SyncFn<Q>,
     pub retry: Retry,
     pub on_drop: Option<DropHook<Q>>,
     pub series: Series,
     pub cluster: Cluster,
+    pub applies: Arc<AcceptedApplies>,
+    pub tracked: Arc<TrackedReads<Q>>,
     pub timeout: Duration,
+    /// Set once the first triggers are in the queue.
+    pub started: SetOnce<()>,
     pub stop: CancellationToken,
 }
 
-impl<Q: QueueKey> Crew<Q> {
+impl<Q: QueueKey> Workers<Q> {
     pub async fn work(self: Arc<Self>) {
         while let Some(work) = self.queue.get().await.filter(|_| !self.stop.is_cancelled()) {
-            let attempt = self.queue.num_requeues(work.key()).saturating_add(1);
-            // At the highest level, so that every line that is logged at all says whose it is.
-            let span = tracing::error_span!(
-                "sync",
-                controller = &*self.name,
-                key = work.key().to_string(),
-                attempt
-            );
+            let attempt = self.retries.count(work.key()).saturating_add(1);
+            let span = self.span(work.key(), attempt);
             self.serve(work, attempt).instrument(span).await;
             // A sync that never waits must not starve the other tasks.
             tokio::task::consume_budget().await;
         }
     }
 
+    /// Takes the key's triggers. An error-level span is enabled at every log level, so each line names its controller and key.
+    pub fn span(&self, key: &Q, attempt: u32) -> Span {
+        let (controller, triggers) = (&*self.name, self.feed.triggers().began(key));
+        tracing::error_span!("sync", controller, key = key.to_string(), attempt, triggers)
+    }
+
+    /// Runs one sync, and ends its tracking.
+    pub async fn run(
+        &self,
+        key: &Q,
+        journal: Option<Journal>,
+    ) -> (Result<Next>, PendingWrites, Option<Journal>) {
+        let sync = Arc::new(SyncState {
+            controller: self.name.clone(),
+            home: self.cluster.clone(),
+            applies: self.applies.clone(),
+            tracker: self.tracked.for_sync(key.clone()),
+            pending: Mutex::default(),
+            journal: journal.map(Mutex::new),
+        });
+        let outcome =
+            self.feed.declared().check(self.call(key.clone(), Cx::new(sync.clone()))).await;
+        let mut pending = std::mem::take(&mut *sync.pending.lock());
+        self.tracked.ended(key, std::mem::take(&mut pending.unseen_children));
+        let outcome = outcome.map(|next| {
+            let soonest = next.delay().into_iter().chain(pending.look_again).min();
+            soonest.map_or(next, Next::After)
+        });
+        let journal = sync.journal.as_ref().map(|journal| std::mem::take(&mut *journal.lock()));
+        (outcome, pending, journal)
+    }
+
     async fn serve(self: &Arc<Self>, work: Work<Q>, attempt: u32) {
         let (key, began) = (work.key().clone(), Instant::now());
-        let cx = Cx::new(self.cluster.clone(), self.name.clone());
         self.series.active.inc();
-        self.feed.journal().began(&key);
-        let outcome = self.call(key.clone(), cx.clone()).await;
-        self.series.time.observe(began.elapsed().as_secs_f64());
+        self.feed.self_triggers().began(&key);
+        let (outcome, mut pending, _) = self.run(&key, None).await;
+        let end = Instant::now();
+        self.series.time.observe((end - began).as_secs_f64());
 
-        let mut ledger = cx.take_ledger();
         let lane = self.queue.in_lane(work.lane());
-        let retrying = match outcome {
+        let (timer, retry) = match &outcome {
             Ok(next) => {
-                self.succeeded(&lane, &key, next);
-                None
+                self.succeeded(&lane, &key, *next);
+                (next.delay(), None)
             }
-            Err(error) => self
-                .failed(&lane, &key, attempt, &error, ledger.held_for())
-                .then(|| error.to_string()),
+            Err(error) => (None, self.failed(&lane, &key, attempt, error, pending.held_for())),
         };
-        self.feed.journal().ended(&key, retrying);
+        if retry.is_some() && !self.retries.restores_timers() {
+            self.feed.triggers().forget_timer(&key);
+        }
+        self.feed.triggers().ended(&key, end, timer, retry);
+        self.failures.ended(&key, retry.and(outcome.err()).map(|error| error.to_string()));
         self.series.active.dec();
 
-        let Some(wait) = ledger.wait() else {
-            return self.feed.journal().settled(&key, &ledger.written);
-        };
-        let (crew, hold, written) = (self.clone(), work.hold(), ledger.written);
-        let release = async move {
-            crew.stop.run_until_cancelled(wait).await;
-            crew.feed.journal().settled(&key, &written);
-            drop(hold);
-        };
-        tokio::spawn(release.in_current_span());
+        let wait = pending.wait();
+        let (shared, written) = (self.clone(), pending.written);
+        let mut settle = Box::pin(async move {
+            if let Some(wait) = wait {
+                wait.await;
+            }
+            if let Some(pause) = shared.feed.self_triggers().settled(&key, &written) {
+                shared.series.self_triggered.inc();
+                pause.await;
+            }
+        });
+        if settle.as_mut().now_or_never().is_none() {
+            let (stop, hold) = (self.stop.clone(), work.hold());
+            let release = async move {
+                stop.run_until_cancelled(settle).await;
+                drop(hold);
+            };
+            tokio::spawn(release.in_current_span());
+        }
     }
 
     async fn call(&self, key: Q, cx: Cx) -> Result<Next> {
@@ -105,17 +155,17 @@ impl<Q: QueueKey> Crew<Q> {
 
     fn succeeded(&self, queue: &Queue<Q>, key: &Q, next: Next) {
         tracing::debug!("synced");
-        queue.forget(key);
-        match next {
-            Next::After(delay) if !delay.is_zero() => {
+        self.retries.finish(queue, key);
+        match next.delay() {
+            Some(delay) => {
                 self.series.requeued_after.inc();
                 queue.add_after(key.clone(), delay);
             }
-            _ => self.series.succeeded.inc(),
+            None => self.series.succeeded.inc(),
         }
     }
 
-    /// Returns whether the key will be retried.
+    /// Returns the delay of the retry, if there is one.
     fn failed(
         &self,
         queue: &Queue<Q>,
@@ -123,32 +173,33 @@ impl<Q: QueueKey> Crew<Q> {
         attempt: u32,
         cause: &Error,
         held: Duration,
-    ) -> bool {
+    ) -> Option<Duration> {
         self.series.failed.inc();
         self.series.errors.inc();
         let error = cause.to_string();
         let spent = matches!(self.retry, Retry::DropAfter(retries) if attempt > retries);
         if !cause.is_terminal() && !spent {
-            let backoff = self.limiter.when(key);
-            let delay = if let Then::RetryAfter(delay) = cause.then() { delay } else { backoff };
-            queue.add_after(key.clone(), delay);
+            let asked =
+                if let RetryPolicy::RetryAfter(delay) = cause.then() { Some(delay) } else { None };
+            let delay = self.retries.schedule(queue, key, asked);
             tracing::warn!(error, retry_in = ?delay.max(held), "sync failed");
-            return true;
+            return Some(delay);
         }
-        queue.forget(key);
         if cause.is_terminal() {
+            self.retries.finish(queue, key);
             self.series.terminal_errors.inc();
             tracing::error!(error, "sync failed, and retrying cannot help");
-            return false;
+            return None;
         }
+        self.retries.give_up(queue, key);
         tracing::error!(error, "sync failed for the last time; dropping the key");
-        self.feed.journal().dropped(key, attempt, error);
+        self.failures.dropped(key, attempt, error);
         self.series.drops.inc();
         if let Some(hook) = &self.on_drop
             && catch_unwind(AssertUnwindSafe(|| hook(key, cause))).is_err()
         {
             tracing::error!("the drop hook panicked");
         }
-        false
+        None
     }
 }

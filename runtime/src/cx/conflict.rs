@@ -27,8 +27,8 @@ impl Default for ConflictRetry {
 impl<D: Clone> Cx<D> {
     /// Runs `attempt` on `object` and, after each conflict, on a fresh read of it.
     ///
-    /// `attempt` should work everything out from the object that it is given. Returns `None` if the
-    /// object turns out to be gone. The last conflict is returned as the error.
+    /// `attempt` should compute everything from the object that it is given. Returns `None` if the object turns out to
+    /// be gone. If every attempt conflicts, the last conflict is the error.
     ///
     /// ```no_run
     /// # use {k8s_openapi::api::core::v1::ConfigMap, std::sync::Arc, watchkeep::*};
@@ -55,8 +55,8 @@ impl<D: Clone> Cx<D> {
         loop {
             let error = match attempt(object).await {
                 Ok(done) => return Ok(Some(done)),
-                // What is missing may be another object, a namespace or a subresource.
-                Err(error) if error.is_not_found() => {
+                // The 404 may be about another object, a namespace or a subresource, so check whether ours is gone.
+                Err(error) if error.api_error().is_some_and(|error| error.code() == Some(404)) => {
                     return self.get::<K>(&key).await?.map_or(Ok(None), |_| Err(error));
                 }
                 Err(error) => error,

@@ -1,24 +1,34 @@
-//! What a sync reads and writes through.
+//! The context through which a sync reads and writes.
 
 mod apply;
+mod children;
 mod conflict;
-mod drift;
 mod finalizer;
-mod ledger;
-mod merge;
+mod journal;
+mod pending_writes;
 mod read;
-mod respelt;
+mod subresource;
+mod track;
+mod update;
 mod write;
 
 use std::{fmt, sync::Arc, time::Duration};
 
 use kube::{Resource, core::ApiResource};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
-use watchkeep_informer::{AsObject, Object};
+use watchkeep_informer::{AsObject, Key, Object};
 
-pub use self::conflict::ConflictRetry;
-pub(crate) use self::{ledger::Ledger, respelt::Respelt};
+pub(crate) use self::{
+    apply::AcceptedApplies, children::labelled_owner, journal::Journal,
+    pending_writes::PendingWrites, track::Tracker,
+};
+pub use self::{
+    children::{Children, NotOwned},
+    conflict::ConflictRetry,
+    finalizer::CleanUp,
+    journal::{RecordedEvent, SentWrite},
+};
 use crate::{Cluster, Severity, events::Occurrence};
 
 /// A type that a [`Cx`] can write. It need not model the whole object.
@@ -32,7 +42,7 @@ pub trait Writable: Object + Serialize + Clone {}
 impl<K: Object + Serialize + Clone> Writable for K {}
 
 /// A type whose kind a `Cx<D>` knows: any [`Resource`] with `D` as its `DynamicType`.
-// A bound of its own, as the compiler shows no advice for a failed `Resource<DynamicType = D>`.
+// A separate trait, because the compiler cannot show our advice for a failed `Resource<DynamicType = D>` bound.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a Kubernetes object that this context can address",
     note = "for a `DynamicObject`, use `cx.dynamic(resource)`"
@@ -42,15 +52,15 @@ pub trait Addressable<D>: Resource<DynamicType = D> {}
 #[diagnostic::do_not_recommend]
 impl<K: Resource> Addressable<K::DynamicType> for K {}
 
-/// One sync's access to one cluster: writes, reads past the cache, and Events.
+/// One sync's access to one cluster: writes, uncached reads and Events.
 ///
 /// - The key is not synced again until the caches have seen these writes, or 2 s have passed. So a sync
 ///   that creates what it does not find in a cache creates it once.
-/// - Each request is sent once. If the server answers with `Retry-After`, the key waits that long.
+/// - No request is repeated if the server may have processed it. If the server answers with `Retry-After`, the key waits that long.
 /// - Cancelling a write may or may not stop it from taking effect. Cancelling a read changes nothing.
 ///
-/// There are three ways to write, each for an object and for its status. Unless you know that you need
-/// another, [`apply_if_changed`](Self::apply_if_changed) what you own and [`update_status`](Self::update_status).
+/// There are three ways to write, each for an object and for its status. By default, use
+/// [`children_of`](Self::children_of) for the objects that yours owns, and [`update_status`](Self::update_status).
 ///
 /// | | Object | Status |
 /// |---|---|---|
@@ -62,30 +72,52 @@ impl<K: Resource> Addressable<K::DynamicType> for K {}
 #[derive(Clone)]
 pub struct Cx<D = ()> {
     cluster: Cluster,
-    controller: Arc<str>,
     field_manager: Arc<str>,
-    ledger: Arc<Mutex<Ledger>>,
+    dry_run: bool,
+    sync: Arc<SyncState>,
     dynamic: D,
 }
 
-impl Cx {
-    pub(crate) fn new(cluster: Cluster, controller: Arc<str>) -> Self {
-        let field_manager = controller.clone();
-        Self { cluster, controller, field_manager, ledger: Arc::default(), dynamic: () }
-    }
+/// What all the contexts of one sync share.
+pub(crate) struct SyncState {
+    pub controller: Arc<str>,
+    /// The manager's own cluster.
+    pub home: Cluster,
+    pub applies: Arc<AcceptedApplies>,
+    pub tracker: Box<dyn Tracker>,
+    pub pending: Mutex<PendingWrites>,
+    /// Kept only for a test that steps.
+    pub journal: Option<Mutex<Journal>>,
+}
 
-    pub(crate) fn take_ledger(&self) -> Ledger {
-        std::mem::take(&mut self.ledger.lock())
+impl Cx {
+    pub(crate) fn new(sync: Arc<SyncState>) -> Self {
+        let (cluster, field_manager) = (sync.home.clone(), sync.controller.clone());
+        Self { cluster, field_manager, dry_run: false, sync, dynamic: () }
     }
 
     /// The same context for `DynamicObject`s of one kind.
     pub fn dynamic(&self, resource: ApiResource) -> Cx<ApiResource> {
-        let Self { cluster, controller, field_manager, ledger, dynamic: () } = self.clone();
-        Cx { cluster, controller, field_manager, ledger, dynamic: resource }
+        self.with_dynamic(resource)
     }
 }
 
 impl<D: Clone> Cx<D> {
+    fn with_dynamic<T>(&self, dynamic: T) -> Cx<T> {
+        let Self { cluster, field_manager, dry_run, sync, .. } = self.clone();
+        Cx { cluster, field_manager, dry_run, sync, dynamic }
+    }
+
+    fn pending(&self) -> MutexGuard<'_, PendingWrites> {
+        self.sync.pending.lock()
+    }
+
+    /// The same context for dry runs. The server checks and answers each write but stores nothing, and no Event is recorded.
+    #[must_use]
+    pub fn dry_run(&self) -> Self {
+        Self { dry_run: true, ..self.clone() }
+    }
+
     /// The same context for another cluster.
     #[must_use]
     pub fn in_cluster(&self, cluster: &Cluster) -> Self {
@@ -105,16 +137,16 @@ impl<D: Clone> Cx<D> {
 
     /// Keeps this key from being synced again for `pause`, whatever triggers it and however this sync ends.
     ///
-    /// No worker is held, and no trigger is lost. Use it to stand back after a conflict: the rival's
-    /// write would cut a backoff or a [`Next::After`](crate::Next::After) short.
+    /// The pause occupies no worker and loses no trigger. Use it to back off after a conflict: the other writer's
+    /// change triggers the key, which would cut a backoff or a [`Next::After`](crate::Next::After) short.
     pub fn hold_for(&self, pause: Duration) {
-        self.ledger.lock().hold_for(pause);
+        self.pending().hold_for(pause);
     }
 
     /// Records an Event about `object`, from this controller. It never blocks or fails.
     ///
-    /// Repeats raise one Event's count, many similar ones are combined, and after 25 for one object and
-    /// type only one is written in each five minutes. Needs `create` and `patch` on `events`.
+    /// A repeat raises the existing Event's count, and many similar Events are combined. After 25 for one object and
+    /// type, only one is written every five minutes. Needs `create` and `patch` on `events`.
     pub fn record<K: Addressable<D>>(
         &self,
         object: &impl AsObject<K>,
@@ -125,14 +157,21 @@ impl<D: Clone> Cx<D> {
         let object = object.as_object();
         let mut about = object.object_ref(&self.dynamic);
         about.resource_version.clone_from(&object.meta().resource_version);
-        let occurrence = Occurrence::now(&self.controller, about, type_, reason, message.into());
+        if self.dry_run {
+            return;
+        }
+        let message = message.into();
+        if let Some(journal) = &self.sync.journal {
+            journal.lock().note_event(Key::of(object), type_, reason, &message);
+        }
+        let occurrence = Occurrence::now(&self.sync.controller, about, type_, reason, message);
         self.cluster.0.recorder.record(occurrence);
     }
 }
 
 impl<D> fmt::Debug for Cx<D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { cluster, controller, .. } = self;
+        let (cluster, controller) = (&self.cluster, &self.sync.controller);
         f.debug_struct("Cx").field("cluster", cluster).field("controller", controller).finish()
     }
 }

@@ -1,22 +1,17 @@
-use std::sync::Arc;
-
 use k8s_openapi::apimachinery::pkg::version::Info;
-use watchkeep_informer::{
-    ApiError, Key, Listing, Object, Query,
-    internal::{Kind, decode},
-};
+use watchkeep_client::{ApiError, Call, Key, Kind, Object, Query, Received, Verb};
+use watchkeep_informer::Listing;
 
 use super::Cx;
-use crate::client::Call;
 
 impl<D: Clone> Cx<D> {
     /// Reads an object from the server, not from a cache. `None` means that it does not exist.
+    ///
+    /// A cluster-scoped type ignores a namespace in the key, here and in every write.
     pub async fn get<K: Object<DynamicType = D>>(&self, key: &Key) -> Result<Option<K>, ApiError> {
-        let kind = Kind::of::<K>(&self.dynamic);
-        match self.fetch(&kind, key).await {
-            Ok(json) => decode(&kind, &json).map(Some),
+        match self.fetch(&Kind::of::<K>(&self.dynamic), key).await {
             Err(error) if error.is_not_found() => Ok(None),
-            Err(error) => Err(error),
+            reply => reply?.decode().map(Some),
         }
     }
 
@@ -25,31 +20,35 @@ impl<D: Clone> Cx<D> {
         &self,
         query: &Query,
     ) -> Result<Listing<K>, ApiError> {
-        self.heed(self.cluster.informers().list(&Kind::of::<K>(&self.dynamic), query).await)
+        let kind = Kind::of::<K>(&self.dynamic);
+        self.obey_retry_after(self.cluster.informers().list_uncached(&kind, query).await)
     }
 
     /// The API server's version.
     pub async fn server_version(&self) -> Result<Info, ApiError> {
-        let mut request = http::Request::new(kube::client::Body::empty());
-        *request.uri_mut() = http::Uri::from_static("/version");
-        let json = self.heed(self.cluster.0.caller.send(request, false).await)?;
-        serde_json::from_slice(&json).map_err(|_| ApiError::bad_reply("/version is malformed"))
+        self.obey_retry_after(self.cluster.0.client.server_version().await)
     }
 
-    pub(super) async fn fetch(&self, kind: &Kind, key: &Key) -> Result<Arc<[u8]>, ApiError> {
-        let json: Arc<[u8]> = self.call(Call::get(kind, key)).await?.into();
-        self.ledger.lock().remember(&self.cluster, kind, key.clone(), json.clone());
-        Ok(json)
+    pub(super) async fn fetch(&self, kind: &Kind, key: &Key) -> Result<Received, ApiError> {
+        let reply = self.call(Call::new(kind, key, Verb::Get)).await?;
+        self.pending().set_last_reply(&self.cluster, kind, kind.key(key), reply.clone());
+        Ok(reply)
     }
 
-    pub(super) async fn call(&self, call: Call<'_>) -> Result<Vec<u8>, ApiError> {
-        self.heed(self.cluster.0.caller.call(call).await)
+    pub(super) async fn call(&self, mut call: Call<'_>) -> Result<Received, ApiError> {
+        call.dry_run = self.dry_run;
+        // Record the write before sending it, as the call may be cancelled.
+        if call.is_write() {
+            self.pending().wrote(&self.cluster, call.kind, call.key, None);
+            self.sync.journal.iter().for_each(|journal| journal.lock().note_write(&call));
+        }
+        self.obey_retry_after(self.cluster.0.client.call(call).await)
     }
 
-    /// Notes a `Retry-After` here, so that it is honoured whatever the sync does with the error.
-    fn heed<T>(&self, result: Result<T, ApiError>) -> Result<T, ApiError> {
+    /// Delays the key's next sync by the error's `Retry-After`, even if the sync then ignores the error.
+    pub(super) fn obey_retry_after<T>(&self, result: Result<T, ApiError>) -> Result<T, ApiError> {
         if let Some(wait) = result.as_ref().err().and_then(ApiError::retry_after) {
-            self.ledger.lock().hold_for(wait);
+            self.hold_for(wait);
         }
         result
     }

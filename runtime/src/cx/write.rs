@@ -1,18 +1,20 @@
-use std::sync::Arc;
+//! Create, patch and delete, and the code that all writes share.
 
-use http::Method;
-use kube::core::ObjectMeta;
+use kube::core::{
+    ObjectMeta,
+    params::{DeleteParams, PropagationPolicy},
+};
 use serde::Serialize;
 use serde_json::{Value, json};
-use watchkeep_informer::{
-    ApiError, AsObject, Key, Object,
-    internal::{Kind, Outcome, Write, decode, metadata},
-};
+use watchkeep_client::{ApiError, AsObject, Call, Key, Kind, Object, Received, Verb};
+use watchkeep_informer::Write;
 
-use super::{Addressable, Cx, Writable, merge::carry_over};
-use crate::client::Call;
+use super::{Addressable, Cx, Writable};
 
 pub(super) const STATUS: Option<&str> = Some("status");
+
+/// The groups and resources whose dependents the server orphans on a delete, unless it is told otherwise.
+const ORPHAN_BY_DEFAULT: [(&str, &str); 2] = [("batch", "jobs"), ("", "replicationcontrollers")];
 
 pub(super) fn to_json(value: &impl Serialize) -> Result<Value, ApiError> {
     serde_json::to_value(value)
@@ -29,12 +31,7 @@ pub(super) fn manifest(kind: &Kind, object: &impl Serialize) -> Result<Value, Ap
     Ok(fields.into())
 }
 
-pub(super) fn parse(json: &[u8]) -> Result<Value, ApiError> {
-    let object = serde_json::from_slice(json).ok().filter(Value::is_object);
-    object.ok_or_else(|| ApiError::bad_reply("the body is not a readable JSON object"))
-}
-
-/// The version that a write is conditional on.
+/// The resource version to send as a write's precondition.
 pub(super) fn version_read(meta: &ObjectMeta) -> Result<&str, ApiError> {
     let unread = || ApiError::not_sent("this write needs an object that was read from the server");
     meta.resource_version.as_deref().ok_or_else(unread)
@@ -49,38 +46,15 @@ impl<D: Clone> Cx<D> {
         let object = object.as_object();
         let kind = Kind::of::<K>(&self.dynamic);
         let (key, body) = (Key::of(object), manifest(&kind, object)?);
-        // With a generated name, a second try would not collide. Counted first, as this may be cancelled.
-        let generated = usize::from(key.name().is_empty());
-        self.ledger.lock().creates_in_doubt += generated;
-        let created = self.store(Call::write(Method::POST, &kind, &key, &body)).await;
+        // A retry with `generateName` would create a second object. Count it before sending, as this may be cancelled.
+        let generated = usize::from(key.name().is_empty() && !self.dry_run);
+        self.pending().ambiguous_creates += generated;
+        let created = self.store(Call::new(&kind, &key, Verb::Create(&body))).await;
         if !created.as_ref().is_err_and(ApiError::is_ambiguous) {
-            let in_doubt = &mut self.ledger.lock().creates_in_doubt;
-            *in_doubt = in_doubt.saturating_sub(generated);
+            let ambiguous = &mut self.pending().ambiguous_creates;
+            *ambiguous = ambiguous.saturating_sub(generated);
         }
-        decode(&kind, &created?)
-    }
-
-    /// Applies `edit` to a copy of `object` and, if that changes anything, writes it with a PUT.
-    ///
-    /// It fails with a conflict if the object has changed since it was read. Fields that `K` does not
-    /// model are kept, also inside list entries, which are matched by content, `name` or `type`. For
-    /// that it reads the object first, unless this context has just received it; so it needs `get` as
-    /// well as `update`.
-    pub async fn update<K: Writable + Addressable<D>>(
-        &self,
-        object: &impl AsObject<K>,
-        edit: impl FnOnce(&mut K),
-    ) -> Result<K, ApiError> {
-        self.replace(object.as_object(), edit, None).await
-    }
-
-    /// As [`update`](Self::update), on the status subresource.
-    pub async fn update_status<K: Writable + Addressable<D>>(
-        &self,
-        object: &impl AsObject<K>,
-        edit: impl FnOnce(&mut K),
-    ) -> Result<K, ApiError> {
-        self.replace(object.as_object(), edit, STATUS).await
+        created?.decode()
     }
 
     /// Sends a JSON merge patch. Put `metadata.resourceVersion` in it to make it conditional.
@@ -89,7 +63,25 @@ impl<D: Clone> Cx<D> {
         object: &impl AsObject<K>,
         patch: &impl Serialize,
     ) -> Result<K, ApiError> {
-        self.merge(object.as_object(), to_json(patch)?, None).await
+        self.send_patch(object.as_object(), Verb::MergePatch(&to_json(patch)?), None).await
+    }
+
+    /// Sends a JSON patch: a list of operations such as `{"op": "remove", "path": "/spec/ports/0"}`.
+    pub async fn json_patch<K: Object + Addressable<D>>(
+        &self,
+        object: &impl AsObject<K>,
+        operations: &impl Serialize,
+    ) -> Result<K, ApiError> {
+        self.send_patch(object.as_object(), Verb::JsonPatch(&to_json(operations)?), None).await
+    }
+
+    /// Sends a strategic merge patch, which merges lists such as `containers` by name. Custom resources refuse it.
+    pub async fn strategic_patch<K: Object + Addressable<D>>(
+        &self,
+        object: &impl AsObject<K>,
+        patch: &impl Serialize,
+    ) -> Result<K, ApiError> {
+        self.send_patch(object.as_object(), Verb::StrategicPatch(&to_json(patch)?), None).await
     }
 
     /// As [`patch`](Self::patch), on the status subresource. The patch includes the key `status`.
@@ -98,98 +90,118 @@ impl<D: Clone> Cx<D> {
         object: &impl AsObject<K>,
         patch: &impl Serialize,
     ) -> Result<K, ApiError> {
-        self.merge(object.as_object(), to_json(patch)?, STATUS).await
+        self.send_patch(object.as_object(), Verb::MergePatch(&to_json(patch)?), STATUS).await
     }
 
     /// Deletes an object, and in the background its dependents. One that is already gone is no error.
     ///
-    /// If `object` has a UID and its name has been taken by another since, it fails with a conflict.
+    /// An `orphan` or `foregroundDeletion` finalizer on the object overrides that for the dependents. A Job or a
+    /// ReplicationController is first read to check for those finalizers, if the `get` right allows. If `object` has a
+    /// UID and another object now has its name, the delete fails with a conflict.
     pub async fn delete<K: Addressable<D>>(
         &self,
         object: &impl AsObject<K>,
     ) -> Result<(), ApiError> {
-        let object = object.as_object();
-        let (kind, key) = (Kind::of::<K>(&self.dynamic), Key::of(object));
-        let mut meta = object.meta().clone();
-        let options =
-            json!({"propagationPolicy": "Background", "preconditions": {"uid": meta.uid}});
-        match self.call(Call::write(Method::DELETE, &kind, &key, &options)).await {
-            Ok(reply) if meta.uid.is_none() => {
-                let reply = parse(&reply)?;
-                let uid = reply["metadata"]["uid"].as_str().or(reply["details"]["uid"].as_str());
-                meta.uid = uid.map(Into::into);
-            }
+        self.delete_with(object, DeleteParams::default()).await
+    }
+
+    /// As [`delete`](Self::delete), with options such as `DeleteParams::foreground().grace_period(0)`.
+    pub async fn delete_with<K: Addressable<D>>(
+        &self,
+        object: &impl AsObject<K>,
+        options: DeleteParams,
+    ) -> Result<(), ApiError> {
+        let (kind, meta) = (Kind::of::<K>(&self.dynamic), object.as_object().meta());
+        let cx = Cx { dry_run: self.dry_run || options.dry_run, ..self.with_dynamic(()) };
+        cx.remove(&kind, meta, options).await
+    }
+
+    pub(super) async fn remove(
+        &self,
+        kind: &Kind,
+        meta: &ObjectMeta,
+        mut options: DeleteParams,
+    ) -> Result<(), ApiError> {
+        let (key, mut meta) = (kind.key(&meta.into()), meta.clone());
+        meta.namespace = key.namespace().map(Into::into);
+        if options.propagation_policy.is_none() {
+            options.propagation_policy = self.propagation_policy(kind, &key, &meta).await?;
+        }
+        let uid = &mut options.preconditions.get_or_insert_default().uid;
+        *uid = uid.take().or(meta.uid.clone());
+        match self.call(Call::new(kind, &key, Verb::Delete(&options))).await {
+            Ok(reply) if meta.uid.is_none() => meta.uid = reply.deleted_uid()?,
             Err(error) if !error.is_not_found() => return Err(error),
             _ => {}
         }
-        self.expect(&Write { kind: &kind, meta: &meta, outcome: Outcome::Deleted });
-        self.ledger.lock().written.extend(meta.uid);
+        self.note_deleted(kind, &meta);
         Ok(())
     }
 
-    async fn merge<K: Object<DynamicType = D>>(
-        &self,
-        object: &K,
-        patch: Value,
-        subresource: Option<&'static str>,
-    ) -> Result<K, ApiError> {
-        let (kind, key) = (Kind::of::<K>(&self.dynamic), Key::of(object));
-        let call = Call { subresource, ..Call::write(Method::PATCH, &kind, &key, &patch) };
-        decode(&kind, &self.store(call).await?)
-    }
-
-    async fn replace<K: Writable<DynamicType = D>>(
-        &self,
-        object: &K,
-        edit: impl FnOnce(&mut K),
-        subresource: Option<&'static str>,
-    ) -> Result<K, ApiError> {
-        let mut edited = object.clone();
-        edit(&mut edited);
-        let (before, after) = (to_json(object)?, to_json(&edited)?);
-        if before == after {
-            return Ok(edited);
+    pub(super) fn note_deleted(&self, kind: &Kind, meta: &ObjectMeta) {
+        if !self.dry_run {
+            self.await_in_caches(kind, &Write::Deleted(meta));
+            self.pending().written.extend(meta.uid.clone());
         }
-        let (kind, key) = (Kind::of::<K>(&self.dynamic), Key::of(object));
-        let stored = self.stored_as(&kind, &key, object.meta()).await?;
-        let body = carry_over(stored, &before, after);
-        let call = Call { subresource, ..Call::write(Method::PUT, &kind, &key, &body) };
-        decode(&kind, &self.store(call).await?)
     }
 
-    /// The whole object at the version that `meta` names.
-    async fn stored_as(
+    /// A policy in the request would override the object's finalizers, so one is sent only to prevent orphaning.
+    async fn propagation_policy(
         &self,
         kind: &Kind,
         key: &Key,
-        meta: &ObjectMeta,
-    ) -> Result<Value, ApiError> {
-        let version = version_read(meta)?;
-        let is_current = |stored: &Value| stored["metadata"]["resourceVersion"] == version;
-        let recalled = self.ledger.lock().recall(&self.cluster, kind, key);
-        if let Some(stored) = recalled.and_then(|json| parse(&json).ok()).filter(is_current) {
-            return Ok(stored);
+        known: &ObjectMeta,
+    ) -> Result<Option<PropagationPolicy>, ApiError> {
+        if !ORPHAN_BY_DEFAULT.contains(&(&kind.resource.group, &kind.resource.plural)) {
+            return Ok(None);
         }
-        Some(parse(&self.fetch(kind, key).await?)?).filter(is_current).ok_or_else(|| {
-            let message = format!("{kind} {key:?} has been modified since it was read");
-            ApiError::foreseen(409, "Conflict", message)
-        })
+        let finalizers = match self.fetch(kind, key).await {
+            Ok(stored) => stored.metadata()?.finalizers,
+            Err(error) if error.is_not_found() || error.code() == Some(403) => {
+                known.finalizers.clone()
+            }
+            Err(error) => return Err(error),
+        };
+        let decides = |finalizer: &String| matches!(&**finalizer, "orphan" | "foregroundDeletion");
+        Ok((!finalizers.iter().flatten().any(decides)).then_some(PropagationPolicy::Background))
     }
 
-    /// Sends a write that answers with the object, and notes what the caches must come to show.
-    pub(super) async fn store(&self, call: Call<'_>) -> Result<Arc<[u8]>, ApiError> {
-        let kind = call.kind;
-        let json: Arc<[u8]> = self.call(call).await?.into();
-        let meta = metadata(&json)?;
-        self.expect(&Write { kind, meta: &meta, outcome: Outcome::Stored(&json) });
-        let mut ledger = self.ledger.lock();
-        ledger.remember(&self.cluster, kind, Key::from(&meta), json.clone());
-        ledger.written.extend(meta.resource_version);
-        Ok(json)
+    async fn send_patch<K: Object<DynamicType = D>>(
+        &self,
+        object: &K,
+        patch: Verb<'_>,
+        subresource: Option<&'static str>,
+    ) -> Result<K, ApiError> {
+        let (kind, key) = (Kind::of::<K>(&self.dynamic), Key::of(object));
+        self.store(Call::new(&kind, &key, patch).on(subresource)).await?.decode()
     }
 
-    fn expect(&self, write: &Write) {
-        let lagging = self.cluster.informers().lagging(write);
-        self.ledger.lock().lagging.extend(lagging);
+    /// Sends a write that returns the object, and records it so that the next sync waits for the caches to see it.
+    pub(super) async fn store(&self, call: Call<'_>) -> Result<Received, ApiError> {
+        let (kind, reply) = (call.kind, self.call(call).await?);
+        if self.dry_run {
+            return Ok(reply);
+        }
+        let meta = reply.metadata()?;
+        self.await_in_caches(kind, &Write::Stored(&meta, &reply));
+        let mut pending = self.pending();
+        let (key, version) = (Key::from(&meta), meta.resource_version.as_deref());
+        // Removing the last finalizer deletes the object, and the reply has no new version.
+        let version = version.filter(|_| meta.deletion_timestamp.is_none());
+        pending.wrote(&self.cluster, kind, &key, version.and_then(|version| version.parse().ok()));
+        // The reply to any other subresource is not the object.
+        if matches!(call.subresource, None | STATUS) {
+            pending.set_last_reply(&self.cluster, kind, key, reply.clone());
+        }
+        if let Some(uid) = meta.deletion_timestamp.as_ref().and(meta.uid.clone()) {
+            pending.terminating.insert(uid, meta.clone());
+        }
+        pending.written.extend(meta.resource_version);
+        Ok(reply)
+    }
+
+    fn await_in_caches(&self, kind: &Kind, write: &Write) {
+        let lagging = self.cluster.informers().lagging(kind, write);
+        self.pending().lagging.extend(lagging);
     }
 }

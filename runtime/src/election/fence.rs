@@ -1,9 +1,19 @@
-use std::sync::Arc;
+use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
+use watchkeep_client::{
+    ApiError,
+    layers::{self, Layer},
+};
 
-/// Says whether this process may start a write. It closes by the clock, with no task's help.
+const NOT_LEADING: &str = "this replica is not the leader";
+
+/// A request extension that lets a write pass a closed fence. Only the election's own requests have it.
+#[derive(Clone, Copy)]
+pub(super) struct Unfenced;
+
+/// Allows writes only while this process leads. Each check reads the clock, so it closes on time even if tasks stall.
 #[derive(Clone)]
 pub(crate) struct Fence(Arc<Mutex<State>>);
 
@@ -15,12 +25,34 @@ enum State {
 }
 
 impl Fence {
-    /// Closed until an election is won; without an election, always open.
+    /// With leader election (`elected`), the fence is closed until we win. Without, it is always open.
     pub fn new(elected: bool) -> Self {
         Self(Arc::new(Mutex::new(if elected { State::Closed } else { State::Open })))
     }
 
-    pub fn is_open(&self) -> bool {
+    /// Refuses writes while the fence is closed.
+    pub fn layer(&self) -> Layer {
+        let fence = self.clone();
+        layers::from_fn(move |request, next| {
+            let is_exempt =
+                request.method().is_safe() || request.extensions().get::<Unfenced>().is_some();
+            let fence = fence.clone();
+            async move {
+                let (mut sending, mut begun) = (pin!(next.send(request)), false);
+                // Checked at each poll, since connecting takes time and the process may be frozen meanwhile.
+                poll_fn(|cx| {
+                    match (is_exempt || fence.is_open(), std::mem::replace(&mut begun, true)) {
+                        (true, _) => sending.as_mut().poll(cx),
+                        (false, false) => Poll::Ready(Err(ApiError::not_sent(NOT_LEADING))),
+                        (false, true) => Poll::Ready(Err(ApiError::abandoned(NOT_LEADING))),
+                    }
+                })
+                .await
+            }
+        })
+    }
+
+    fn is_open(&self) -> bool {
         match *self.0.lock() {
             State::Open => true,
             State::OpenUntil(deadline) => Instant::now() < deadline,
@@ -28,7 +60,7 @@ impl Fence {
         }
     }
 
-    /// Whether the elector should have given up more than `margin` ago, and so must be stuck.
+    /// Whether the deadline passed more than `margin` ago without the elector closing the fence, so it must be stuck.
     pub fn is_overdue(&self, margin: std::time::Duration) -> bool {
         matches!(*self.0.lock(), State::OpenUntil(deadline) if deadline.elapsed() > margin)
     }

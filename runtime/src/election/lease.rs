@@ -1,22 +1,14 @@
-//! Reading and writing the Lease.
-
 use std::time::Duration;
 
-use http::Method;
 use jiff::Timestamp;
 use k8s_openapi::api::{coordination::v1 as api, core::v1::ObjectReference};
 use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tokio::time::timeout;
-use watchkeep_informer::{
-    ApiError, Key,
-    internal::{Kind, decode},
-};
+use watchkeep_client::{ApiError, Call, Client, Key, Kind, Verb};
 
-use crate::client::{Call, Caller};
-
-/// A Lease's spec. Times are text: they are only compared, and may lie outside any clock's range.
+/// A Lease's spec. Times stay strings, because they are only compared and may be out of any clock's range.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Record {
@@ -38,10 +30,19 @@ impl Record {
         self.holder_identity.as_deref().unwrap_or("")
     }
 
-    pub fn duration(&self) -> Duration {
-        Duration::from_secs(
-            self.lease_duration_seconds.and_then(|s| s.try_into().ok()).unwrap_or(0),
-        )
+    /// `None` if it is missing or not positive.
+    pub fn duration(&self) -> Option<Duration> {
+        let seconds = u64::try_from(self.lease_duration_seconds?).ok()?;
+        (seconds > 0).then(|| Duration::from_secs(seconds))
+    }
+
+    /// Whether the holder has released the Lease since `earlier`, as we and client-go do it. Clearing the holder by
+    /// hand does not count, because that leaves the duration and the times unchanged.
+    pub fn is_released_since(&self, earlier: &Self) -> bool {
+        self.holder().is_empty()
+            && self.lease_duration_seconds == Some(1)
+            && self.acquire_time.is_some()
+            && self.acquire_time != earlier.acquire_time
     }
 
     /// The record with which `identity` creates, renews or takes over the Lease.
@@ -59,7 +60,7 @@ impl Record {
         record
     }
 
-    pub fn vacated(self) -> Self {
+    pub fn released(self) -> Self {
         let (holder_identity, lease_duration_seconds) = (Some(String::new()), Some(1));
         Self {
             holder_identity,
@@ -79,21 +80,21 @@ struct Lease {
 }
 
 pub(super) struct Lock {
-    caller: Caller,
+    client: Client,
     kind: Kind,
     pub key: Key,
-    patience: Duration,
-    /// As last seen. Its resource version makes one of two racing writers fail.
+    timeout: Duration,
+    /// The Lease's metadata as last seen. Sending its resource version makes one of two racing writers fail.
     metadata: Option<ObjectMeta>,
 }
 
 impl Lock {
-    pub fn new(caller: Caller, key: Key, patience: Duration) -> Self {
-        Self { caller, kind: Kind::of::<api::Lease>(&()), key, patience, metadata: None }
+    pub fn new(client: Client, key: Key, timeout: Duration) -> Self {
+        Self { client, kind: Kind::of::<api::Lease>(&()), key, timeout, metadata: None }
     }
 
     pub async fn read(&mut self) -> Result<Option<Record>, ApiError> {
-        let lease = match self.call(Call::get(&self.kind, &self.key)).await {
+        let lease = match self.call(Verb::Get).await {
             Err(error) if error.is_not_found() => None,
             other => Some(other?),
         };
@@ -103,12 +104,11 @@ impl Lock {
     }
 
     pub async fn write(&mut self, record: &Record) -> Result<(), ApiError> {
-        let (method, metadata) = match &self.metadata {
-            Some(metadata) => (Method::PUT, json!(metadata)),
-            None => (Method::POST, json!({"name": self.key.name()})),
-        };
-        let body = json!({"metadata": metadata, "spec": record});
-        let stored = self.call(Call::write(method, &self.kind, &self.key, &body)).await?;
+        let metadata =
+            self.metadata.as_ref().map_or(json!({"name": self.key.name()}), |m| json!(m));
+        let lease = json!({"metadata": metadata, "spec": record});
+        let verb = if self.metadata.is_some() { Verb::Replace } else { Verb::Create };
+        let stored = self.call(verb(&lease)).await?;
         self.metadata = Some(stored.metadata);
         Ok(())
     }
@@ -124,8 +124,9 @@ impl Lock {
         }
     }
 
-    async fn call(&self, call: Call<'_>) -> Result<Lease, ApiError> {
-        let reply = timeout(self.patience, self.caller.call(call)).await;
-        decode(&self.kind, &reply.map_err(|_| ApiError::silent(self.patience))??)
+    async fn call(&self, verb: Verb<'_>) -> Result<Lease, ApiError> {
+        let reply =
+            timeout(self.timeout, self.client.call(Call::new(&self.kind, &self.key, verb))).await;
+        reply.map_err(|_| ApiError::timed_out(self.timeout))??.decode()
     }
 }

@@ -3,28 +3,71 @@
 //! The Lease's timestamps are never read as times. A Lease expires when this process has seen it unchanged
 //! for its duration, so the machines' clocks need not agree.
 
+mod claim;
 mod fence;
 mod lease;
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use parking_lot::Mutex;
 use prometheus::{
     IntCounter, IntGauge, Registry, register_int_counter_vec_with_registry as counter,
     register_int_gauge_vec_with_registry as gauge,
 };
-use tokio::time::{Instant, sleep, sleep_until, timeout};
-use watchkeep_informer::{ApiError, Key};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until, timeout},
+};
+use watchkeep_client::{ApiError, Client, Key, layers::Unlimited};
 
 pub(crate) use self::fence::Fence;
-use self::lease::{Lock, Record};
+use self::{
+    claim::RivalClaim,
+    lease::{Lock, Record},
+};
 use crate::{
-    Cluster, Settings, Severity,
+    Settings, Severity,
     events::{Occurrence, Recorder},
 };
 
+/// A partly ready replica leaves a free Lease for this many retry periods, in which a ready one tries at least twice.
+const HEAD_START: u32 = 5;
+
+/// This replica's role. Without leader election it is the leader from the start.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Role {
+    /// It has seen no leader yet.
+    Candidate,
+    /// It has seen another replica lead.
+    Standby,
+    Leader,
+}
+
+/// How much of its work this replica could do if it led, judging by which of its caches are synced.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Readiness {
+    Nothing,
+    Part,
+    All,
+}
+
+impl Readiness {
+    /// Combines the readiness of independent parts, such as controllers or namespaces: `Part` unless they all agree.
+    pub fn of_parts(parts: impl Iterator<Item = Self>) -> Self {
+        parts.reduce(|a, b| if a == b { a } else { Self::Part }).unwrap_or(Self::All)
+    }
+}
+
+enum Attempt {
+    /// We hold the Lease, and may write until this time.
+    Held(Instant),
+    HeldByRival,
+    Failed,
+}
+
 /// Why this replica cannot take part in the election, if it cannot.
-pub(crate) type Obstacle = Arc<Mutex<Option<String>>>;
+pub(crate) type ElectionProblem = Arc<Mutex<Option<String>>>;
 
 pub(crate) struct ElectionMetrics {
     leading: prometheus::IntGaugeVec,
@@ -47,94 +90,114 @@ pub(crate) struct Elector {
     identity: String,
     settings: Arc<Settings>,
     fence: Fence,
-    pub obstacle: Obstacle,
+    pub problem: ElectionProblem,
     recorder: Recorder,
+    is_leader: bool,
     leading: IntGauge,
     slow_path: IntCounter,
-    /// The record last seen, and since when it has looked like that.
-    observed: Option<(Record, Instant)>,
+    rival: RivalClaim,
+    /// The record that we wrote last, unless a read has shown another since.
+    ours: Option<Record>,
     /// Whether a write that names us may have reached the server.
     may_hold: bool,
 }
 
 impl Elector {
     pub fn new(
-        cluster: &Cluster,
+        client: Client,
+        recorder: &Recorder,
         lease: Key,
         identity: String,
         settings: Arc<Settings>,
         fence: Fence,
         metrics: &ElectionMetrics,
     ) -> Self {
-        let caller = cluster.0.unguarded.clone();
-        let patience = (settings.leader_elect_renew_deadline / 2).max(Duration::from_secs(1));
+        let client = client.with_extension(Unlimited).with_extension(fence::Unfenced);
+        let call_timeout = (settings.leader_elect_renew_deadline / 2).max(Duration::from_secs(1));
         Self {
             leading: metrics.leading.with_label_values(&[lease.name()]),
             slow_path: metrics.slow_path.with_label_values(&[lease.name()]),
-            obstacle: Arc::new(Mutex::new(Some(format!("Lease {lease}: not read yet")))),
-            recorder: Recorder::new(caller.clone()),
-            lock: Lock::new(caller, lease, patience),
+            problem: Arc::new(Mutex::new(Some(format!("Lease {lease}: not read yet")))),
+            recorder: recorder.through(client.clone()),
+            lock: Lock::new(client, lease, call_timeout),
+            rival: RivalClaim::new(identity.clone(), settings.leader_elect_lease_duration),
             identity,
             settings,
             fence,
-            observed: None,
+            ours: None,
+            is_leader: false,
             may_hold: false,
         }
     }
 
-    /// Stands for election, calls `won`, renews, and returns when leadership is lost.
-    pub async fn lead(&mut self, won: impl FnOnce()) {
+    /// Campaigns for the Lease, then renews it, and returns when leadership is lost. `readiness` is called before each
+    /// attempt to take the Lease. When `synced` completes, the next attempt is made at once.
+    pub async fn lead(
+        &mut self,
+        role: &watch::Sender<Role>,
+        readiness: impl Fn() -> Readiness,
+        synced: impl Future<Output = ()>,
+    ) {
         let retry = self.settings.leader_elect_retry_period;
         tracing::info!(lease = %self.lock.key, identity = self.identity, "standing for election");
+        let mut synced = pin!(synced.fuse());
         let mut deadline = loop {
-            match self.attempt().await {
-                Some(deadline) => break deadline,
-                None => sleep(retry.mul_f64(1.0 + 1.2 * fastrand::f64())).await,
+            match self.attempt(readiness()).await {
+                Attempt::Held(deadline) => break deadline,
+                Attempt::HeldByRival => drop(role.send_replace(Role::Standby)),
+                Attempt::Failed => {}
+            }
+            tokio::select! {
+                () = sleep(retry.mul_f64(1.0 + 1.2 * fastrand::f64())) => {}
+                () = &mut synced => {}
             }
         };
         self.announce(true);
-        won();
+        role.send_replace(Role::Leader);
         loop {
             let round = async {
                 sleep(retry).await;
-                self.attempt().await
+                self.attempt(Readiness::All).await
             };
             tokio::select! {
-                // After a freeze both are due, and the deadline must win.
+                // If the process was frozen, both branches are ready, and the deadline must win.
                 biased;
                 () = sleep_until(deadline) => break,
-                renewed = round => deadline = renewed.unwrap_or(deadline),
+                attempt = round => match attempt {
+                    Attempt::Held(renewed) => deadline = renewed,
+                    Attempt::HeldByRival => break,
+                    Attempt::Failed => {}
+                },
             }
         }
         self.fence.close();
         self.announce(false);
     }
 
-    /// Hands the Lease back, if it is ours, so that a standby need not wait for it to expire.
+    /// Releases the Lease, if it is ours, so that a standby need not wait for it to expire.
     pub async fn release(&mut self) {
         self.fence.close();
         if !self.may_hold {
             return;
         }
         let deadline = self.settings.leader_elect_renew_deadline;
-        let outcome = timeout(deadline, self.vacate()).await;
-        if let Err(error) = outcome.unwrap_or_else(|_| Err(ApiError::silent(deadline))) {
+        let outcome = timeout(deadline, self.write_release()).await;
+        if let Err(error) = outcome.unwrap_or_else(|_| Err(ApiError::timed_out(deadline))) {
             tracing::warn!(error = error.to_string(), "failed to release the Lease");
         }
-        if self.leading.get() == 1 {
+        if self.is_leader {
             self.announce(false);
         }
     }
 
-    /// Gives the election's Events a moment to be written.
     pub async fn flush(&self) {
         let _ = timeout(Duration::from_secs(1), self.recorder.flush()).await;
     }
 
-    async fn vacate(&mut self) -> Result<(), ApiError> {
-        // The holder just read decides, so that a successor's Lease is never cleared.
+    async fn write_release(&mut self) -> Result<(), ApiError> {
+        // Read the holder again each time, so that a successor's Lease is never cleared.
         while let Some(record) = self.lock.read().await?.filter(|r| r.holder() == self.identity) {
-            match self.lock.write(&record.vacated()).await {
+            match self.lock.write(&record.released()).await {
                 Err(error) if error.is_conflict() => {}
                 outcome => return outcome,
             }
@@ -142,66 +205,61 @@ impl Elector {
         Ok(())
     }
 
-    /// One try at taking or renewing the Lease. On success, returns until when we may write.
-    async fn attempt(&mut self) -> Option<Instant> {
-        let outcome = self.take_or_renew().await;
+    async fn attempt(&mut self, readiness: Readiness) -> Attempt {
+        let outcome = self.take_or_renew(readiness).await;
         let lost_a_race = |error: &&ApiError| error.code() == Some(409);
         let error = outcome.as_ref().err().filter(|error| !lost_a_race(error));
-        let obstacle = error.map(|error| format!("Lease {}: {error}", self.lock.key));
-        if let Some(error) = &obstacle {
+        let mut problem = error.map(|error| format!("Lease {}: {error}", self.lock.key));
+        if let Some(error) = &problem {
             tracing::warn!(error, "failed to take or renew the Lease");
+        } else if readiness != Readiness::All && matches!(outcome, Ok(Attempt::Failed)) {
+            problem = Some(format!("Lease {}: left to a replica that is ready", self.lock.key));
         }
-        *self.obstacle.lock() = obstacle;
-        outcome.ok().flatten()
+        *self.problem.lock() = problem;
+        outcome.unwrap_or(Attempt::Failed)
     }
 
-    async fn take_or_renew(&mut self) -> Result<Option<Instant>, ApiError> {
-        if let Some(ours) = self.unexpired().filter(|record| record.holder() == self.identity)
-            && let Ok(deadline) = self.claim(Some(ours.clone())).await
+    async fn take_or_renew(&mut self, readiness: Readiness) -> Result<Attempt, ApiError> {
+        if let Some(ours) = self.ours.clone()
+            && let Ok(deadline) = self.claim(Some(ours)).await
         {
-            return Ok(Some(deadline));
+            return Ok(Attempt::Held(deadline));
         }
         let found = self.lock.read().await?;
-        if let Some(record) = &found {
-            self.observe(record.clone());
-            if record.holder() == self.identity {
-                self.slow_path.inc();
-            } else if !record.holder().is_empty() && self.unexpired().is_some() {
-                self.fence.close();
-                return Ok(None);
-            }
+        let record = found.clone().unwrap_or_default();
+        if record.holder() == self.identity {
+            self.slow_path.inc();
         }
-        self.claim(found).await.map(Some)
+        self.ours = None;
+        self.rival.observe(record);
+        let (now, free) = (Instant::now(), self.rival.ends());
+        if now < free {
+            return Ok(Attempt::HeldByRival);
+        }
+        let stands = match readiness {
+            Readiness::All => true,
+            Readiness::Part => now - free >= self.settings.leader_elect_retry_period * HEAD_START,
+            Readiness::Nothing => false,
+        };
+        Ok(if stands { Attempt::Held(self.claim(found).await?) } else { Attempt::Failed })
     }
 
     async fn claim(&mut self, current: Option<Record>) -> Result<Instant, ApiError> {
         let record =
             Record::claim(current, &self.identity, self.settings.leader_elect_lease_duration);
-        // Counted from before sending: a rival's clock for this record cannot start any earlier.
+        // Count from before the write is sent: no rival can see this record, and start its own timer, any earlier.
         let deadline = Instant::now() + self.settings.leader_elect_renew_deadline;
         self.may_hold = true;
+        self.rival.note_our_claim();
         self.lock.write(&record).await?;
-        self.observe(record);
+        self.rival.observe(record.clone());
+        self.ours = Some(record);
         self.fence.open_until(deadline);
         Ok(deadline)
     }
 
-    fn observe(&mut self, record: Record) {
-        let previous = self.observed.as_ref().map(|(previous, _)| previous);
-        if previous.map(Record::holder) != Some(record.holder()) && !record.holder().is_empty() {
-            tracing::info!(leader = record.holder(), "new leader");
-        }
-        if previous != Some(&record) {
-            self.observed = Some((record, Instant::now()));
-        }
-    }
-
-    fn unexpired(&self) -> Option<&Record> {
-        let (record, since) = self.observed.as_ref()?;
-        (since.elapsed() < record.duration()).then_some(record)
-    }
-
-    fn announce(&self, leading: bool) {
+    fn announce(&mut self, leading: bool) {
+        self.is_leader = leading;
         self.leading.set(leading.into());
         let change = if leading { "became leader" } else { "stopped leading" };
         tracing::info!(identity = self.identity, "{change}");

@@ -105,7 +105,13 @@ impl Correlator {
             involved_object: about,
             source: Some(EventSource { component: Some(component.to_string()), host: None }),
             reporting_component: Some(component.to_string()),
-            type_: Some(format!("{type_:?}")),
+            type_: Some(
+                match type_ {
+                    Severity::Normal => "Normal",
+                    Severity::Warning => "Warning",
+                }
+                .into(),
+            ),
             reason: Some(reason),
             message: Some(message),
             count: Some(series.count),
@@ -131,7 +137,11 @@ impl Correlator {
 
 fn event_name(object: Option<&str>, at: Timestamp) -> String {
     let name = format!("{}.{:x}", object.unwrap_or(""), at.as_nanosecond());
-    if crate::is_object_name(&name) { name } else { uuid::Uuid::new_v4().to_string() }
+    if watchkeep_client::name::is_dns_subdomain(&name) {
+        name
+    } else {
+        uuid::Uuid::new_v4().to_string()
+    }
 }
 
 #[cfg(test)]

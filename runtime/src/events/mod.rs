@@ -3,22 +3,23 @@
 mod correlator;
 
 use std::{
+    panic::AssertUnwindSafe,
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
-use http::Method;
+use futures::FutureExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, ObjectReference};
+use prometheus::{IntCounter, Registry};
 use serde_json::json;
 use tokio::{
     sync::{mpsc, oneshot},
     time::sleep,
 };
-use watchkeep_informer::{ApiError, Key, internal::Kind};
+use watchkeep_client::{ApiError, Call, Client, Key, Kind, Verb};
 
 use self::correlator::Correlator;
-use crate::client::{Call, Caller};
 
 const BUFFER: usize = 1000;
 const LONGEST_MESSAGE: usize = 8192;
@@ -66,23 +67,44 @@ enum Job {
 
 /// Its task starts with the first Event, and ends when the recorder is gone and the buffer is empty.
 pub(crate) struct Recorder {
-    caller: Caller,
+    client: Client,
+    dropped: IntCounter,
     jobs: OnceLock<mpsc::Sender<Job>>,
 }
 
+pub(crate) fn register_dropped_events(registry: &Registry) -> prometheus::Result<IntCounter> {
+    let help = "Events that were given up.";
+    prometheus::register_int_counter_with_registry!(
+        "watchkeep_events_dropped_total",
+        help,
+        registry
+    )
+}
+
 impl Recorder {
-    pub fn new(caller: Caller) -> Self {
-        Self { caller, jobs: OnceLock::new() }
+    /// A recorder that writes through another client, and counts with this one.
+    pub fn through(&self, client: Client) -> Self {
+        Self::new(client, self.dropped.clone())
+    }
+
+    pub fn new(client: Client, dropped: IntCounter) -> Self {
+        Self { client, dropped, jobs: OnceLock::new() }
     }
 
     pub fn record(&self, occurrence: Occurrence) {
         let jobs = self.jobs.get_or_init(|| {
             let (jobs, inbox) = mpsc::channel(BUFFER);
-            tokio::spawn(work(self.caller.clone(), inbox));
+            tokio::spawn(work(self.client.clone(), self.dropped.clone(), inbox));
             jobs
         });
         if jobs.try_send(Job::Record(Box::new(occurrence))).is_err() {
-            tracing::debug!("dropped an Event: too many are waiting");
+            self.dropped.inc();
+            if self.dropped.get().is_power_of_two() {
+                tracing::warn!(
+                    dropped = self.dropped.get(),
+                    "dropped an Event: too many are waiting"
+                );
+            }
         }
     }
 
@@ -97,46 +119,53 @@ impl Recorder {
     }
 }
 
-async fn work(caller: Caller, mut inbox: mpsc::Receiver<Job>) {
+async fn work(client: Client, dropped: IntCounter, mut inbox: mpsc::Receiver<Job>) {
     let mut correlator = Correlator::new();
     while let Some(job) = inbox.recv().await {
         match job {
             Job::Flush(done) => drop(done),
             Job::Record(occurrence) => {
                 if let Some(event) = correlator.correlate(*occurrence) {
-                    deliver(&caller, &event).await;
+                    // A panic, as in a log subscriber, must not cost every later Event.
+                    let stored = AssertUnwindSafe(deliver(&client, &event)).catch_unwind().await;
+                    dropped.inc_by((!stored.unwrap_or(false)).into());
                 }
             }
         }
     }
 }
 
-async fn deliver(caller: &Caller, event: &Event) {
+/// Returns whether the Event is stored.
+async fn deliver(client: &Client, event: &Event) -> bool {
     for tried in 1..=TRIES {
-        let Err(error) = write(caller, event).await else { return };
+        let Err(error) = write(client, event).await else { return true };
         // A repeated create collides with itself only if the first got through.
         if error.is_already_exists() {
-            return;
+            return true;
         }
-        if error.code().is_some() || !error.is_ambiguous() || tried == TRIES {
+        let is_busy = error.code() == Some(429) || error.retry_after().is_some();
+        let is_unreachable = error.code().is_none() && error.is_ambiguous();
+        if !(is_busy || is_unreachable) || tried == TRIES {
             let reason = event.reason.as_deref();
-            return tracing::warn!(error = error.to_string(), reason, "failed to record an Event");
+            tracing::warn!(error = error.to_string(), reason, "failed to record an Event");
+            break;
         }
         // Random at first, so that many processes do not return to a server together.
-        sleep(if tried == 1 { BETWEEN_TRIES.mul_f64(fastrand::f64()) } else { BETWEEN_TRIES })
-            .await;
+        let pause = if tried == 1 { BETWEEN_TRIES.mul_f64(fastrand::f64()) } else { BETWEEN_TRIES };
+        sleep(error.retry_after().unwrap_or(pause)).await;
     }
+    false
 }
 
-async fn write(caller: &Caller, event: &Event) -> Result<(), ApiError> {
+async fn write(client: &Client, event: &Event) -> Result<(), ApiError> {
     let (kind, key) = (Kind::of::<Event>(&()), Key::of(event));
     if event.count > Some(1) {
         let Event { count, last_timestamp, message, .. } = event;
         let patch = json!({"count": count, "lastTimestamp": last_timestamp, "message": message});
-        match caller.call(Call::write(Method::PATCH, &kind, &key, &patch)).await {
+        match client.call(Call::new(&kind, &key, Verb::MergePatch(&patch))).await {
             Err(error) if error.is_not_found() => {}
             outcome => return outcome.map(drop),
         }
     }
-    caller.call(Call::write(Method::POST, &kind, &key, &json!(event))).await.map(drop)
+    client.call(Call::new(&kind, &key, Verb::Create(&json!(event)))).await.map(drop)
 }

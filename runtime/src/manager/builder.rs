@@ -1,25 +1,28 @@
 use std::{fmt, sync::Arc};
 
-use prometheus::Registry;
+use prometheus::{IntGauge, Opts, Registry};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
-use watchkeep_informer::Selector;
+use watchkeep_client::{Client, ClientBuilder, Selector};
 
-use super::{Manager, pages::Endpoint};
+use super::Manager;
 use crate::{
-    Cluster, Connector, Settings, SetupError,
-    controller::{ControllerMetrics, Surroundings},
-    election::{ElectionMetrics, Fence},
+    Connector, Settings, SetupError,
+    config::{logging, variables},
+    controller::{ControllerMetrics, Environment},
+    election::{ElectionMetrics, Fence, Role},
+    endpoints::Endpoint,
     kubeconfig,
 };
 
-pub(super) const LOCAL: &str = "local";
-pub(super) const UNNAMED: &str = "watchkeep";
+pub(super) const DEFAULT_NAME: &str = "watchkeep";
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Describes a [`Manager`]. Made by [`Manager::builder`].
 #[must_use]
 pub struct ManagerBuilder {
     settings: Settings,
-    name: String,
+    name: Option<String>,
     shard: Selector,
     registry: Option<Registry>,
     connection: Option<Connection>,
@@ -32,8 +35,7 @@ enum Connection {
 
 impl ManagerBuilder {
     pub(super) fn new(settings: Settings) -> Self {
-        let name = UNNAMED.into();
-        Self { settings, name, shard: Selector::default(), registry: None, connection: None }
+        Self { settings, name: None, shard: Selector::default(), registry: None, connection: None }
     }
 
     /// The program's name, in the User-Agent and as the default name of its Lease. Default: `watchkeep`.
@@ -41,7 +43,8 @@ impl ManagerBuilder {
     /// Without a name of its own, the Lease is named after the controllers. A version that adds one would then
     /// lead beside the old version during a rollout.
     pub fn name(self, name: &str) -> Self {
-        Self { name: name.into(), ..self }
+        // Giving the default changes nothing, so such a program keeps its Lease.
+        Self { name: (name != DEFAULT_NAME).then(|| name.into()), ..self }
     }
 
     /// Connects with this configuration, in place of the settings' kubeconfig.
@@ -65,8 +68,9 @@ impl ManagerBuilder {
     /// Serves only the primary objects with these labels, under a default Lease name of their own.
     ///
     /// Pass [`Manager::shard`] to the primary informers. Shards must be disjoint and cover every object.
+    /// The selectors of several calls add up.
     pub fn shard(self, shard: Selector) -> Self {
-        Self { shard, ..self }
+        Self { shard: self.shard.and(shard), ..self }
     }
 
     /// Checks the settings, loads the kubeconfig and binds the endpoints. No server is contacted.
@@ -75,9 +79,8 @@ impl ManagerBuilder {
     pub async fn build(mut self) -> Result<Manager, SetupError> {
         let settings = self.settings.clone();
         settings.check()?;
-        crate::flags::name(&self.name).map_err(|problem| SetupError::Setting {
-            flag: "the manager's name",
-            problem: problem.to_string(),
+        self.name.as_deref().map(crate::flags::name).transpose().map_err(|problem| {
+            SetupError::Setting { flag: "the manager's name", problem: problem.to_string() }
         })?;
         let connection = match self.connection.take() {
             Some(given) => given,
@@ -86,9 +89,9 @@ impl ManagerBuilder {
                     .await?,
             )),
         };
-        let mut manager = self.assemble(|connector| match connection {
-            Connection::Config(config) => connector.connect(LOCAL, *config),
-            Connection::Client(client) => Ok(connector.borrow(LOCAL, client)),
+        let mut manager = self.assemble(|builder| match connection {
+            Connection::Config(config) => Ok(builder.connect(*config)?),
+            Connection::Client(client) => Ok(builder.borrow(client)),
         })?;
         for (endpoint, flag, address) in [
             (Endpoint::Metrics, "--metrics-bind-address", settings.metrics_bind_address),
@@ -100,12 +103,18 @@ impl ManagerBuilder {
             let listener = address.bind().await.map_err(refused)?;
             manager.listeners.extend(listener.map(|listener| (endpoint, listener)));
         }
+        tracing::info!(
+            name = manager.name.as_deref().unwrap_or(DEFAULT_NAME),
+            version = VERSION,
+            "starting"
+        );
+        variables::log_unknown();
         Ok(manager)
     }
 
     pub(super) fn assemble(
         self,
-        connect: impl FnOnce(&Connector) -> Result<Cluster, SetupError>,
+        connect: impl FnOnce(ClientBuilder) -> Result<Client, SetupError>,
     ) -> Result<Manager, SetupError> {
         let Self { settings, name, shard, registry, .. } = self;
         let settings = Arc::new(settings);
@@ -113,16 +122,20 @@ impl ManagerBuilder {
         let host = gethostname::gethostname();
         let host = host.to_string_lossy().replace(|c: char| !c.is_ascii_graphic(), "-");
         let identity = format!("{host}_{}", uuid::Uuid::new_v4());
-        let user_agent = format!("{name}/{} ({identity})", env!("CARGO_PKG_VERSION"));
+        let program = name.as_deref().unwrap_or(DEFAULT_NAME);
+        let user_agent = format!("{program}/{VERSION} ({identity})");
+        register_build_info(&registry, program)?;
+        registry.register(Box::new(logging::dropped_lines()))?;
         let fence = Fence::new(settings.leader_elect);
         let connector = Connector::new(settings.clone(), user_agent, fence.clone(), &registry)?;
         Ok(Manager {
-            around: Surroundings {
-                cluster: connect(&connector)?,
+            environment: Environment {
+                cluster: connector.add("local", connect)?,
                 settings,
                 metrics: ControllerMetrics::register(&registry)?,
-                leading: CancellationToken::new(),
+                role: watch::Sender::new(Role::Candidate),
                 stop: CancellationToken::new(),
+                is_stepped: false,
             },
             election_metrics: ElectionMetrics::register(&registry)?,
             connector,
@@ -136,6 +149,14 @@ impl ManagerBuilder {
             tasks: Vec::new(),
         })
     }
+}
+
+fn register_build_info(registry: &Registry, name: &str) -> prometheus::Result<()> {
+    let help = "Always 1. The labels are the program's name and watchkeep's version.";
+    let labels = Opts::new("watchkeep_build_info", help).const_label("name", name);
+    let info = IntGauge::with_opts(labels.const_label("version", VERSION))?;
+    info.set(1);
+    registry.register(Box::new(info))
 }
 
 fn process_registry() -> prometheus::Result<Registry> {

@@ -2,9 +2,8 @@
 
 mod builder;
 mod handle;
-mod pages;
 mod run;
-mod server;
+mod stepper;
 
 use std::{fmt, net::SocketAddr};
 
@@ -13,22 +12,26 @@ use prometheus::Registry;
 use tokio::net::TcpListener;
 use watchkeep_informer::{Informer, Informers, Object, Query, Selector};
 
-use self::pages::Endpoint;
-pub use self::{builder::ManagerBuilder, handle::ManagerHandle};
+pub use self::{
+    builder::ManagerBuilder,
+    handle::ManagerHandle,
+    stepper::{StepError, Stepper},
+};
 use crate::{
     Cluster, Connector, Runnable, Settings, SetupError,
-    command_line::{self, StandardFlags},
-    controller::Surroundings,
+    config::command_line::{self, StandardFlags},
+    controller::Environment,
     election::{ElectionMetrics, Fence},
+    endpoints::Endpoint,
 };
 
 /// Runs controllers with shared informers, metrics, probes, leader election and a graceful stop.
 pub struct Manager {
-    around: Surroundings,
+    environment: Environment,
     connector: Connector,
     registry: Registry,
     listeners: Vec<(Endpoint, TcpListener)>,
-    name: String,
+    name: Option<String>,
     identity: String,
     shard: Selector,
     fence: Fence,
@@ -67,7 +70,7 @@ impl Manager {
     /// Outside a tokio runtime.
     pub fn new(client: kube::Client) -> Self {
         let builder = Self::builder(Settings::without_endpoints());
-        let manager = builder.assemble(|connector| Ok(connector.borrow(builder::LOCAL, client)));
+        let manager = builder.assemble(|builder| Ok(builder.borrow(client)));
         manager.expect("default settings and a new registry cannot fail")
     }
 
@@ -90,7 +93,7 @@ impl Manager {
 
     /// The cluster that the controllers' contexts read and write.
     pub fn cluster(&self) -> &Cluster {
-        &self.around.cluster
+        &self.environment.cluster
     }
 
     /// The way to other clusters.

@@ -2,21 +2,23 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use futures::{FutureExt, future::join_all};
 use sha2::{Digest, Sha256};
 use tokio::{task::JoinSet, time::timeout};
-use watchkeep_informer::{Key, Selector};
+use watchkeep_informer::{Key, Selector, diagnostics::Monitor};
 
-use super::{Manager, builder::UNNAMED, pages::Pages, server};
+use super::{Manager, builder::DEFAULT_NAME};
 use crate::{
     Connector, RunError,
-    controller::{Running, Surroundings},
-    election::Elector,
+    controller::{Environment, Running},
+    election::{Elector, Readiness, Role},
+    endpoints::{self, Pages},
 };
 
 impl Manager {
     /// Runs until SIGTERM or SIGINT, then stops as [`run_until`](Self::run_until) describes.
     ///
-    /// Cancelling stops everything at once, and the two signals stay caught.
+    /// SIGHUP is logged and ignored. Cancelling stops everything at once, and the signals stay caught.
     pub async fn run(self) -> Result<(), RunError> {
         self.run_until(stop_signal().map_err(RunError::Signals)?).await
     }
@@ -28,37 +30,43 @@ impl Manager {
     /// does not sync never ends it. Cancelling stops everything at once, and leaves the Lease to expire.
     pub async fn run_until(self, shutdown: impl Future<Output = ()>) -> Result<(), RunError> {
         let mut elector = self.elector()?;
-        let Self { around, connector, registry, listeners, fence, controllers, tasks, .. } = self;
-        let _stop_on_cancel = around.stop.clone().drop_guard();
+        let Self { environment, connector, registry, listeners, fence, controllers, tasks, .. } =
+            self;
+        let _stop_on_cancel = environment.stop.clone().drop_guard();
 
         let mut pages = Pages {
             registry,
             informers: connector.informer_metrics.clone(),
+            client: environment.cluster.0.client.clone(),
             needs: Vec::new(),
             queues: Vec::new(),
-            election: elector.as_ref().map(|elector| elector.obstacle.clone()),
+            election: elector.as_ref().map(|elector| elector.problem.clone()),
             fence,
-            stopping: around.stop.clone(),
+            stopping: environment.stop.clone(),
         };
-        let mut lives = JoinSet::new();
+        let mut controller_tasks = JoinSet::new();
         for controller in controllers {
             let name = controller.name.clone();
-            let Running { needs, report, life } = controller.prepare(&around);
+            let Running { needs, report, task, .. } = controller.prepare(&environment);
             pages.needs.push((name, needs));
             pages.queues.push(report);
-            lives.spawn(life);
+            controller_tasks.spawn(task);
         }
         let pages = Arc::new(pages);
         let mut background = JoinSet::from_iter(tasks);
         for (endpoint, listener) in listeners {
-            background.spawn(server::serve(listener, endpoint, pages.clone()));
+            background.spawn(endpoints::serve(listener, endpoint, pages.clone()));
         }
 
         let lose_leadership = async {
             match &mut elector {
-                Some(elector) => elector.lead(|| around.leading.cancel()).await,
+                Some(elector) => {
+                    let informers = pages.needs.iter().flat_map(|(_, needs)| needs);
+                    let synced = join_all(informers.map(Monitor::synced)).map(drop);
+                    elector.lead(&environment.role, || readiness(&pages.needs), synced).await;
+                }
                 None => {
-                    around.leading.cancel();
+                    environment.role.send_replace(Role::Leader);
                     std::future::pending().await
                 }
             }
@@ -67,67 +75,95 @@ impl Manager {
         let outcome = tokio::select! {
             biased;
             () = lose_leadership => Err(RunError::LeadershipLost),
-            outcome = supervise(shutdown, &around, &connector, &mut lives, &mut background) => outcome,
+            outcome = supervise(shutdown, &environment, &connector, &mut controller_tasks, &mut background) => outcome,
         };
-        around.stop.cancel();
-        lives.shutdown().await;
+        environment.stop.cancel();
+        controller_tasks.shutdown().await;
         if let Some(elector) = &mut elector {
             if !matches!(outcome, Err(RunError::LeadershipLost)) {
                 elector.release().await;
             }
             elector.flush().await;
         }
+        crate::config::logging::flush().await;
         outcome
     }
 
-    fn elector(&self) -> Result<Option<Elector>, RunError> {
+    pub(super) fn elector(&self) -> Result<Option<Elector>, RunError> {
         let mut names = BTreeSet::new();
         if let Some(twin) = self.controllers.iter().find(|c| !names.insert(&*c.name)) {
             return Err(RunError::DuplicateName(twin.name.to_string()));
         }
-        let Surroundings { settings, cluster, .. } = &self.around;
+        let Environment { settings, cluster, .. } = &self.environment;
         let id = settings.leader_election_id.clone();
-        let id = id.unwrap_or_else(|| default_lease_name(&self.name, names, &self.shard));
+        let id = id.unwrap_or_else(|| default_lease_name(self.name.as_deref(), names, &self.shard));
         let client = cluster.client();
         let namespace = settings.leader_election_namespace.as_deref();
         let lease = Key::new(namespace.unwrap_or(client.default_namespace()), &id);
         Ok(settings.leader_elect.then(|| {
             let (identity, fence) = (self.identity.clone(), self.fence.clone());
-            Elector::new(cluster, lease, identity, settings.clone(), fence, &self.election_metrics)
+            Elector::new(
+                cluster.0.client.clone(),
+                &cluster.0.recorder,
+                lease,
+                identity,
+                settings.clone(),
+                fence,
+                &self.election_metrics,
+            )
         }))
     }
 }
 
-/// Replicas that serve the same objects must agree on it, from one version of a program to the next.
-fn default_lease_name(program: &str, controllers: BTreeSet<&str>, shard: &Selector) -> String {
-    let duties = match program {
-        UNNAMED => format!("{}\n{shard}", Vec::from_iter(controllers).join(",")),
-        _ if shard.is_empty() => return program.into(),
-        _ => shard.to_string(),
+/// A controller can work if each informer that it needs is current in at least one namespace.
+fn readiness(controllers: &[(Arc<str>, Vec<Monitor>)]) -> Readiness {
+    let of_informer = |informer: &Monitor| {
+        let of_scope = |is_synced| if is_synced { Readiness::All } else { Readiness::Nothing };
+        Readiness::of_parts(
+            informer.scopes().iter().map(|scope| of_scope(scope.status.is_synced())),
+        )
     };
-    format!("{program}-{}", crate::hex(&Sha256::digest(duties)[..5]))
+    Readiness::of_parts(
+        controllers
+            .iter()
+            .map(|(_, needs)| needs.iter().map(of_informer).min().unwrap_or(Readiness::All)),
+    )
+}
+
+/// Replicas that serve the same objects must agree on it, from one version of a program to the next.
+fn default_lease_name(
+    program: Option<&str>,
+    controllers: BTreeSet<&str>,
+    shard: &Selector,
+) -> String {
+    let duties = match program {
+        None => format!("{}\n{shard}", Vec::from_iter(controllers).join(",")),
+        Some(program) if shard.is_empty() => return program.into(),
+        Some(_) => shard.to_string(),
+    };
+    format!("{}-{}", program.unwrap_or(DEFAULT_NAME), hex::encode(&Sha256::digest(duties)[..5]))
 }
 
 /// Waits for the shutdown or a panic, then for the running syncs.
 async fn supervise(
     shutdown: impl Future<Output = ()>,
-    around: &Surroundings,
+    environment: &Environment,
     connector: &Connector,
-    lives: &mut JoinSet<()>,
+    controller_tasks: &mut JoinSet<()>,
     background: &mut JoinSet<()>,
 ) -> Result<(), RunError> {
     let outcome = tokio::select! {
         () = shutdown => Ok(()),
-        error = first_panic(lives) => Err(error),
+        error = first_panic(controller_tasks) => Err(error),
         error = first_panic(background) => Err(error),
     };
     tracing::info!("shutting down");
-    around.stop.cancel();
+    environment.stop.cancel();
     let drain = async {
-        while lives.join_next().await.is_some() {}
+        while controller_tasks.join_next().await.is_some() {}
         connector.flush_events().await;
     };
-    if timeout(around.settings.graceful_shutdown_timeout, drain).await.is_err() {
+    if timeout(environment.settings.graceful_shutdown_timeout, drain).await.is_err() {
         tracing::warn!("gave up waiting for running syncs and their Events");
     }
     outcome
@@ -146,10 +182,14 @@ async fn first_panic(tasks: &mut JoinSet<()>) -> RunError {
 fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
     let (mut term, mut int) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hangup = signal(SignalKind::hangup())?;
     Ok(async move {
-        tokio::select! {
-            _ = term.recv() => {}
-            _ = int.recv() => {}
+        loop {
+            tokio::select! {
+                _ = term.recv() => return,
+                _ = int.recv() => return,
+                Some(()) = hangup.recv() => tracing::info!("ignoring SIGHUP; SIGTERM stops this process"),
+            }
         }
     })
 }
@@ -173,9 +213,12 @@ mod tests {
                 &shard.parse().unwrap(),
             )
         };
-        assert_eq!(lease("shop", &["a", "b"], ""), "shop");
-        assert_eq!(lease("shop", &["a"], "half=1"), lease("shop", &["a", "b"], "half=1"));
-        assert_ne!(lease("shop", &["a"], "half=1"), lease("shop", &["a"], "half=2"));
-        assert_ne!(lease(UNNAMED, &["a"], ""), lease(UNNAMED, &["b"], ""));
+        assert_eq!(lease(Some("shop"), &["a", "b"], ""), "shop");
+        assert_eq!(
+            lease(Some("shop"), &["a"], "half=1"),
+            lease(Some("shop"), &["a", "b"], "half=1")
+        );
+        assert_ne!(lease(Some("shop"), &["a"], "half=1"), lease(Some("shop"), &["a"], "half=2"));
+        assert_ne!(lease(None, &["a"], ""), lease(None, &["b"], ""));
     }
 }

@@ -11,11 +11,9 @@ use serde_json::{Value, json};
 use watchkeep::Settings;
 use watchkeep_testkit::{Check, Kind, consistently, ensure, ensure_eq, eventually, rule};
 
-use crate::support::{A_WHILE, CONFIG_MAP, World, manager_on};
+use crate::support::{A_WHILE, CONFIG_MAP, DEPLOYMENT, SERVICE, World, manager_on};
 
 const BLOG: Kind = ("example.com/v1", "Blog");
-const DEPLOYMENT: Kind = ("apps/v1", "Deployment");
-const SERVICE: Kind = ("v1", "Service");
 const LEASE: Kind = ("coordination.k8s.io/v1", "Lease");
 
 async fn reports(world: &World, reason: &str) {

@@ -136,7 +136,10 @@ async fn silence_in_the_middle_of_a_list_is_survived_over_http1() -> Check {
 #[tokio::test]
 async fn by_default_a_silent_watch_or_list_is_replaced_within_25_seconds() -> Check {
     let world = World::new().await?;
-    world.create(CONFIG_MAP, "large", json!({"data": {"text": "x".repeat(500_000)}})).await?;
+    // Random, so that it is large even when compressed.
+    let mut rng = fastrand::Rng::with_seed(1);
+    let text = String::from_iter((0..500_000).map(|_| rng.alphanumeric()));
+    world.create(CONFIG_MAP, "large", json!({"data": {"text": text}})).await?;
     let through = async |link: &TcpProxy| -> Check<(Manager, Informer<ConfigMap>)> {
         let access = world.plane.access().via(link);
         let manager = manager_on(access, Settings::without_endpoints()).await?;

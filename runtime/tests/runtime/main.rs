@@ -1,23 +1,37 @@
 //! The runtime through its public API: on a real API server, or on the paused clock where only time matters.
 
+mod admission;
 mod apply;
+mod apply_oracle;
 mod blog;
+mod children;
 mod client;
 mod connection;
 mod context;
+mod credentials;
+mod election;
+mod errors;
 mod events;
 mod example;
 mod finalizers;
+mod fleet;
 mod isolation;
 mod lifecycle;
 mod logs;
+mod network;
 mod observability;
 mod own_writes;
 mod owners;
 mod pages;
 mod ports;
 mod priority;
+mod protocol;
 mod retries;
 mod secrets;
+mod stepping;
 mod support;
+mod tracking;
+mod transforms;
 mod triggers;
+mod updates;
+mod verbs;

@@ -134,7 +134,7 @@ async fn the_informer_page_shows_each_watch_and_names_unreadable_objects() -> Ch
 }
 
 #[tokio::test(start_paused = true)]
-async fn what_a_sync_logs_carries_its_controller_key_and_attempt() {
+async fn what_a_sync_logs_carries_its_controller_key_attempt_and_triggers() {
     let logs = Logs::capture(Level::WARN);
     let controller = Controller::keyed("shop").retry(Retry::DropAfter(1)).at_start("web/a\nb");
     let controller = controller.sync(async |_, _| {
@@ -143,9 +143,9 @@ async fn what_a_sync_logs_carries_its_controller_key_and_attempt() {
     });
     let _running = Running::with(offline(settings()).await, controller);
     sleep(Duration::from_secs(1)).await;
-    for attempt in [1, 2] {
-        let lines =
-            logs.lines(&format!(r#"sync{{controller="shop" key="web/a\nb" attempt={attempt}}}"#));
+    for (attempt, trigger) in [(1, "start"), (2, "retry")] {
+        let fields = format!(r#"key="web/a\nb" attempt={attempt} triggers="{trigger}""#);
+        let lines = logs.lines(&format!(r#"sync{{controller="shop" {fields}}}"#));
         assert!(lines[0].contains("from inside") && lines[1].contains("broken"), "{lines:?}");
     }
 }
@@ -198,5 +198,24 @@ async fn a_key_that_deletes_and_creates_its_object_without_end_is_named() -> Che
         Ok(())
     })
     .await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_key_that_keeps_triggering_itself_is_slowed() -> Check {
+    let world = World::new().await?;
+    world.map("a").await?;
+    let (manager, times) = (world.manager().await?, Tally::new());
+    let (maps, noted) = (world.informer::<ConfigMap>(&manager), times.clone());
+    let controller = Controller::named("c").reconciles(&maps).sync(async move |key, cx| {
+        let count = noted.push(std::time::Instant::now());
+        let map = maps.get(&key)?.ok_or("absent")?;
+        cx.patch(&map, &json!({"data": {"count": count.to_string()}})).await?;
+        Ok(Next::Done)
+    });
+    let running = Running::with(manager, controller);
+    let times = times.reaches(24).await;
+    assert!(times[23] - times[20] >= std::time::Duration::from_millis(1500));
+    assert!(running.total("watchkeep_self_triggered_syncs_total") >= 3.0);
     Ok(())
 }

@@ -169,3 +169,87 @@ async fn the_log_tells_when_a_held_key_is_really_retried() {
     assert_eq!(logs.lines("retry_in=7s").len(), 2);
     assert_eq!(logs.lines("broken").len(), 3);
 }
+
+/// Fails until `outage` is over, while `keys` keys are each triggered five times a second.
+/// Returns when the last of them succeeded.
+async fn recovery(controller: Controller<u32>, keys: u32, outage: Duration) -> Duration {
+    let (feed, recovered, start) = (controller.feed(), Tally::new(), Instant::now());
+    let noted = recovered.clone();
+    let controller = controller.retry(Retry::Forever).sync(async move |_, _| {
+        if start.elapsed() < outage {
+            return broken(0);
+        }
+        noted.push(start.elapsed());
+        Ok(Next::Done)
+    });
+    let _running = Running::with(offline(settings()).await, controller);
+    while start.elapsed() < outage {
+        (0..keys).for_each(|key| feed.add(key));
+        sleep(Duration::from_millis(200)).await;
+    }
+    sleep(DAY).await;
+    assert_eq!(recovered.len(), keys as usize);
+    recovered.all().into_iter().max().unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn triggers_during_an_outage_inflate_neither_the_backoff_nor_the_overall_limit() {
+    let outage = Duration::from_secs(60);
+    for keys in [1, 50] {
+        let recovered = recovery(Controller::keyed("c"), keys, outage).await;
+        assert!(recovered <= 2 * outage + Duration::from_millis(5), "{keys} keys: {recovered:?}");
+    }
+    let original = recovery(Controller::keyed("c").client_go_retries(), 1, outage).await;
+    assert!(original > 10 * outage, "{original:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_success_or_a_terminal_error_cancels_the_pending_retry() {
+    let outcomes: [fn(usize) -> Result<Next>; 2] = [
+        |n| if n == 1 { broken(n) } else { Ok(Next::Done) },
+        |n| if n == 1 { broken(n) } else { Err(Error::terminal("invalid")) },
+    ];
+    for outcome in outcomes {
+        let controller = Controller::keyed("c").backoff(DAY / 2, DAY);
+        let feed = controller.feed();
+        let (_running, times) = run(settings(), controller, outcome).await;
+        sleep(Duration::from_secs(1)).await;
+        feed.add("key");
+        sleep(DAY).await;
+        assert_eq!(times.all(), [0, 1000]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scheduled_sync_outlives_a_later_success_and_a_failure_in_between() {
+    let outcome = |n| match n {
+        1 => Ok(Next::After(Duration::from_secs(60))),
+        3 => broken(n),
+        _ => Ok(Next::Done),
+    };
+    let controller = Controller::keyed("c");
+    let feed = controller.feed();
+    let (_running, times) = run(settings(), controller, outcome).await;
+    for _ in 0..2 {
+        sleep(Duration::from_secs(1)).await;
+        feed.add("key");
+    }
+    sleep(DAY).await;
+    assert_eq!(times.all(), [0, 1000, 2000, 2005, 60_000]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_that_dies_ends_the_manager() {
+    #[derive(Clone, PartialEq, Eq, Hash)]
+    struct Unprintable;
+    impl std::fmt::Display for Unprintable {
+        fn fmt(&self, _: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            panic!("outside any sync")
+        }
+    }
+    let _logs = Logs::capture(Level::ERROR);
+    let mut manager = offline(settings()).await;
+    manager.add(Controller::keyed("c").at_start(Unprintable).sync(async |_, _| Ok(Next::Done)));
+    let outcome = manager.run_until(sleep(DAY)).await;
+    assert!(matches!(outcome, Err(watchkeep::RunError::Task(_))), "{outcome:?}");
+}

@@ -28,6 +28,8 @@ use watchkeep_testkit::{
 
 pub static POOL: Pool = Pool::new();
 pub const CONFIG_MAP: Kind = ("v1", "ConfigMap");
+pub const DEPLOYMENT: Kind = ("apps/v1", "Deployment");
+pub const SERVICE: Kind = ("v1", "Service");
 pub const GADGET: Kind = ("tests.example.com/v1", "Gadget");
 /// Long enough for a sync or a write that should not happen to show itself.
 pub const A_WHILE: Duration = Duration::from_millis(400);
@@ -366,6 +368,15 @@ impl Tally<String> {
         .await;
         self.0.lock().clear();
     }
+}
+
+/// The fields of a Deployment with one container, which has these variables.
+pub fn deployment(variables: &[&str]) -> Value {
+    let env = Value::from_iter(variables.iter().map(|name| json!({"name": name, "value": "1"})));
+    let (labels, container) =
+        (json!({"app": "a"}), json!({"name": "main", "image": "a", "env": env}));
+    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [container]}});
+    json!({"spec": {"selector": {"matchLabels": labels}, "template": template}})
 }
 
 /// The fields that make an object the child of a ConfigMap.

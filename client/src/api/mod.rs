@@ -1,0 +1,196 @@
+//! The client, and the requests that it makes.
+
+mod call;
+mod gzip;
+mod list;
+mod reply;
+mod stream;
+mod watch;
+
+use std::num::NonZeroU32;
+
+use http::{Extensions, HeaderValue, header, request};
+use kube::client::Body;
+use tower::{Layer as _, ServiceExt};
+
+use self::reply::Reply;
+pub use self::{
+    call::{Call, Received, Verb},
+    list::{ListOptions, Listed},
+    watch::{Watch, WatchEvent},
+};
+use crate::{
+    ApiError, ConfigError, Encoding, Kind, Limits, Query,
+    layers::{self, ClientMetrics, CredentialsProblem, Layer},
+    service::Service,
+    transport,
+};
+
+/// The way to one API server. Clones share its connections and its request limit.
+#[derive(Clone, Debug)]
+pub struct Client {
+    service: Service,
+    limits: Limits,
+    default_namespace: String,
+    credentials_problem: CredentialsProblem,
+    /// Whether lists may come as gzip.
+    compression: bool,
+    /// Added to each request.
+    extensions: Extensions,
+}
+
+/// What to list or watch.
+#[derive(Clone, Copy, Debug)]
+pub struct Collection<'a> {
+    /// The kind of the objects.
+    pub kind: &'a Kind,
+    /// Which of them.
+    pub query: &'a Query,
+    /// The format to ask for. The server may answer in JSON all the same.
+    pub encoding: Encoding,
+}
+
+/// Describes a [`Client`]. Made by [`Client::builder`].
+#[derive(Debug)]
+#[must_use]
+pub struct ClientBuilder {
+    limits: Limits,
+    request_limit: Option<Layer>,
+    own_layers: Vec<Layer>,
+    metrics: Option<ClientMetrics>,
+    user_agent: Option<Layer>,
+}
+
+impl ClientBuilder {
+    /// Limits requests to `per_second`, after a burst. Default: no limit.
+    pub fn request_limit(self, per_second: f64, burst: NonZeroU32) -> Self {
+        Self { request_limit: Some(layers::limit(per_second, burst)), ..self }
+    }
+
+    /// Adds a layer, which sees each request once that has passed the request limit.
+    pub fn layer(mut self, layer: Layer) -> Self {
+        self.own_layers.push(layer);
+        self
+    }
+
+    /// Counts the requests. A host's series go when its last client is dropped.
+    pub fn metrics(self, metrics: &ClientMetrics) -> Self {
+        Self { metrics: Some(metrics.clone()), ..self }
+    }
+
+    /// Sets the User-Agent, unless it cannot be a header.
+    pub fn user_agent(self, agent: &str) -> Self {
+        Self { user_agent: HeaderValue::from_str(agent).ok().map(layers::user_agent), ..self }
+    }
+
+    /// A client with connections of its own. Nothing is sent yet.
+    pub fn connect(self, config: kube::Config) -> Result<Client, ConfigError> {
+        let (url, namespace) = (&config.cluster_url, config.default_namespace.clone());
+        let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+        let host = format!("{}{port}", url.host().unwrap_or_default());
+        let compression = !config.disable_compression;
+        let transport = transport::connect(config, self.limits.silence_timeout)?;
+        Ok(Client { compression, ..self.stack(transport, Some(&host), namespace) })
+    }
+
+    /// A client that sends through one of kube's, but bypasses its retries and works round its idle connections.
+    pub fn borrow(self, client: kube::Client) -> Client {
+        let namespace = client.default_namespace().into();
+        let transport = transport::borrow(client, self.limits.silence_timeout);
+        self.stack(transport, None, namespace)
+    }
+
+    /// A client that sends through one of kube's, just as that is configured.
+    pub fn wrap(self, client: kube::Client) -> Client {
+        let namespace = client.default_namespace().into();
+        self.stack(transport::through(client), None, namespace)
+    }
+
+    /// `host` is `None` for a finished client of kube's, which neither tells where it points nor pings.
+    fn stack(self, transport: Service, host: Option<&str>, default_namespace: String) -> Client {
+        let default_namespace =
+            Some(default_namespace).filter(|name| !name.is_empty()).unwrap_or("default".into());
+        let (limits, credentials_problem) = (self.limits, CredentialsProblem::default());
+        let outermost_first = (self.request_limit.into_iter())
+            .chain(self.own_layers)
+            .chain([
+                layers::timeout(limits.response_timeout(), host.is_some()),
+                layers::watch_credentials(credentials_problem.clone()),
+                layers::warnings(self.metrics.as_ref().map(|metrics| metrics.warnings.clone())),
+            ])
+            .chain(self.metrics.map(|metrics| metrics.layer(host.unwrap_or("unknown"))))
+            .chain(self.user_agent);
+        let service = outermost_first.rfold(transport, |inner, layer| layer.layer(inner));
+        Client {
+            service,
+            limits,
+            default_namespace,
+            credentials_problem,
+            compression: true,
+            extensions: Extensions::new(),
+        }
+    }
+}
+
+impl Client {
+    /// Describes a client.
+    pub fn builder(limits: Limits) -> ClientBuilder {
+        let own_layers = Vec::new();
+        ClientBuilder { limits, request_limit: None, own_layers, metrics: None, user_agent: None }
+    }
+
+    /// The limits that it was made with.
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    /// Why credentials could not be had or were refused, until a later request gets past them.
+    pub fn credentials_problem(&self) -> Option<String> {
+        self.credentials_problem.lock().clone()
+    }
+
+    /// The same client, but each of its requests carries `extension`, for a layer to see.
+    #[must_use]
+    pub fn with_extension(mut self, extension: impl Clone + Send + Sync + 'static) -> Self {
+        self.extensions.insert(extension);
+        self
+    }
+
+    /// A client for `kube::Api` on the same layers and connections.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn to_kube(&self) -> kube::Client {
+        kube::Client::new(self.service.clone(), &self.default_namespace)
+    }
+
+    /// The start of a list or a watch.
+    fn collection(
+        &self,
+        Collection { kind, query, encoding }: Collection,
+        is_list: bool,
+        parameters: impl IntoIterator<Item = (&'static str, String)>,
+    ) -> Result<request::Builder, ApiError> {
+        let parameters = Vec::from_iter(query.parameters().into_iter().chain(parameters));
+        let url = kind.url(query.only_namespace(), &[], &parameters).map_err(ApiError::not_sent)?;
+        let accept = encoding.format().accept(kind, is_list);
+        // A compressed watch could hold an event back until more follow.
+        let coding = if is_list && self.compression { "gzip" } else { "identity" };
+        let head = http::Request::get(url).header(header::ACCEPT, accept);
+        Ok(head.header(header::ACCEPT_ENCODING, coding).extension(encoding))
+    }
+
+    async fn send(
+        &self,
+        head: request::Builder,
+        body: Vec<u8>,
+        confidential: bool,
+    ) -> Result<Reply, ApiError> {
+        let request = head.body(Body::from(body));
+        let mut request = request.map_err(|error| ApiError::not_sent(error.to_string()))?;
+        request.extensions_mut().extend(self.extensions.clone());
+        let asked = request.extensions().get().copied().unwrap_or(Encoding::Json);
+        let response = self.service.clone().oneshot(request).await?;
+        Reply::check(response, asked, self.limits.response_timeout(), confidential).await
+    }
+}

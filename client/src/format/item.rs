@@ -1,0 +1,141 @@
+//! Objects that have not been decoded yet.
+
+use std::{borrow::Cow, fmt};
+
+use kube::core::ObjectMeta;
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::{Encoding, Identity};
+use crate::{ApiError, Key, Kind, Unreadable};
+
+/// A value in a wire format. Its bytes may be stored, but only this crate interprets them.
+#[derive(Clone)]
+pub struct Encoded<'a> {
+    /// The format.
+    pub encoding: Encoding,
+    /// The bytes.
+    pub bytes: Cow<'a, [u8]>,
+}
+
+impl Encoded<'_> {
+    /// On failure, says where and what was expected, but never what was found.
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T, String> {
+        self.encoding.decode(&self.bytes)
+    }
+
+    /// Reads an object as far as its identity.
+    pub fn identify(&self) -> Item<'_> {
+        Item::read(self.encoding, &self.bytes)
+    }
+}
+
+/// An object whose identity has been read, and whose body is still encoded.
+pub struct Item<'a> {
+    encoding: Encoding,
+    bytes: &'a [u8],
+    has_metadata: bool,
+    identity: Identity<'a>,
+}
+
+impl<'a> Item<'a> {
+    pub(crate) fn read(encoding: Encoding, bytes: &'a [u8]) -> Self {
+        let identity = encoding.format().identify(bytes);
+        Self {
+            encoding,
+            bytes,
+            has_metadata: identity.is_some(),
+            identity: identity.unwrap_or_default(),
+        }
+    }
+
+    /// Fails if the object has no name to be cached under.
+    pub fn named(&self) -> Result<&Self, ApiError> {
+        match (self.has_metadata, self.identity.name.is_empty()) {
+            (false, _) => Err(no_metadata()),
+            (_, true) => Err(ApiError::bad_reply("an object has no name")),
+            _ => Ok(self),
+        }
+    }
+
+    /// Its namespace and name.
+    pub fn key(&self) -> Key {
+        Key::new(&self.identity.namespace, &self.identity.name)
+    }
+
+    /// Its `kind`. Like the UID and the version, this is empty if the server left it out.
+    pub fn kind(&self) -> &str {
+        &self.identity.kind
+    }
+
+    /// Its UID.
+    pub fn uid(&self) -> &str {
+        &self.identity.uid
+    }
+
+    /// Its resource version.
+    pub fn resource_version(&self) -> &str {
+        &self.identity.resource_version
+    }
+
+    /// Whether it has a deletion timestamp.
+    pub fn is_terminating(&self) -> bool {
+        self.identity.is_terminating
+    }
+
+    /// The whole object, with or without its `managedFields`.
+    pub fn body(&self, with_managed_fields: bool) -> Encoded<'a> {
+        let bytes = match self.identity.managed_fields.clone().filter(|_| !with_managed_fields) {
+            Some(place) => self.encoding.format().cut_managed_fields(self.bytes, place).into(),
+            None => self.bytes.into(),
+        };
+        Encoded { encoding: self.encoding, bytes }
+    }
+
+    /// The list of those `managedFields` entries that contain `text`, unless there are none.
+    pub fn managed_fields_containing(&self, text: &str) -> Option<Encoded<'static>> {
+        let all = &self.bytes[self.identity.managed_fields.clone()?];
+        self.encoding.format().entries_containing(all, text)
+    }
+
+    /// Decodes it, without its `managedFields`.
+    pub fn decode<K: DeserializeOwned>(&self, kind: &Kind) -> Result<K, Unreadable> {
+        self.body(false).decode().map_err(|problem| self.unreadable(kind, problem))
+    }
+
+    pub(crate) fn metadata(&self) -> Result<ObjectMeta, ApiError> {
+        #[derive(Deserialize)]
+        struct MetadataOnly {
+            metadata: ObjectMeta,
+        }
+        self.body(false).decode().map(|only: MetadataOnly| only.metadata).map_err(|_| no_metadata())
+    }
+
+    /// The error for this object, if decoding it has run into `problem`.
+    pub fn unreadable(&self, kind: &Kind, problem: String) -> Unreadable {
+        let metadata = self.metadata().map_err(|_| ObjectMeta {
+            name: Some(self.identity.name.to_string()),
+            namespace: self.key().namespace().map(Into::into),
+            uid: Some(self.uid().into()),
+            resource_version: Some(self.resource_version().into()),
+            ..ObjectMeta::default()
+        });
+        Unreadable::new(kind.to_string(), metadata, problem)
+    }
+}
+
+fn no_metadata() -> ApiError {
+    ApiError::bad_reply("an object has no readable metadata")
+}
+
+// Neither shows the bytes, which may be a Secret's.
+impl fmt::Debug for Encoded<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.encoding.fmt(f)
+    }
+}
+
+impl fmt::Debug for Item<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.identity.fmt(f)
+    }
+}

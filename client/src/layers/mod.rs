@@ -1,0 +1,55 @@
+//! What every request passes through, as tower layers.
+//!
+//! From the outside in: the request limit, the program's own layers, the response timeout, the notes on
+//! credentials and warnings, the metrics and the User-Agent.
+
+mod limit;
+mod metrics;
+mod refusal;
+mod timeout;
+mod warnings;
+
+use http::{HeaderValue, header};
+use tower::{ServiceExt, layer::layer_fn, service_fn, util::BoxCloneSyncServiceLayer};
+
+pub use self::{limit::Unlimited, metrics::ClientMetrics};
+pub(crate) use self::{
+    limit::limit,
+    refusal::{CredentialsProblem, watch_credentials},
+    timeout::{ResponseTimeout, SLOWEST_RESPONSE, timeout},
+    warnings::warnings,
+};
+use crate::ApiError;
+pub use crate::service::{Request, Response, Service};
+
+/// One layer of a client. See [`ClientBuilder::layer`](crate::ClientBuilder::layer).
+pub type Layer = BoxCloneSyncServiceLayer<Service, Request, Response, ApiError>;
+
+/// The layers below a layer.
+#[derive(Debug)]
+pub struct Next(Service);
+
+impl Next {
+    /// Passes the request on. Nothing is sent until the future is polled.
+    pub async fn send(self, request: Request) -> Result<Response, ApiError> {
+        self.0.oneshot(request).await
+    }
+}
+
+/// A layer that calls `handle` with each request.
+pub fn from_fn<F>(handle: impl Fn(Request, Next) -> F + Clone + Send + Sync + 'static) -> Layer
+where
+    F: Future<Output = Result<Response, ApiError>> + Send + 'static,
+{
+    Layer::new(layer_fn(move |inner: Service| {
+        let handle = handle.clone();
+        service_fn(move |request| handle(request, Next(inner.clone())))
+    }))
+}
+
+pub(crate) fn user_agent(agent: HeaderValue) -> Layer {
+    from_fn(move |mut request, next| {
+        request.headers_mut().insert(header::USER_AGENT, agent.clone());
+        next.send(request)
+    })
+}

@@ -1,0 +1,103 @@
+//! The bottom of the stack: adds the server's address and the credentials to a request, and sends it.
+
+mod address;
+mod authenticator;
+mod borrowed;
+mod connections;
+mod connector;
+mod credentials;
+mod dial;
+mod headers;
+mod pool;
+mod resend;
+#[cfg(test)]
+mod tests;
+mod tls;
+mod tunnel;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header;
+use http_body_util::BodyExt;
+use kube::Config;
+use rustls::ClientConfig;
+use tower::{BoxError, service_fn};
+
+pub(crate) use self::borrowed::borrow;
+use self::{address::Address, authenticator::Authenticator, credentials::Source};
+use crate::{
+    ApiError, ConfigError,
+    service::{Request, Response, Service},
+};
+
+pub(crate) fn connect(config: Config, silence: Duration) -> Result<Service, ConfigError> {
+    assemble(config, silence, move |config, tls| connections::open(config, tls, silence))
+}
+
+/// `open` is called now, and again whenever the client certificate changes.
+fn assemble(
+    mut config: Config,
+    silence: Duration,
+    open: impl Fn(&Config, ClientConfig) -> Result<Service, ConfigError> + Send + Sync + 'static,
+) -> Result<Service, ConfigError> {
+    let address = Address::of(&config).map_err(unusable)?;
+    let source = source(&mut config, &address).map_err(unusable)?;
+    config.cluster_url = address.url().clone();
+    config.tls_server_name.take_if(|name| name.is_empty());
+    let headers = headers::of(&config).map_err(unusable)?;
+    let anonymous = tls::without_identity(&config).map_err(unusable)?;
+    let open = move |identity: Option<&tls::Identity>| {
+        open(&config, tls::presenting(&anonymous, identity))
+    };
+    // Less than the response timeout, so that a slow plugin is not taken for a silent server.
+    let renewal_timeout = silence.mul_f64(0.6);
+    let authenticator = Authenticator::new(source, Box::new(open), renewal_timeout)?;
+    Ok(Service::new(service_fn(move |mut request: Request| {
+        for (name, value) in &headers {
+            request.headers_mut().append(name, value.clone());
+        }
+        let (authenticator, url) = (authenticator.clone(), address.join(request.uri()));
+        async move {
+            *request.uri_mut() = url?;
+            authenticator.send(request).await
+        }
+    })))
+}
+
+/// The credentials of `config`, or none if others could read them on the way.
+fn source(config: &mut Config, address: &Address) -> Result<Source, String> {
+    if address.is_confidential() {
+        return Source::new(&config.auth_info, address.login());
+    }
+    let in_headers = config.headers.extract_if(.., |(name, _)| *name == header::AUTHORIZATION);
+    if in_headers.count() > 0 || address.login().is_some() || Source::is_in(&config.auth_info) {
+        let server = address.url();
+        tracing::warn!(%server, "credentials are withheld, as they would be sent in clear; use https://");
+    }
+    Ok(Source::default())
+}
+
+fn unusable(problem: String) -> ConfigError {
+    ConfigError::Kubeconfig(format!("the kubeconfig is unusable: {problem}"))
+}
+
+/// Sends through a finished client of kube's, as it is.
+pub(crate) fn through(client: kube::Client) -> Service {
+    Service::new(service_fn(move |request| {
+        let client = client.clone();
+        async move { Ok(holding(client.send(request).await?, ())) }
+    }))
+}
+
+/// Boxes a response's body, which keeps `guard` alive until it has been read or dropped.
+fn holding<B>(response: http::Response<B>, guard: impl Send + 'static) -> Response
+where
+    B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    let into_api_error = move |error: B::Error| {
+        let _ = &guard;
+        ApiError::transport(error)
+    };
+    response.map(|body| body.map_err(into_api_error).boxed_unsync())
+}

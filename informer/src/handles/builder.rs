@@ -1,0 +1,130 @@
+use std::{
+    any::{Any, TypeId},
+    fmt,
+    sync::Arc,
+};
+
+use kube::core::{DynamicObject, TypeMeta};
+use watchkeep_client::Kind;
+
+use super::{informer::NamespacedInformer, running::Spec};
+use crate::{Informer, Informers, Object, Query, store::Decoder};
+
+type Transform<K> = Box<dyn Fn(&mut K) + Send + Sync>;
+
+/// Describes an informer. Made by [`Informers::of`].
+#[must_use = "nothing is watched until `start` is called"]
+pub struct InformerBuilder<K> {
+    factory: Informers,
+    spec: Spec,
+    transform: Option<Transform<K>>,
+    shareable: bool,
+}
+
+impl<K: Object> InformerBuilder<K> {
+    pub(super) fn new(factory: Informers, kind: Kind) -> Self {
+        let (query, storage) = Default::default();
+        let spec = Spec { kind, rust_type: TypeId::of::<K>(), query, storage };
+        Self { factory, spec, transform: None, shareable: true }
+    }
+
+    /// Watches only the objects that match `query`, by default all. One that stops matching arrives as a delete. If it
+    /// is called several times, all the selectors apply, and the last namespace wins.
+    pub fn matching(mut self, query: Query) -> Self {
+        self.spec.query = self.spec.query.and(query);
+        self
+    }
+
+    /// Keeps `metadata.managedFields`, which is skipped by default.
+    pub fn with_managed_fields(mut self) -> Self {
+        self.spec.storage.managed_fields = true;
+        self
+    }
+
+    /// Keeps each object compressed, as the server sent it, and decodes it on every read, trading CPU for memory.
+    ///
+    /// Reads, indexes and events work as before. Choose it for many objects that are seldom read:
+    ///
+    /// - Each [`get`](Informer::get) decodes a copy, and [`list`](Informer::list) holds a copy of every
+    ///   object at once. Prefer an index or a subscription.
+    /// - Indexes and handlers share one decoding of a new version. The old version in an update, a resync, a late
+    ///   subscriber and a stream each need a further decoding.
+    /// - A complete list enters the cache object by object, deletes first, and not in one step.
+    /// - A [`transform`](Self::transform) saves no memory. It runs on each decoding, so it must be deterministic.
+    pub fn compact(mut self) -> Self {
+        self.spec.storage.compact = true;
+        self
+    }
+
+    /// Rewrites each object once, before anything sees it; usually to drop what is not needed.
+    ///
+    /// It must leave the name and namespace alone. The finalizers and the deletion timestamp are put back
+    /// afterwards, since a write that lacked them would erase other controllers' finalizers.
+    ///
+    /// If it panics, the object counts as unreadable. An informer whose transform captures variables is never shared,
+    /// because two callers' values might differ. A second call replaces the first.
+    pub fn transform<F: Fn(&mut K) + Send + Sync + 'static>(mut self, transform: F) -> Self {
+        self.shareable = size_of::<F>() == 0;
+        self.spec.storage.transform = Some(TypeId::of::<F>());
+        self.transform = Some(Box::new(transform));
+        self
+    }
+
+    /// Starts the informer, or returns a running one with the same type, query and options.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn start(self) -> Informer<K> {
+        let scope = self.spec.query.only_namespace().map(Into::into);
+        let encoding = self.factory.encoding::<K>(&self.spec.kind);
+        let decoder = decoder(&self.spec.kind, self.transform);
+        let informer =
+            Informer::new(self.factory.obtain(self.spec, encoding, decoder, self.shareable));
+        informer.running.set_scopes([scope].into());
+        informer
+    }
+
+    /// Starts an informer with one watch in each of these namespaces, ignoring the query's namespace. Use it where RBAC
+    /// rights are granted per namespace. It is never shared, because its namespaces can change.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn start_in(
+        self,
+        namespaces: impl IntoIterator<Item = impl Into<String>>,
+    ) -> NamespacedInformer<K> {
+        let encoding = self.factory.encoding::<K>(&self.spec.kind);
+        let decoder = decoder(&self.spec.kind, self.transform);
+        let running = self.factory.obtain(self.spec, encoding, decoder, false);
+        let informer = NamespacedInformer(Informer::new(running));
+        informer.set_namespaces(namespaces);
+        informer
+    }
+}
+
+fn decoder<K: Object>(kind: &Kind, transform: Option<Transform<K>>) -> Decoder {
+    let resource = &kind.resource;
+    let types = TypeMeta { api_version: resource.api_version.clone(), kind: resource.kind.clone() };
+    Box::new(move |encoded| {
+        let mut object: K = encoded.decode()?;
+        // Objects of built-in kinds have `apiVersion` and `kind` in a watch, but not in a list.
+        if let Some(dynamic) = (&mut object as &mut dyn Any).downcast_mut::<DynamicObject>() {
+            dynamic.types.get_or_insert_with(|| types.clone());
+        }
+        if let Some(transform) = &transform {
+            let meta = object.meta();
+            let kept = (meta.finalizers.clone(), meta.deletion_timestamp.clone());
+            transform(&mut object);
+            let meta = object.meta_mut();
+            (meta.finalizers, meta.deletion_timestamp) = kept;
+        }
+        Ok(Arc::new(object))
+    })
+}
+
+impl<K> fmt::Debug for InformerBuilder<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Spec { kind, query, .. } = &self.spec;
+        f.debug_struct("InformerBuilder").field("kind", kind).field("query", query).finish()
+    }
+}

@@ -1,0 +1,254 @@
+use std::{
+    any::TypeId,
+    fmt,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use kube::core::{ApiResource, DynamicObject};
+use parking_lot::Mutex;
+use watchkeep_client::{Client, Collection, Encoded, Encoding, Item, Kind, Limits};
+
+use super::{
+    any::AnyInformer,
+    originals::Originals,
+    running::{Running, Spec},
+};
+use crate::{
+    ApiError, Applied, InformerBuilder, InformerMetrics, Key, Listing, Object, Query,
+    diagnostics::Counters, reflector::Target, store::Decoder,
+};
+
+/// Settings for all the informers of one factory. Start from the default.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// The cluster's name in logs and metrics. Default: `local`.
+    pub cluster_name: String,
+    /// A connection that goes silent is replaced within this time. Default: 25 s.
+    pub silence_timeout: Duration,
+    /// The backoff after a failure doubles from 0.8 s up to this, and jitter then adds up to 100%. Default: 30 s.
+    pub watch_max_delay: Duration,
+    /// Objects in each page of a list. Default: 500.
+    pub page_size: u32,
+    /// The most bytes in one object or watch event. Default: 16 MiB.
+    pub max_object_size: usize,
+    /// Whether built-in kinds and metadata come as protobuf, where the type loses nothing by that. Default: true.
+    pub protobuf: bool,
+    /// Whether lists are streamed over a watch, where the server serves that. Default: true.
+    pub streaming_lists: bool,
+    /// Where to record metrics. Default: nowhere.
+    pub metrics: Option<InformerMetrics>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let Limits { silence_timeout, page_size, max_object_size, .. } = Limits::default();
+        let (cluster_name, watch_max_delay) = ("local".into(), Duration::from_secs(30));
+        Self {
+            cluster_name,
+            silence_timeout,
+            watch_max_delay,
+            page_size,
+            max_object_size,
+            protobuf: true,
+            streaming_lists: true,
+            metrics: None,
+        }
+    }
+}
+
+impl From<&Options> for Limits {
+    fn from(options: &Options) -> Self {
+        let mut limits = Self::default();
+        (limits.silence_timeout, limits.page_size) = (options.silence_timeout, options.page_size);
+        limits.max_object_size = options.max_object_size;
+        limits
+    }
+}
+
+/// What a cache holds of one object. Made by [`Informers::cached`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Cached<K> {
+    /// The object.
+    pub object: Arc<K>,
+    /// `None` unless it has the annotation of an apply.
+    pub applied: Option<Arc<Applied>>,
+}
+
+/// Starts the informers of one cluster, so that callers who want the same objects share one watch. It does not keep
+/// them running: an informer stops when its last handle is dropped.
+#[derive(Clone)]
+pub struct Informers(Arc<Factory>);
+
+struct Factory {
+    client: Client,
+    options: Options,
+    /// Each informer, and whether it may be shared.
+    started: Mutex<Vec<(Weak<Running>, bool)>>,
+    originals: Mutex<Vec<(Weak<Running>, Weak<Originals>)>>,
+}
+
+impl Informers {
+    /// A factory with the default [`Options`].
+    pub fn new(client: kube::Client) -> Self {
+        Self::with_options(client, Options::default())
+    }
+
+    /// A factory with these options.
+    pub fn with_options(client: kube::Client, options: Options) -> Self {
+        Self::with_client(Client::builder((&options).into()).wrap(client), options)
+    }
+
+    /// A factory on watchkeep's own client, whose limits take the place of those in `options`.
+    pub fn with_client(client: Client, options: Options) -> Self {
+        let (started, originals) = Default::default();
+        Self(Arc::new(Factory { client, options, started, originals }))
+    }
+
+    /// Describes an informer of `K`. With `PartialObjectMeta<K>`, the server sends metadata only.
+    pub fn of<K: Object<DynamicType = ()>>(&self) -> InformerBuilder<K> {
+        InformerBuilder::new(self.clone(), Kind::of::<K>(&()))
+    }
+
+    /// Describes an informer of a kind that is known only at run time.
+    pub fn dynamic(&self, resource: &ApiResource) -> InformerBuilder<DynamicObject> {
+        InformerBuilder::new(self.clone(), Kind::of::<DynamicObject>(resource))
+    }
+
+    pub(super) fn encoding<K: Object>(&self, kind: &Kind) -> Encoding {
+        if self.options().protobuf { Encoding::best_for::<K>(kind) } else { Encoding::Json }
+    }
+
+    pub(super) fn obtain(
+        &self,
+        spec: Spec,
+        encoding: Encoding,
+        decoder: Decoder,
+        shareable: bool,
+    ) -> Arc<Running> {
+        let mut started = self.0.started.lock();
+        started.retain(|(running, _)| running.strong_count() > 0);
+        let candidates = started.iter().filter(|(_, shared)| shareable && *shared);
+        let mut candidates = candidates.filter_map(|(running, _)| running.upgrade());
+        if let Some(running) = candidates.find(|running| running.spec == spec) {
+            return running;
+        }
+        let Options { metrics, cluster_name, watch_max_delay, streaming_lists, .. } =
+            self.options();
+        let counters = Counters::new(metrics.as_ref(), cluster_name, &spec.kind);
+        let target = Target {
+            client: self.0.client.clone(),
+            cluster: cluster_name.clone(),
+            kind: spec.kind.clone(),
+            query: spec.query.clone(),
+            encoding,
+            streaming_lists: *streaming_lists,
+            max_delay: *watch_max_delay,
+        };
+        let (originals, decoder) = Originals::behind(decoder);
+        let running = Arc::new(Running::new(spec, target, counters, decoder));
+        let mut all_originals = self.0.originals.lock();
+        all_originals.retain(|(running, _)| running.strong_count() > 0);
+        all_originals.push((Arc::downgrade(&running), originals));
+        metrics.iter().for_each(|metrics| metrics.track(Arc::<Running>::downgrade(&running)));
+        started.push((Arc::downgrade(&running), shareable));
+        running
+    }
+
+    /// The informers that are running.
+    pub fn all(&self) -> Vec<AnyInformer> {
+        let started = self.0.started.lock();
+        started.iter().filter_map(|(running, _)| running.upgrade().map(AnyInformer)).collect()
+    }
+
+    pub(super) fn running(&self, kind: &Kind) -> Vec<Arc<Running>> {
+        let started = self.0.started.lock();
+        let running = started.iter().filter_map(|(running, _)| running.upgrade());
+        running.filter(|running| running.spec.kind.same_objects(kind)).collect()
+    }
+
+    /// The object, if it is in the cache of a synced informer of `K` that has no transform.
+    pub fn cached<K: Object>(&self, kind: &Kind, key: &Key) -> Option<Cached<K>> {
+        self.running(kind).into_iter().find_map(|running| {
+            let Running { spec, shared, .. } = &*running;
+            let is_whole = spec.rust_type == TypeId::of::<K>()
+                && spec.kind == *kind
+                && spec.storage.transform.is_none();
+            shared.scopes.of(key.namespace()).filter(|s| is_whole && s.status().is_synced())?;
+            let cache = shared.store.cache.read();
+            let kept = cache.get(key).ok()??.clone();
+            let applied = cache.version_id(key)?.1.applied.clone();
+            drop(cache);
+            Some(Cached { object: shared.store.codec.open(&kept).ok()?, applied })
+        })
+    }
+
+    /// The JSON of a cached object at `version`, with the fields that the cache lacks, if it is at hand.
+    ///
+    /// It may lack `apiVersion`, `kind` and `managedFields`. This is for an update, which changes the version, so each
+    /// is handed out once. From the first call on, the informer keeps 1 MiB of its latest changes. Many misses in quick
+    /// succession make it list its objects again, and keep 4 MiB of those. The first object from each of these sources
+    /// is checked against a GET. Nothing is kept of a [confidential](Kind::confidential) kind.
+    pub async fn take_original(
+        &self,
+        kind: &Kind,
+        key: &Key,
+        version: &str,
+    ) -> Result<Option<Encoded<'static>>, ApiError> {
+        if kind.confidential || kind.metadata_only {
+            return Ok(None);
+        }
+        let all = self.0.originals.lock().clone();
+        let found = all.iter().find_map(|(running, originals)| {
+            let running = running.upgrade()?;
+            let Running { spec, shared, .. } = &*running;
+            let has_it = spec.kind.resource == kind.resource
+                && !spec.kind.metadata_only
+                && shared.scopes.of(key.namespace())?.status().is_synced()
+                && shared.store.cache.read().version_id(key)?.1.resource_version() == version;
+            has_it.then_some((running, originals.upgrade()?))
+        });
+        let Some((running, originals)) = found else { return Ok(None) };
+        originals.find(&self.0.client, &running, (kind, key, version)).await
+    }
+
+    /// Whether a synced informer has no object under `key`, although `selects` says that its query would match it.
+    pub fn lacks(&self, kind: &Kind, key: &Key, selects: impl Fn(&Query) -> bool) -> bool {
+        self.running(kind).iter().any(|running| {
+            let Running { spec, shared, .. } = &**running;
+            shared.scopes.of(key.namespace()).is_some_and(|scope| scope.status().is_synced())
+                && shared.store.cache.read().version_id(key).is_none()
+                && selects(&spec.query)
+        })
+    }
+
+    /// Lists objects from the server once, without caching them.
+    pub async fn list_uncached<K: Object>(
+        &self,
+        kind: &Kind,
+        query: &Query,
+    ) -> Result<Listing<K>, ApiError> {
+        let mut take = |item: &Item| Ok((item.key(), item.decode(kind).map(Arc::new)));
+        let objects = Collection { kind, query, encoding: self.encoding::<K>(kind) };
+        let mut items = self.0.client.list(objects, Default::default(), &mut take).await?.items;
+        items.sort_by(|(a, _), (b, _)| a.cmp(b));
+        let gaps = items
+            .iter()
+            .filter_map(|(_, item)| Some(item.as_ref().err()?.clone().into()))
+            .collect();
+        Ok(Listing { objects: items.into_iter().filter_map(|(_, item)| item.ok()).collect(), gaps })
+    }
+
+    /// The options that it was made with.
+    pub fn options(&self) -> &Options {
+        &self.0.options
+    }
+}
+
+impl fmt::Debug for Informers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Informers").field("options", self.options()).finish_non_exhaustive()
+    }
+}

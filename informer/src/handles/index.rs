@@ -1,0 +1,182 @@
+use std::{
+    any::Any,
+    borrow::Borrow,
+    collections::{BTreeSet, HashMap},
+    fmt,
+    hash::Hash,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
+
+use super::{
+    declared,
+    running::{Running, Shared, next_id},
+};
+use crate::{
+    Informer, Key, Listing, Object,
+    store::{AnyObject, Cache, IndexFunction, IndexId, IndexValues, Indexer},
+};
+
+type ValuesOf<K, V> = Box<dyn Fn(&K) -> Vec<V> + Send + Sync>;
+
+/// Finds an informer's objects by a value computed from each. Made by [`Informer::index`].
+///
+/// It changes atomically with the cache, and is removed when its last clone is dropped.
+pub struct Index<K, V> {
+    registered: Arc<Registered>,
+    types: std::marker::PhantomData<fn(V) -> K>,
+}
+
+struct Registered {
+    running: Arc<Running>,
+    id: IndexId,
+}
+
+impl Drop for Registered {
+    fn drop(&mut self) {
+        // Bound to a name, so that the user's closure is dropped only after the lock is released.
+        let _table = self.running.shared.store.cache.write().indexes.remove(&self.id);
+    }
+}
+
+struct Table<V> {
+    function: IndexFunction,
+    keys: HashMap<V, BTreeSet<Key>>,
+    /// Stored rather than recomputed, so that an impure index function cannot leave stale entries.
+    values: HashMap<Key, Vec<V>>,
+}
+
+impl<V: Clone + Eq + Hash + Send + Sync + 'static> Indexer for Table<V> {
+    fn function(&self) -> IndexFunction {
+        self.function.clone()
+    }
+
+    fn set_values(&mut self, key: &Key, values: Option<IndexValues>) {
+        for value in self.values.remove(key).into_iter().flatten() {
+            if let Some(keys) = self.keys.get_mut(&value) {
+                keys.remove(key);
+                if keys.is_empty() {
+                    self.keys.remove(&value);
+                }
+            }
+        }
+        let Some(Ok(values)) = values.map(|values| values.downcast::<Vec<V>>()) else { return };
+        for value in values.iter() {
+            self.keys.entry(value.clone()).or_default().insert(key.clone());
+        }
+        self.values.insert(key.clone(), *values);
+    }
+}
+
+/// Builds an index, which stays until its id is removed from the cache.
+pub(super) fn install<K: Object, V: Clone + Eq + Hash + Send + Sync + 'static>(
+    shared: &Shared,
+    values_of: ValuesOf<K, V>,
+) -> IndexId {
+    let (id, panics) = (next_id(), shared.counters.panics.clone());
+    let function: IndexFunction = Arc::new(move |key: &Key, object: &AnyObject| {
+        let object = object.downcast_ref()?;
+        let Ok(values) = catch_unwind(AssertUnwindSafe(|| values_of(object))) else {
+            panics.inc();
+            tracing::error!(?key, "an index function panicked");
+            return None;
+        };
+        (!values.is_empty()).then(|| Box::new(values) as IndexValues)
+    });
+    let mut table =
+        Table::<V> { function: function.clone(), keys: HashMap::new(), values: HashMap::new() };
+    // `broadcast` blocks changes to the cache while the index is built. The cache itself stays readable.
+    shared.dispatcher.broadcast(|_| {
+        let cache = shared.store.cache.read();
+        let all = Vec::from_iter(cache.readable(None).map(|(k, o)| (k.clone(), o.clone())));
+        drop(cache);
+        for (key, kept) in all {
+            let object = shared.store.codec.open::<K>(&kept).ok();
+            table.set_values(&key, object.and_then(|object| function(&key, &*object)));
+        }
+        shared.store.cache.write().indexes.insert(id, Box::new(table));
+    });
+    id
+}
+
+fn table<V: 'static>(cache: &Cache, id: IndexId) -> &Table<V> {
+    let table: &dyn Any = &*cache.indexes[&id];
+    table.downcast_ref().expect("an index has the table that it made")
+}
+
+pub(super) fn look_up<K: Object, V: Borrow<Q> + Eq + Hash + 'static, Q: Eq + Hash + ?Sized>(
+    shared: &Shared,
+    id: IndexId,
+    values: &[&Q],
+) -> Listing<K> {
+    let cache = shared.store.cache.read();
+    let table = table::<V>(&cache, id);
+    let keys = values.iter().filter_map(|&value| table.keys.get(value)).flatten();
+    let kept = BTreeSet::from_iter(keys).into_iter().filter_map(|key| cache.get(key).ok()?);
+    let (kept, gaps) = (kept.cloned().collect(), shared.gaps(&cache, None));
+    drop(cache);
+    shared.store.listing(kept, gaps)
+}
+
+impl<K: Object, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
+    pub(super) fn new(informer: Informer<K>, values_of: ValuesOf<K, V>) -> Self {
+        let id = install(informer.shared(), values_of);
+        Self {
+            registered: Arc::new(Registered { running: informer.running, id }),
+            types: Default::default(),
+        }
+    }
+
+    /// For the reads whose result cannot say that the cache is incomplete.
+    fn read<T>(&self, read: impl FnOnce(&Table<V>) -> T) -> T {
+        let Registered { running, id } = &*self.registered;
+        declared::check_unguarded(running);
+        read(table(&running.shared.store.cache.read(), *id))
+    }
+
+    /// The objects indexed under `value`. Any unreadable object makes the listing incomplete, as it might match.
+    pub fn get<Q: Eq + Hash + ?Sized>(&self, value: &Q) -> Listing<K>
+    where
+        V: Borrow<Q>,
+    {
+        self.get_any([value])
+    }
+
+    /// The objects indexed under any of `values`, each once.
+    pub fn get_any<'a, Q: Eq + Hash + ?Sized + 'a>(
+        &self,
+        values: impl IntoIterator<Item = &'a Q>,
+    ) -> Listing<K>
+    where
+        V: Borrow<Q>,
+    {
+        let Registered { running, id } = &*self.registered;
+        declared::check(running);
+        look_up::<K, V, Q>(&running.shared, *id, &Vec::from_iter(values))
+    }
+
+    /// The keys of the objects indexed under `value`, sorted. A controller's mapper can return them as they are.
+    pub fn keys<Q: Eq + Hash + ?Sized>(&self, value: &Q) -> Vec<Key>
+    where
+        V: Borrow<Q>,
+    {
+        self.read(|table| table.keys.get(value).into_iter().flatten().cloned().collect())
+    }
+
+    /// Every value under which an object is indexed, in no particular order.
+    pub fn values(&self) -> Vec<V> {
+        self.read(|table| table.keys.keys().cloned().collect())
+    }
+}
+
+impl<K, V> Clone for Index<K, V> {
+    fn clone(&self) -> Self {
+        Self { registered: self.registered.clone(), types: self.types }
+    }
+}
+
+impl<K, V> fmt::Debug for Index<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Index").field(&self.registered.running).finish()
+    }
+}

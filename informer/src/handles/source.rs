@@ -1,0 +1,178 @@
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::running::Running;
+use crate::{
+    Event, Informer, NamespacedInformer, Object, Subscription,
+    diagnostics::Monitor,
+    store::{AnyObject, Notification},
+    subscribe::{Handler, SubscriberFilter},
+};
+
+const SHORTEST_RESYNC: Duration = Duration::from_secs(1);
+
+/// An informer with one subscriber's filters and resync period. `&Informer` converts into one with neither.
+#[must_use]
+pub struct Source<K> {
+    informer: Informer<K>,
+    filter: SubscriberFilter<K>,
+    resync: Option<Duration>,
+    optional: bool,
+}
+
+impl<K> From<&Informer<K>> for Source<K> {
+    fn from(informer: &Informer<K>) -> Self {
+        Self {
+            informer: informer.clone(),
+            filter: SubscriberFilter::default(),
+            resync: None,
+            optional: false,
+        }
+    }
+}
+
+impl<K> From<&NamespacedInformer<K>> for Source<K> {
+    fn from(informer: &NamespacedInformer<K>) -> Self {
+        Self::from(&informer.0)
+    }
+}
+
+impl<K: Object> Source<K> {
+    /// Passes an update only if this [`predicate`](crate::predicate), or one from another call, returns true for the
+    /// old and new object. Adds, deletes, resyncs and updates that make an unreadable object readable always pass.
+    pub fn when(mut self, predicate: impl Fn(&K, &K) -> bool + Send + Sync + 'static) -> Self {
+        self.filter.predicates.push(Box::new(predicate));
+        self
+    }
+
+    /// Shows only the objects that pass `filter`. An object that starts or stops passing arrives as an add or a delete.
+    pub fn only(mut self, filter: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
+        self.filter.filters.push(Box::new(filter));
+        self
+    }
+
+    /// Also sends [`Event::Resynced`] for every cached object once per `period`, which is raised to at least one
+    /// second. Zero, the default, means never.
+    pub fn resync(mut self, period: Duration) -> Self {
+        self.resync = (!period.is_zero()).then(|| period.max(SHORTEST_RESYNC));
+        self
+    }
+
+    /// Marks the informer as optional: a controller does not wait for it, and readiness does not depend on it.
+    pub fn optional(mut self) -> Self {
+        self.optional = true;
+        self
+    }
+
+    /// The informer that the events come from.
+    pub fn informer(&self) -> &Informer<K> {
+        &self.informer
+    }
+
+    /// The informer, if a controller must wait for it.
+    pub fn required(&self) -> Option<Monitor> {
+        (!self.optional).then(|| Monitor(self.informer.running.clone()))
+    }
+
+    /// Calls `handler` with an add for each cached object before returning, then with every change.
+    ///
+    /// The handler runs on the informer's task, one event at a time, so it must be quick: typically it adds keys to a
+    /// queue. It may read any cache. If it panics, it misses that one event. If it causes events on its own informer,
+    /// for example by subscribing, they are delivered after those already in progress.
+    pub fn on_event(self, handler: impl Fn(&Event<K>) + Send + Sync + 'static) -> Registration {
+        let codec = self.informer.shared().store.codec.clone();
+        self.add_handler(
+            move |notification, event| {
+                handler(&codec.decode_event(&event, &mut notification.decoded_once))
+            },
+            usize::MAX,
+        )
+    }
+
+    /// As [`on_event`](Self::on_event), but the adds for the cached objects are delivered in batches as the returned
+    /// future is polled. So `handler` may get a change to an object before its add.
+    pub fn on_event_in_batches(
+        self,
+        handler: impl Fn(&Event<K>) + Send + Sync + 'static,
+    ) -> (Registration, BoxFuture<'static, ()>) {
+        let shared = self.informer.shared().clone();
+        let codec = shared.store.codec.clone();
+        let registration = self.add_handler(
+            move |notification, event| {
+                handler(&codec.decode_event(&event, &mut notification.decoded_once))
+            },
+            0,
+        );
+        let handler = registration.handler.clone();
+        (registration, Box::pin(async move { shared.replay(&handler).await }))
+    }
+
+    /// A stream of an add for each cached object, then every change. It may be read at any pace.
+    pub fn subscribe(self) -> Subscription<K> {
+        Subscription::new(self)
+    }
+
+    /// Adds a handler, and calls it at once for up to `replayed` cached objects.
+    pub(super) fn add_handler(
+        self,
+        handler: impl Fn(&mut Notification, Event<AnyObject>) + Send + Sync + 'static,
+        replayed: usize,
+    ) -> Registration {
+        let Self { informer, filter, resync, .. } = self;
+        let shared = informer.shared().clone();
+        let (filter, codec) = (Mutex::new(filter), shared.store.codec.clone());
+        let handler = Handler::new(move |notification| {
+            let event = filter.lock().apply(notification, &codec);
+            event.into_iter().for_each(|event| handler(notification, event));
+        });
+        shared.dispatcher.add(&handler, || shared.store.cache.read().replay(None, replayed));
+        let timer = resync.map(|period| {
+            let (runtime, handler) = (informer.running.runtime.clone(), handler.clone());
+            AbortOnDropHandle::new(runtime.spawn(async move {
+                loop {
+                    sleep(period).await;
+                    shared.resync(&handler).await;
+                }
+            }))
+        });
+        Registration { running: informer.running, handler, _timer: timer }
+    }
+}
+
+impl<K> fmt::Debug for Source<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Source").field("informer", &self.informer).finish_non_exhaustive()
+    }
+}
+
+/// Keeps a handler subscribed and its informer running. Dropping it does not wait for a running call to end.
+#[must_use = "the handler is removed when this is dropped"]
+pub struct Registration {
+    running: Arc<Running>,
+    handler: Arc<Handler>,
+    _timer: Option<AbortOnDropHandle<()>>,
+}
+
+impl Registration {
+    /// Adds a handler that hears of changes from now on.
+    pub(super) fn without_replay(running: Arc<Running>, handler: Arc<Handler>) -> Self {
+        running.shared.dispatcher.add(&handler, Vec::new);
+        Self { running, handler, _timer: None }
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.running.shared.dispatcher.remove(&self.handler);
+    }
+}
+
+impl fmt::Debug for Registration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Registration").field(&self.running).finish()
+    }
+}

@@ -1,0 +1,74 @@
+use std::{
+    fmt,
+    marker::PhantomData,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, Waker, ready},
+};
+
+use futures::Stream;
+use parking_lot::Mutex;
+
+use crate::{
+    Event, Object, Registration, Source,
+    store::{Codec, Decoded},
+    subscribe::Backlog,
+};
+
+/// An endless stream of an informer's events. Reading it slowly never blocks the informer or other subscribers.
+///
+/// Changes to one key that have not been read yet are merged, keeping the oldest old version and the
+/// newest new one, so the backlog is bounded by the number of keys. The delete of an object that the
+/// reader has seen is never lost. Cancelling a read loses nothing.
+#[must_use = "streams do nothing unless polled"]
+pub struct Subscription<K> {
+    backlog: Arc<Mutex<Backlog>>,
+    codec: Arc<Codec>,
+    _registration: Registration,
+    objects: PhantomData<fn() -> K>,
+}
+
+impl<K: Object> Subscription<K> {
+    pub(crate) fn new(source: Source<K>) -> Self {
+        let backlog = Arc::<Mutex<Backlog>>::default();
+        {
+            let mut all = source.informer().shared().dispatcher.backlogs.lock();
+            all.retain(|other| other.strong_count() > 0);
+            all.push(Arc::downgrade(&backlog));
+        }
+        let (unread, codec) = (backlog.clone(), source.informer().shared().store.codec.clone());
+        let registration = source.add_handler(
+            move |notification, event| {
+                let mut unread = unread.lock();
+                unread.push(&notification.key, event);
+                let reader = unread.reader.take();
+                drop(unread);
+                reader.into_iter().for_each(Waker::wake);
+            },
+            usize::MAX,
+        );
+        Self { backlog, codec, _registration: registration, objects: PhantomData }
+    }
+}
+
+impl<K: Object> Stream for Subscription<K> {
+    type Item = Event<K>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event<K>>> {
+        let budget = ready!(tokio::task::coop::poll_proceed(cx));
+        let mut backlog = self.backlog.lock();
+        let Some(event) = backlog.pop() else {
+            backlog.reader = Some(cx.waker().clone());
+            return Poll::Pending;
+        };
+        drop(backlog);
+        budget.made_progress();
+        Poll::Ready(Some(self.codec.decode_event(&event, &mut Decoded::default())))
+    }
+}
+
+impl<K> fmt::Debug for Subscription<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Subscription").field("backlog", &self.backlog.lock().len()).finish()
+    }
+}

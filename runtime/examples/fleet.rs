@@ -1,0 +1,99 @@
+//! A set of children that grows and shrinks, whose names other owners may want too.
+//!
+//! Each member of a `Fleet` gets a ConfigMap and a Service of its name. `Ready` is false while a name is another's.
+//!
+//! ```sh
+//! cargo run -p watchkeep --example fleet -- crd | kubectl apply -f -
+//! cargo run -p watchkeep --example fleet
+//! kubectl apply -f - <<END
+//! {apiVersion: example.com/v1, kind: Fleet, metadata: {name: north}, spec: {members: [a, b], port: 80}}
+//! END
+//! ```
+
+use std::io::Write;
+
+use k8s_openapi::api::core::v1::{ConfigMap, Service};
+use kube::{CustomResource, CustomResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{from_value, json};
+use watchkeep::{
+    Children, Controller, Manager, Next, NotOwned, Result,
+    conditions::{Condition, Conditions, Timestamp},
+};
+
+/// Members that listen on one port.
+#[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[kube(group = "example.com", version = "v1", kind = "Fleet", namespaced, status = "FleetStatus")]
+pub struct FleetSpec {
+    /// The names of its children.
+    pub members: Vec<String>,
+    /// The port of each member.
+    pub port: u16,
+}
+
+/// How a fleet is doing.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+pub struct FleetStatus {
+    /// `Ready` tells whether it has all its children.
+    #[serde(default)]
+    pub conditions: Conditions,
+}
+
+/// Prints the CRD, or runs the operator.
+#[tokio::main]
+pub async fn main() -> Result<()> {
+    if std::env::args_os().nth(1).is_some_and(|word| word == "crd") {
+        return Ok(writeln!(std::io::stdout(), "{:#}", json!(Fleet::crd()))?);
+    }
+    Ok(operator(Manager::from_args("fleet").await?).run().await?)
+}
+
+/// Adds the operator to a manager, which is `main`'s or a test's.
+pub fn operator(mut manager: Manager) -> Manager {
+    let fleets = manager.informer::<Fleet>();
+    let (maps, services) = (manager.informer::<ConfigMap>(), manager.informer::<Service>());
+    let controller = Controller::named("fleet").reconciles(&fleets).owns(&maps).owns(&services);
+    manager.add(controller.sync(async move |key, cx| {
+        let live = fleets.get(&key)?.filter(|fleet| fleet.metadata.deletion_timestamp.is_none());
+        let Some(fleet) = live else { return Ok(Next::Done) };
+
+        // Pruned first, or two fleets that swap members would wait for each other.
+        let children = cx.children_of(&fleet);
+        for member in &fleet.spec.members {
+            children.keep(&maps, &key.sibling(member));
+            children.keep(&services, &key.sibling(member));
+        }
+        children.prune(&maps).await?;
+        children.prune(&services).await?;
+
+        let mut ready = Condition::new("Ready", true).reason("Complete");
+        for member in &fleet.spec.members {
+            match apply_member(&children, member, fleet.spec.port).await {
+                // No retry is needed: this key comes back when the other's object changes or goes.
+                Err(error) if error.find::<NotOwned>().is_some() => {
+                    ready =
+                        Condition::new("Ready", false).reason("Taken").message(error.to_string());
+                }
+                outcome => outcome?,
+            }
+        }
+        let ready = ready.observed_generation(fleet.metadata.generation);
+        cx.update_status(&fleet, |fleet| {
+            fleet.status.get_or_insert_default().conditions.set(ready, Timestamp::now());
+        })
+        .await?;
+        Ok(Next::Done)
+    }));
+    manager
+}
+
+async fn apply_member(children: &Children, name: &str, port: u16) -> Result<()> {
+    let map = json!({"metadata": {"name": name}, "data": {"port": port.to_string()}});
+    children.apply(&from_value::<ConfigMap>(map)?).await?;
+    let spec = json!({"selector": {"member": name}, "ports": [{"name": "main", "port": port}]});
+    children
+        .apply(&from_value::<Service>(json!({"metadata": {"name": name}, "spec": spec}))?)
+        .await?;
+    Ok(())
+}

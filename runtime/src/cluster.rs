@@ -1,0 +1,139 @@
+//! A client and its informers, for the process's own cluster and for others.
+
+use std::{
+    fmt,
+    sync::{Arc, Weak},
+};
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+use prometheus::{IntCounter, Registry};
+use watchkeep_client::{Client, ClientBuilder, layers::ClientMetrics};
+use watchkeep_informer::{InformerMetrics, Informers, Options};
+
+use crate::{
+    Settings, SetupError,
+    election::Fence,
+    events::{Recorder, register_dropped_events},
+};
+
+/// One cluster: its client and its shared informers. Clones share both.
+#[derive(Clone)]
+pub struct Cluster(pub(crate) Arc<Parts>);
+
+pub(crate) struct Parts {
+    pub informers: Informers,
+    pub client: Client,
+    for_kube: kube::Client,
+    pub recorder: Recorder,
+}
+
+impl Cluster {
+    /// The factory of this cluster's informers.
+    pub fn informers(&self) -> &Informers {
+        &self.0.informers
+    }
+
+    /// A client for use with `kube::Api`, within the request limit and refusing writes unless leading.
+    ///
+    /// Prefer [`Cx`](crate::Cx) where it will do: `kube` logs bodies that it cannot decode, and a
+    /// controller does not wait for its caches to see writes made this way.
+    pub fn client(&self) -> kube::Client {
+        self.0.for_kube.clone()
+    }
+}
+
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Cluster").field(&self.informers().options().cluster_name).finish()
+    }
+}
+
+/// Connects to further clusters with a manager's settings, metrics and leadership.
+#[derive(Clone)]
+pub struct Connector {
+    settings: Arc<Settings>,
+    user_agent: String,
+    fence: Fence,
+    client_metrics: ClientMetrics,
+    dropped_events: IntCounter,
+    pub(crate) informer_metrics: InformerMetrics,
+    clusters: Arc<Mutex<Vec<Weak<Parts>>>>,
+}
+
+impl Connector {
+    pub(crate) fn new(
+        settings: Arc<Settings>,
+        user_agent: String,
+        fence: Fence,
+        registry: &Registry,
+    ) -> prometheus::Result<Self> {
+        let (client_metrics, clusters) = (ClientMetrics::register(registry)?, Arc::default());
+        let informer_metrics = InformerMetrics::register(registry)?;
+        let dropped_events = register_dropped_events(registry)?;
+        Ok(Self {
+            settings,
+            user_agent,
+            fence,
+            client_metrics,
+            dropped_events,
+            informer_metrics,
+            clusters,
+        })
+    }
+
+    /// Prepares a connection; nothing is sent yet. `name` labels its logs and informer metrics.
+    ///
+    /// Its connections and request metrics go when the cluster and its informers have been dropped.
+    pub fn connect(&self, name: &str, config: kube::Config) -> Result<Cluster, SetupError> {
+        self.add(name, |client| Ok(client.connect(config)?))
+    }
+
+    pub(crate) fn add(
+        &self,
+        name: &str,
+        connect: impl FnOnce(ClientBuilder) -> Result<Client, SetupError>,
+    ) -> Result<Cluster, SetupError> {
+        let mut options = Options::default();
+        options.cluster_name = name.into();
+        options.silence_timeout = self.settings.silence_timeout;
+        options.watch_max_delay = self.settings.watch_max_delay;
+        options.max_object_size = self.settings.max_object_size;
+        options.protobuf = !self.settings.disable_protobuf;
+        options.streaming_lists = !self.settings.disable_streaming_lists;
+        options.metrics = Some(self.informer_metrics.clone());
+
+        let client = connect(
+            Client::builder((&options).into())
+                .request_limit(self.settings.kube_api_qps, self.settings.kube_api_burst)
+                .layer(self.fence.layer())
+                .metrics(&self.client_metrics)
+                .user_agent(&self.user_agent),
+        )?;
+        let parts = Arc::new(Parts {
+            informers: Informers::with_client(client.clone(), options),
+            recorder: Recorder::new(client.clone(), self.dropped_events.clone()),
+            for_kube: client.to_kube(),
+            client,
+        });
+        let mut clusters = self.clusters.lock();
+        clusters.retain(|other| other.strong_count() > 0);
+        clusters.push(Arc::downgrade(&parts));
+        Ok(Cluster(parts))
+    }
+
+    /// Waits for the Events recorded so far in every cluster. The caller sets the deadline.
+    pub(crate) async fn flush_events(&self) {
+        join_all(self.clusters().iter().map(|cluster| cluster.0.recorder.flush())).await;
+    }
+
+    pub(crate) fn clusters(&self) -> Vec<Cluster> {
+        self.clusters.lock().iter().filter_map(Weak::upgrade).map(Cluster).collect()
+    }
+}
+
+impl fmt::Debug for Connector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Connector").field("user_agent", &self.user_agent).finish_non_exhaustive()
+    }
+}

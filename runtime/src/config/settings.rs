@@ -1,0 +1,145 @@
+use std::{num::NonZeroU32, path::PathBuf, time::Duration};
+
+use clap::Args;
+
+use super::flags::{self, Address};
+use crate::SetupError;
+
+/// The standard flags of a controller process.
+///
+/// [`Manager::from_args`](crate::Manager::from_args) reads them. To add flags, flatten this into your own clap parser:
+/// see [`flags::parse`]. To configure the manager in code, change the fields of `Settings::default()`.
+#[derive(Args, Clone, Debug)]
+#[command(about = None, long_about = None)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The kubeconfig. Default: those in KUBECONFIG, the home folder's, then in-cluster credentials
+    #[arg(long, value_name = "FILE", help_heading = "Connection")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context. Default: its current one
+    #[arg(long, value_name = "NAME", help_heading = "Connection")]
+    pub context: Option<String>,
+    /// Requests per second to each API server. Watches and Lease calls are not counted
+    #[arg(long, value_name = "RATE", default_value = "50", value_parser = flags::rate, help_heading = "Connection")]
+    pub kube_api_qps: f64,
+    /// Requests that may be sent at once after a quiet spell
+    #[arg(long, value_name = "N", default_value = "100", help_heading = "Connection")]
+    pub kube_api_burst: NonZeroU32,
+    /// A connection that goes silent is replaced within this time
+    #[arg(long, value_name = "DURATION", default_value = "25s", value_parser = flags::period, help_heading = "Connection")]
+    pub silence_timeout: Duration,
+    /// Waits between failed lists and watches double up to this, plus up to as much again at random
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = flags::period, help_heading = "Connection")]
+    pub watch_max_delay: Duration,
+    /// The largest object or watch event that is accepted
+    #[arg(long, value_name = "BYTES", default_value = "16777216", help_heading = "Connection")]
+    pub max_object_size: usize,
+    /// List and watch every kind as JSON
+    #[arg(long, help_heading = "Connection")]
+    pub disable_protobuf: bool,
+    /// List in pages, without trying a streaming list first
+    #[arg(long, help_heading = "Connection")]
+    pub disable_streaming_lists: bool,
+
+    /// Where /metrics listens; 0 for nowhere
+    #[arg(long, value_name = "ADDRESS", default_value = ":8080", help_heading = "Endpoints")]
+    pub metrics_bind_address: Address,
+    /// Where /healthz and /readyz listen; 0 for nowhere
+    #[arg(long, value_name = "ADDRESS", default_value = ":8081", help_heading = "Endpoints")]
+    pub health_probe_bind_address: Address,
+    /// Where /debug/queues and /debug/informers listen. They show object names, without authentication
+    #[arg(long, value_name = "ADDRESS", default_value = "0", help_heading = "Endpoints")]
+    pub debug_bind_address: Address,
+
+    /// Sync only while holding a Lease, so that several replicas can run
+    #[arg(long, help_heading = "Leader election")]
+    pub leader_elect: bool,
+    /// The Lease's name. Default: derived from the shard, and the program's name or else its controllers
+    #[arg(long, value_name = "NAME", help_heading = "Leader election")]
+    pub leader_election_id: Option<String>,
+    /// The Lease's namespace. Default: the Pod's, or the kubeconfig context's
+    #[arg(long, value_name = "NAMESPACE", help_heading = "Leader election")]
+    pub leader_election_namespace: Option<String>,
+    /// How long a standby waits for an unchanged Lease before taking it
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = flags::period, help_heading = "Leader election")]
+    pub leader_elect_lease_duration: Duration,
+    /// How long a leader goes on without renewing
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = flags::period, help_heading = "Leader election")]
+    pub leader_elect_renew_deadline: Duration,
+    /// The time between attempts to take or renew the Lease
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = flags::period, help_heading = "Leader election")]
+    pub leader_elect_retry_period: Duration,
+
+    /// The wait before a key's first retry, which then doubles. Default: each controller's own
+    #[arg(long, value_name = "DURATION", value_parser = flags::period, help_heading = "Syncs")]
+    pub failure_base_delay: Option<Duration>,
+    /// The longest wait between a key's retries. Default: each controller's own
+    #[arg(long, value_name = "DURATION", value_parser = flags::period, help_heading = "Syncs")]
+    pub failure_max_delay: Option<Duration>,
+    /// Retries per second across a controller's keys. Default: each controller's own
+    #[arg(long, value_name = "RATE", value_parser = flags::rate, help_heading = "Syncs")]
+    pub rate_limiter_frequency: Option<f64>,
+    /// Retries allowed at once after a quiet spell. Default: each controller's own
+    #[arg(long, value_name = "N", help_heading = "Syncs")]
+    pub rate_limiter_burst: Option<NonZeroU32>,
+    /// A sync that takes longer is cancelled, and fails
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = flags::period, help_heading = "Syncs")]
+    pub sync_timeout: Duration,
+    /// How long running syncs may go on after SIGTERM
+    #[arg(long, value_name = "DURATION", default_value = "20s", value_parser = flags::duration, help_heading = "Syncs")]
+    pub graceful_shutdown_timeout: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        flags::defaults()
+    }
+}
+
+impl Settings {
+    /// The defaults, but with no endpoint listening.
+    pub fn without_endpoints() -> Self {
+        let off = Address::Off;
+        Self { metrics_bind_address: off, health_probe_bind_address: off, ..Self::default() }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), SetupError> {
+        let require = |holds: bool, flag, problem: &str| {
+            holds.then_some(()).ok_or_else(|| SetupError::Setting { flag, problem: problem.into() })
+        };
+        require(self.kube_api_qps >= 0.001, "--kube-api-qps", "must be at least 0.001")?;
+        let second = Duration::from_secs(1);
+        require(self.silence_timeout >= second, "--silence-timeout", "must be at least 1s")?;
+        require(self.max_object_size >= 1024, "--max-object-size", "must be at least 1024")?;
+        require(
+            self.failure_base_delay
+                .zip(self.failure_max_delay)
+                .is_none_or(|(base, max)| base <= max),
+            "--failure-base-delay",
+            "must not exceed --failure-max-delay",
+        )?;
+        // The Lease stores whole seconds, so it is the rounded-down duration that must exceed the deadline.
+        let published = Duration::from_secs(self.leader_elect_lease_duration.as_secs());
+        require(
+            published > self.leader_elect_renew_deadline,
+            "--leader-elect-lease-duration",
+            "in whole seconds, must exceed --leader-elect-renew-deadline",
+        )?;
+        require(
+            self.leader_elect_renew_deadline > self.leader_elect_retry_period.mul_f64(1.2),
+            "--leader-elect-renew-deadline",
+            "must exceed 1.2 times --leader-elect-retry-period",
+        )?;
+        let names = [
+            ("--leader-election-id", self.leader_election_id.as_deref().map(flags::name)),
+            (
+                "--leader-election-namespace",
+                self.leader_election_namespace.as_deref().map(flags::namespace),
+            ),
+        ];
+        names.into_iter().try_for_each(|(flag, checked)| match checked {
+            Some(Err(problem)) => Err(SetupError::Setting { flag, problem: problem.to_string() }),
+            _ => Ok(()),
+        })
+    }
+}

@@ -1,0 +1,76 @@
+//! Runs a controller's syncs one at a time, for a test.
+
+use std::{any::Any, sync::Arc};
+
+use futures::{FutureExt, future::BoxFuture};
+use tokio::{task::unconstrained, time::Instant};
+use tracing::Instrument;
+
+use super::{Next, QueueKey, triggers::Trigger, worker::Workers};
+use crate::{RecordedEvent, Result, SentWrite, cx::Journal};
+
+/// One sync that a [`Stepper`](crate::Stepper) has run.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Step {
+    /// The controller's name.
+    pub controller: String,
+    /// The key, as it prints.
+    pub key: String,
+    /// What the sync returned. A [clean-up's](crate::CleanUp) delay shows as [`Next::After`].
+    pub result: Result<Next>,
+    /// The writes that it sent through its `Cx`, in order.
+    pub writes: Vec<SentWrite>,
+    /// The Events that it recorded.
+    pub events: Vec<RecordedEvent>,
+}
+
+/// A controller with no workers.
+pub(crate) trait Stepping: Send + Sync {
+    /// Ends once the first triggers are in the queue.
+    fn started(&self) -> BoxFuture<'_, ()>;
+
+    /// `None` if the controller's keys are of another type.
+    fn sync(self: Arc<Self>, key: &dyn Any) -> Option<BoxFuture<'static, Step>>;
+
+    /// Syncs each key that is in the queue now.
+    fn sync_queued(self: Arc<Self>) -> BoxFuture<'static, Vec<Step>>;
+}
+
+impl<Q: QueueKey> Stepping for Workers<Q> {
+    fn started(&self) -> BoxFuture<'_, ()> {
+        self.started.wait().map(drop).boxed()
+    }
+
+    fn sync(self: Arc<Self>, key: &dyn Any) -> Option<BoxFuture<'static, Step>> {
+        let key: Q = key.downcast_ref::<Q>()?.clone();
+        Some(async move { self.step(&key).await }.boxed())
+    }
+
+    fn sync_queued(self: Arc<Self>) -> BoxFuture<'static, Vec<Step>> {
+        Box::pin(async move {
+            let mut steps = Vec::new();
+            for _ in 0..self.queue.len() {
+                let Some(Some(work)) = unconstrained(self.queue.get()).now_or_never() else {
+                    break;
+                };
+                steps.push(self.step(&work).await);
+            }
+            steps
+        })
+    }
+}
+
+impl<Q: QueueKey> Workers<Q> {
+    /// A failed key is queued again at once. Delays and timers are left to the test.
+    async fn step(&self, key: &Q) -> Step {
+        let span = self.span(key, 1);
+        let (result, _, journal) = self.run(key, Some(Journal::default())).instrument(span).await;
+        self.feed.triggers().ended(key, Instant::now(), None, None);
+        if result.as_ref().is_err_and(|error| !error.is_terminal()) {
+            self.feed.add_as(key.clone(), Trigger::Retry);
+        }
+        let Journal { writes, events } = journal.unwrap_or_default();
+        Step { controller: self.name.to_string(), key: key.to_string(), result, writes, events }
+    }
+}

@@ -1,0 +1,44 @@
+//! Reads that bring the key back when their object changes.
+
+use std::sync::Arc;
+
+use watchkeep_client::Kind;
+use watchkeep_informer::{AnyInformer, CacheError, Informer, Key, Object};
+
+use super::Cx;
+
+/// The controller's side of the tracked reads of one sync.
+pub(crate) trait Tracker: Send + Sync {
+    /// Queues the sync's key at each later change to the object, until a later sync has ended without this call.
+    fn track(&self, informer: &AnyInformer, key: &Key);
+}
+
+impl<D: Clone> Cx<D> {
+    /// As [`Informer::get`], and this key is synced again when that object appears, changes or goes.
+    ///
+    /// No change after the read is missed. A key tracks what its latest sync has tracked, and nothing else.
+    /// Pass the informer to [`Controller::reads`](crate::Controller::reads), so that the workers wait for it.
+    ///
+    /// ```no_run
+    /// # use {k8s_openapi::api::core::v1::ConfigMap, watchkeep::*};
+    /// # async fn sync(key: Key, cx: Cx, maps: Informer<ConfigMap>) -> Result<Next> {
+    /// let Some(settings) = cx.track(&maps, &key.sibling("settings"))? else { return Ok(Next::Done) };
+    /// # Ok(Next::Done) }
+    /// ```
+    pub fn track<K: Object>(
+        &self,
+        informer: &Informer<K>,
+        key: &Key,
+    ) -> Result<Option<Arc<K>>, CacheError> {
+        // First, so that a change which the read does not show is reported.
+        self.sync.tracker.track(&informer.as_any(), key);
+        informer.get(key)
+    }
+
+    /// Tracks an object in every informer of its kind.
+    pub(super) fn track_in_all(&self, kind: &Kind, key: &Key) {
+        let all = self.cluster.informers().all();
+        let of_kind = all.iter().filter(|informer| informer.kind().same_objects(kind));
+        of_kind.for_each(|informer| self.sync.tracker.track(informer, key));
+    }
+}

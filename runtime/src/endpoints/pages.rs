@@ -1,0 +1,142 @@
+//! What the endpoints say.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderValue, Method, Response, StatusCode, header};
+use http_body_util::Full;
+use prometheus::{Registry, TextEncoder};
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+use watchkeep_informer::{
+    InformerMetrics, Status,
+    diagnostics::{Monitor, Report},
+};
+
+use crate::{
+    controller::QueueReport,
+    election::{ElectionProblem, Fence},
+};
+
+/// How far past its renew deadline a leader may seem to be before it counts as hung.
+const HUNG_LEADER: Duration = Duration::from_secs(20);
+const TEXT: &str = "text/plain; charset=utf-8";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Endpoint {
+    Metrics,
+    Probes,
+    Debug,
+}
+
+pub(crate) struct Pages {
+    pub registry: Registry,
+    pub informers: InformerMetrics,
+    pub client: watchkeep_client::Client,
+    pub needs: Vec<(Arc<str>, Vec<Monitor>)>,
+    pub queues: Vec<Box<dyn Fn() -> QueueReport + Send + Sync>>,
+    pub election: Option<ElectionProblem>,
+    pub fence: Fence,
+    pub stopping: CancellationToken,
+}
+
+type Page = Response<Full<Bytes>>;
+
+impl Pages {
+    pub fn answer(&self, endpoint: Endpoint, method: &Method, path: &str) -> Page {
+        if method != Method::GET && method != Method::HEAD {
+            return page(StatusCode::METHOD_NOT_ALLOWED, TEXT, "only GET is served\n".into());
+        }
+        match (endpoint, path) {
+            (Endpoint::Metrics, "/metrics") => self.metrics(),
+            (Endpoint::Probes, "/healthz") => {
+                let hung = self.fence.is_overdue(HUNG_LEADER);
+                probe(Vec::from_iter(hung.then(|| "the leader has not renewed its Lease".into())))
+            }
+            (Endpoint::Probes, "/readyz") => probe(self.reasons_not_ready()),
+            (Endpoint::Debug, "/debug/queues") => {
+                json_page(self.queues.iter().map(|report| json!(report())).collect())
+            }
+            (Endpoint::Debug, "/debug/informers") => {
+                json_page(self.informers.reports().into_iter().map(informer_json).collect())
+            }
+            _ => page(StatusCode::NOT_FOUND, TEXT, "not found\n".into()),
+        }
+    }
+
+    fn metrics(&self) -> Page {
+        match TextEncoder::new().encode_to_string(&self.registry.gather()) {
+            Ok(text) => page(StatusCode::OK, prometheus::TEXT_FORMAT, text),
+            Err(error) => page(StatusCode::INTERNAL_SERVER_ERROR, TEXT, error.to_string()),
+        }
+    }
+
+    fn reasons_not_ready(&self) -> Vec<String> {
+        let mut reasons = Vec::new();
+        reasons.extend(self.stopping.is_cancelled().then(|| "shutting down".to_owned()));
+        reasons.extend(self.client.credentials_problem());
+        reasons.extend(self.election.as_ref().and_then(|problem| problem.lock().clone()));
+        for (controller, needs) in &self.needs {
+            for scope in needs.iter().flat_map(Monitor::scopes) {
+                let cause = match scope.status {
+                    Status::Synced => continue,
+                    Status::Failing(error) => match error.code() {
+                        Some(code) => format!("{error} ({code})"),
+                        None => error.to_string(),
+                    },
+                    _ => "waiting for the first list".into(),
+                };
+                reasons.push(format!("{controller}: {}: {cause}", scope.what));
+            }
+        }
+        reasons
+    }
+}
+
+fn informer_json(report: Report) -> Value {
+    let watches = report.scopes.iter().map(|scope| {
+        let status = match scope.status {
+            Status::Synced => "synced",
+            Status::Failing(_) => "failing",
+            _ => "pending",
+        };
+        json!({
+            "namespace": scope.namespace,
+            "status": status,
+            "error": scope.status.error().map(ToString::to_string),
+            "format": scope.format,
+            "streamedList": scope.streamed,
+            "resourceVersion": scope.resource_version,
+            "secondsSinceLastContact": scope.since_contact.as_secs_f64(),
+        })
+    });
+    json!({
+        "cluster": report.cluster,
+        "resource": report.resource,
+        "selector": report.selector,
+        "objects": report.objects,
+        "undecodable": Value::from_iter(report.first_unreadable.iter().map(ToString::to_string)),
+        "undecodableCount": report.unreadable,
+        "subscribers": report.subscribers,
+        "subscriberBacklog": report.backlog,
+        "watches": Value::from_iter(watches),
+    })
+}
+
+fn probe(problems: Vec<String>) -> Page {
+    match problems.is_empty() {
+        true => page(StatusCode::OK, TEXT, "ok\n".into()),
+        false => page(StatusCode::SERVICE_UNAVAILABLE, TEXT, problems.join("\n") + "\n"),
+    }
+}
+
+fn json_page(value: Value) -> Page {
+    page(StatusCode::OK, "application/json", format!("{value:#}\n"))
+}
+
+fn page(status: StatusCode, content_type: &'static str, body: String) -> Page {
+    let mut response = Response::new(Full::from(body));
+    *response.status_mut() = status;
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}

@@ -1,0 +1,176 @@
+//! A manager whose syncs a test runs.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use tokio::{
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+use watchkeep_informer::diagnostics::Monitor;
+
+use super::Manager;
+use crate::{
+    Connector, QueueKey, RunError, Step,
+    controller::{Running, Stepping},
+    election::Role,
+};
+
+/// How long a cache may take to fill, or to catch up with the server.
+const CACHE_DEADLINE: Duration = Duration::from_secs(60);
+const BETWEEN_LOOKS: Duration = Duration::from_millis(10);
+/// How often `settle` empties the queues before it gives up.
+const MOST_ROUNDS: usize = 30;
+
+/// A manager whose caches and triggers run, but whose keys are synced only when a test says so.
+///
+/// Made by [`Manager::stepped`]. Before a sync it lists what each informer watches, until the caches equal the
+/// server. So a test needs no waits. Timers, backoffs and holds do not delay or cause a sync. Dropping it stops everything.
+pub struct Stepper {
+    controllers: Vec<(Arc<str>, Arc<dyn Stepping>)>,
+    connector: Connector,
+    tasks: JoinSet<()>,
+}
+
+/// Why a [`Stepper`] could not go on. A sync's own failure is its [`Step::result`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StepError {
+    /// The controllers are still busy after 30 rounds of syncs.
+    #[error("{controller} never comes to rest on {key:?}: {cause}")]
+    #[non_exhaustive]
+    Restless {
+        /// The controller's name.
+        controller: String,
+        /// A key of the last round, as it prints.
+        key: String,
+        /// Its last error or writes.
+        cause: String,
+    },
+    /// A cache did not come to equal the server within a minute.
+    #[error("a cache is behind the server: {0}")]
+    CacheBehind(String),
+    /// No controller has this name and this type of key.
+    #[error("no controller is named {0:?} and has keys of this type")]
+    NoSuchController(String),
+    /// The settings ask for leader election.
+    #[error("a stepped manager cannot stand for election")]
+    LeaderElection,
+    /// The manager could not start, or one of its tasks has panicked.
+    #[error(transparent)]
+    Run(#[from] RunError),
+}
+
+impl Manager {
+    /// Starts the caches, triggers and tasks, but no workers and no endpoints. It is meant for tests.
+    ///
+    /// ```no_run
+    /// # use watchkeep::*;
+    /// # async fn example(manager: Manager) -> Result<()> {
+    /// let mut stepper = manager.stepped().await?;
+    /// let step = stepper.sync("greeting", Key::new("web", "hello")).await?;
+    /// assert_eq!(step.writes, ["apply configmaps hello", "update greetings/status hello"]);
+    /// stepper.settle().await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn stepped(self) -> Result<Stepper, StepError> {
+        if self.elector()?.is_some() {
+            return Err(StepError::LeaderElection);
+        }
+        let Self { mut environment, connector, controllers, tasks, .. } = self;
+        environment.is_stepped = true;
+        environment.role.send_replace(Role::Leader);
+        let mut stepper =
+            Stepper { controllers: Vec::new(), connector, tasks: JoinSet::from_iter(tasks) };
+        for controller in controllers {
+            let name = controller.name.clone();
+            let Running { needs, stepping, task, .. } = controller.prepare(&environment);
+            stepper.tasks.spawn(task);
+            if timeout(CACHE_DEADLINE, stepping.started()).await.is_err() {
+                return Err(StepError::CacheBehind(unsynced(&needs)));
+            }
+            stepper.controllers.push((name, stepping));
+        }
+        Ok(stepper)
+    }
+}
+
+fn unsynced(informers: &[Monitor]) -> String {
+    let scopes =
+        informers.iter().flat_map(Monitor::scopes).filter(|scope| !scope.status.is_synced());
+    let problems = scopes.map(|scope| match scope.status.error() {
+        Some(error) => format!("{}: {error}", scope.what),
+        None => scope.what,
+    });
+    Vec::from_iter(problems).join("; ")
+}
+
+impl Stepper {
+    /// Runs one sync of `key`, whether or not it is queued.
+    pub async fn sync(&mut self, controller: &str, key: impl QueueKey) -> Result<Step, StepError> {
+        let named = self.controllers.iter().find(|(name, _)| **name == *controller);
+        let sync = named.and_then(|(_, stepping)| stepping.clone().sync(&key));
+        let sync = sync.ok_or_else(|| StepError::NoSuchController(controller.into()))?;
+        self.catch_up().await?;
+        Ok(sync.await)
+    }
+
+    /// Syncs the queued keys until there are none and no cache is behind, and returns those syncs.
+    ///
+    /// A key that fails is retried at once, unless its error is terminal.
+    pub async fn settle(&mut self) -> Result<Vec<Step>, StepError> {
+        let mut steps = Vec::new();
+        for _ in 0..MOST_ROUNDS {
+            self.catch_up().await?;
+            let before = steps.len();
+            for (_, controller) in &self.controllers {
+                steps.extend(controller.clone().sync_queued().await);
+            }
+            if steps.len() == before {
+                return Ok(steps);
+            }
+        }
+        // Other keys may only be following the one that fails or writes.
+        let mut latest = steps.iter().rev().take(steps.len() / 2);
+        let busy = latest.find(|step| step.result.is_err() || !step.writes.is_empty());
+        let Step { controller, key, result, writes, .. } = busy.unwrap_or(&steps[steps.len() - 1]);
+        let cause = match result {
+            Err(error) => error.to_string(),
+            Ok(_) if writes.is_empty() => "it is triggered again and again".into(),
+            Ok(_) => format!("its last sync sent {writes:?}"),
+        };
+        Err(StepError::Restless { controller: controller.clone(), key: key.clone(), cause })
+    }
+
+    async fn catch_up(&mut self) -> Result<(), StepError> {
+        while let Some(ended) = self.tasks.try_join_next() {
+            ended.map_err(RunError::Task)?;
+        }
+        let clusters = self.connector.clusters();
+        for informer in
+            Vec::from_iter(clusters.iter().flat_map(|cluster| cluster.informers().all()))
+        {
+            let mut problem = informer.kind().to_string();
+            let caught_up = async {
+                loop {
+                    match informer.is_current().await {
+                        Ok(true) => return,
+                        Ok(false) => {}
+                        Err(error) => problem = format!("{}: {error}", informer.kind()),
+                    }
+                    sleep(BETWEEN_LOOKS).await;
+                }
+            };
+            if timeout(CACHE_DEADLINE, caught_up).await.is_err() {
+                return Err(StepError::CacheBehind(problem));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Stepper {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = Vec::from_iter(self.controllers.iter().map(|(name, _)| name));
+        f.debug_tuple("Stepper").field(&names).finish()
+    }
+}

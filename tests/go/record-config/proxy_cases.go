@@ -1,0 +1,142 @@
+package main
+
+func proxyCases() []*proxyCase {
+	const (
+		proxy = "http://proxy.test:3128"
+		other = "http://other.test:8080"
+		own   = "http://kubeconfig.test:8888"
+		named = "https://api.example.test:6443"
+		plain = "http://api.example.test:8080"
+		ipv4  = "https://10.1.2.3:6443"
+		ipv6  = "https://[2001:db8::1]:6443"
+	)
+	type env = map[string]string
+	via := func(address string) env { return env{"HTTPS_PROXY": address} }
+	except := func(list string) env { return env{"HTTPS_PROXY": proxy, "NO_PROXY": list} }
+
+	var cases []*proxyCase
+	addWithURL := func(name, server string, vars env, proxyURL string) {
+		cases = append(cases, &proxyCase{Name: name, Env: vars, Server: server, ProxyURL: proxyURL})
+	}
+	add := func(name, server string, vars env) { addWithURL(name, server, vars, "") }
+
+	add("no variables", named, env{})
+	add("HTTPS_PROXY", named, via(proxy))
+	add("https_proxy", named, env{"https_proxy": proxy})
+	add("HTTPS_PROXY beside https_proxy", named, env{"HTTPS_PROXY": proxy, "https_proxy": other})
+	add("empty HTTPS_PROXY beside https_proxy", named, env{"HTTPS_PROXY": "", "https_proxy": other})
+	add("empty HTTPS_PROXY", named, via(""))
+	add("variable in mixed case", named, env{"Https_Proxy": proxy})
+	add("HTTP_PROXY and an https server", named, env{"HTTP_PROXY": proxy})
+	add("HTTPS_PROXY and an http server", plain, via(proxy))
+	add("HTTP_PROXY and an http server", plain, env{"HTTP_PROXY": proxy, "HTTPS_PROXY": other})
+	add("http_proxy and an http server", plain, env{"http_proxy": proxy})
+	add("HTTP_PROXY under CGI", plain, env{"HTTP_PROXY": proxy, "REQUEST_METHOD": "GET"})
+	add("ALL_PROXY", named, env{"ALL_PROXY": proxy, "all_proxy": proxy})
+
+	add("proxy with no scheme", named, via("proxy.test:3128"))
+	add("proxy with no scheme or port", named, via("proxy.test"))
+	add("proxy as an address with no scheme", named, via("10.9.9.9:3128"))
+	add("proxy as an IPv6 address", named, via("http://[2001:db8::9]:3128"))
+	add("proxy on loopback", named, via("http://127.0.0.1:3128"))
+	add("proxy with a trailing slash", named, via(proxy+"/"))
+	add("proxy with credentials", named, via("http://user:secret@proxy.test:3128"))
+	add("proxy with credentials and no scheme", named, via("user:secret@proxy.test:3128"))
+	add("proxy with escaped credentials", named, via("http://dom%5Cuser:p%40ss@proxy.test:3128"))
+	add("proxy with an unescaped at sign in its password", named, via("http://user:p@ss@proxy.test:3128"))
+	add("proxy over https", named, via("https://proxy.test:3129"))
+	add("proxy over socks5", named, via("socks5://proxy.test:1080"))
+	add("proxy over socks5h", named, via("socks5h://proxy.test:1080"))
+	add("proxy with an unknown scheme", named, via("ftp://proxy.test:21"))
+	add("proxy with an upper-case scheme", named, via("HTTP://proxy.test:3128"))
+	add("proxy with a trailing space", named, via(proxy+" "))
+	add("proxy with a trailing carriage return", named, via(proxy+"\r"))
+	add("proxy in quotes", named, via(`"`+proxy+`"`))
+	add("proxy with a port that is no number", named, via("http://proxy.test:port"))
+
+	add("localhost", "https://localhost:6443", via(proxy))
+	add("localhost with no port", "https://localhost", via(proxy))
+	add("localhost over http", "http://localhost:8001", env{"HTTP_PROXY": proxy})
+	add("localhost in upper case", "https://LOCALHOST:6443", via(proxy))
+	add("localhost with a trailing dot", "https://localhost.:6443", via(proxy))
+	add("name under localhost", "https://api.localhost:6443", via(proxy))
+	add("127.0.0.1", "https://127.0.0.1:6443", via(proxy))
+	add("another address in 127.0.0.0/8", "https://127.8.9.10:6443", via(proxy))
+	add("127.1", "https://127.1:6443", via(proxy))
+	add("IPv6 loopback", "https://[::1]:6443", via(proxy))
+	add("IPv6 loopback written out", "https://[0:0:0:0:0:0:0:1]:6443", via(proxy))
+	add("IPv4-mapped loopback", "https://[::ffff:127.0.0.1]:6443", via(proxy))
+	add("0.0.0.0", "https://0.0.0.0:6443", via(proxy))
+
+	add("no_proxy", named, env{"HTTPS_PROXY": proxy, "no_proxy": "api.example.test"})
+	add("NO_PROXY misses and no_proxy matches", named, env{"HTTPS_PROXY": proxy, "NO_PROXY": "else.test", "no_proxy": "example.test"})
+	add("empty NO_PROXY beside no_proxy", named, env{"HTTPS_PROXY": proxy, "NO_PROXY": "", "no_proxy": "example.test"})
+	add("NO_PROXY and an http server", plain, env{"HTTP_PROXY": proxy, "NO_PROXY": "example.test"})
+	add("NO_PROXY names the host", named, except("api.example.test"))
+	add("NO_PROXY names a parent domain", named, except("example.test"))
+	add("NO_PROXY ends inside a label", named, except("ample.test"))
+	add("NO_PROXY with a leading dot and a subdomain", named, except(".example.test"))
+	add("NO_PROXY with a leading dot and the domain itself", named, except(".api.example.test"))
+	add("NO_PROXY with star-dot and a subdomain", named, except("*.example.test"))
+	add("NO_PROXY with star-dot and the domain itself", named, except("*.api.example.test"))
+	add("NO_PROXY with a star and no dot", named, except("*example.test"))
+	add("NO_PROXY is a star", named, except("*"))
+	add("NO_PROXY has a star among others", ipv4, except("else.test,*"))
+	add("NO_PROXY with the same port", named, except("api.example.test:6443"))
+	add("NO_PROXY with another port", named, except("api.example.test:443"))
+	add("NO_PROXY with the implied port", "https://api.example.test", except("api.example.test:443"))
+	add("NO_PROXY with a leading dot and a port", named, except(".example.test:6443"))
+	add("NO_PROXY is only a port", named, except(":6443"))
+	add("NO_PROXY with a scheme", named, except("https://api.example.test"))
+	add("NO_PROXY with a trailing comma matches", named, except("example.test,"))
+	add("NO_PROXY with a trailing comma misses", named, except("else.test,"))
+	add("NO_PROXY is only commas", named, except(", ,"))
+	add("NO_PROXY with spaces around commas", named, except("else.test , example.test "))
+	add("NO_PROXY separated by spaces", named, except("else.test example.test"))
+	add("NO_PROXY separated by semicolons", named, except("else.test;example.test"))
+	add("NO_PROXY in upper case", named, except("EXAMPLE.TEST"))
+	add("NO_PROXY and a server in upper case", "https://API.Example.Test:6443", except("example.test"))
+	add("NO_PROXY with a trailing dot", named, except("example.test."))
+	add("NO_PROXY and a server with a trailing dot", "https://api.example.test.:6443", except("example.test"))
+	add("NO_PROXY in Unicode and a server in Punycode", "https://xn--bcher-kva.test:6443", except("bücher.test"))
+
+	add("NO_PROXY names the address", ipv4, except("10.1.2.3"))
+	add("NO_PROXY names the address and port", ipv4, except("10.1.2.3:6443"))
+	add("NO_PROXY names the address and another port", ipv4, except("10.1.2.3:443"))
+	add("NO_PROXY is the end of the address", ipv4, except(".2.3"))
+	add("NO_PROXY is an address with a star", ipv4, except("10.*"))
+	add("CIDR holds the address", ipv4, except("10.0.0.0/8"))
+	add("CIDR lacks the address", ipv4, except("10.96.0.0/12"))
+	add("CIDR with host bits", ipv4, except("10.1.2.200/24"))
+	add("CIDR after a space", ipv4, except("else.test, 10.0.0.0/8"))
+	add("CIDR with a port", ipv4, except("10.0.0.0/8:6443"))
+	add("CIDR too long, before one that matches", ipv4, except("10.0.0.0/33,10.1.0.0/16"))
+	add("CIDR and a server with a name", named, except("0.0.0.0/0"))
+	add("CIDR with leading zeros", ipv4, except("010.001.0.0/16"))
+	add("CIDR with leading zeros after a space", ipv4, except("else.test, 010.001.0.0/16"))
+	add("CIDR with leading zeros and an http server", "http://10.1.2.3:8080", env{"HTTP_PROXY": proxy, "NO_PROXY": "010.001.0.0/16"})
+	add("CIDR and an IPv4-mapped server", "https://[::ffff:10.1.2.3]:6443", except("10.0.0.0/8"))
+	add("IPv6 server", ipv6, via(proxy))
+	add("NO_PROXY names the IPv6 address", ipv6, except("2001:db8::1"))
+	add("NO_PROXY spells the IPv6 address another way", ipv6, except("2001:DB8:0:0::0001"))
+	add("NO_PROXY has the IPv6 address in brackets", ipv6, except("[2001:db8::1]"))
+	add("NO_PROXY names the IPv6 address and port", ipv6, except("[2001:db8::1]:6443"))
+	add("NO_PROXY names the IPv6 address and another port", ipv6, except("[2001:db8::1]:443"))
+	add("IPv6 CIDR holds the address", ipv6, except("2001:db8::/32"))
+	add("IPv6 CIDR lacks the address", ipv6, except("fd00::/8"))
+	add("IPv6 CIDR and an IPv4 server", ipv4, except("::/0"))
+
+	addWithURL("proxy-url alone", named, env{}, own)
+	addWithURL("proxy-url beside HTTPS_PROXY", named, via(proxy), own)
+	addWithURL("proxy-url and NO_PROXY naming the host", named, except("api.example.test"), own)
+	addWithURL("proxy-url and NO_PROXY as a star", named, except("*"), own)
+	addWithURL("proxy-url and NO_PROXY as a CIDR", ipv4, except("10.0.0.0/8"), own)
+	addWithURL("proxy-url and loopback", "https://127.0.0.1:6443", env{}, own)
+	addWithURL("proxy-url and an http server", plain, env{}, own)
+	addWithURL("proxy-url with credentials", named, env{}, "http://user:secret@kubeconfig.test:8888")
+	addWithURL("proxy-url over https", named, env{}, "https://kubeconfig.test")
+	addWithURL("proxy-url over socks5", named, env{}, "socks5://kubeconfig.test:1080")
+	addWithURL("proxy-url over socks5h", named, env{}, "socks5h://kubeconfig.test:1080")
+	addWithURL("proxy-url with no scheme", named, via(proxy), "kubeconfig.test:8888")
+	return cases
+}
