@@ -9,8 +9,10 @@ pub mod multicluster_agent;
 pub mod openstack_version;
 pub mod watcher;
 
+mod gauge;
 mod resource;
 pub mod rights;
+mod typed;
 
 use std::{io, path::Path};
 
@@ -41,12 +43,6 @@ pub struct Flags {
     /// Those of `multicluster-agent`.
     #[command(flatten)]
     pub multicluster_agent: multicluster_agent::Flags,
-}
-
-/// The defaults of a group of flags, so that they are written once.
-fn defaults<T: clap::Args + clap::FromArgMatches>() -> T {
-    let matches = T::augment_args(clap::Command::new("defaults")).get_matches_from(["defaults"]);
-    T::from_arg_matches(&matches).expect("every flag has a default")
 }
 
 /// How to run a controller, and what it needs of a cluster.

@@ -1,3 +1,13 @@
+//! What the controllers' resource types have in common.
+
+use std::sync::Arc;
+
+use kube::{
+    Resource,
+    core::{FinalizerExt, PartialObjectMeta, PartialObjectMetaExt},
+};
+use watchkeep::CacheError;
+
 /// Makes a struct with a `metadata: ObjectMeta` field a [`kube::Resource`].
 ///
 /// kube's derive would generate a whole object. Ours model only the fields that are read or written.
@@ -35,3 +45,16 @@ macro_rules! resource {
 }
 
 pub(crate) use resource;
+
+/// The metadata of an object that cannot be decoded, if its deletion waits for `finalizer`.
+///
+/// Cleaning up needs no more than that, so no field of a later release can make a deletion hang.
+pub(crate) fn unreadable_and_deleted<K: Resource<DynamicType = ()>>(
+    cached: &Result<Option<Arc<K>>, CacheError>,
+    finalizer: &str,
+) -> Option<PartialObjectMeta<K>> {
+    let Err(CacheError::Unreadable(unreadable)) = cached else { return None };
+    let object = unreadable.metadata().clone().into_response_partial::<K>();
+    let held = object.has_finalizer(finalizer);
+    (held && object.metadata.deletion_timestamp.is_some()).then_some(object)
+}

@@ -108,5 +108,14 @@ impl Rule {
 }
 
 fn spell(verbs: &[Verb]) -> Vec<String> {
-    verbs.iter().map(|verb| format!("{verb:?}").to_lowercase()).collect()
+    let name = |verb: &Verb| match verb {
+        Verb::Get => "get",
+        Verb::List => "list",
+        Verb::Watch => "watch",
+        Verb::Create => "create",
+        Verb::Update => "update",
+        Verb::Patch => "patch",
+        Verb::Delete => "delete",
+    };
+    verbs.iter().map(name).map(Into::into).collect()
 }

@@ -6,12 +6,25 @@ use watchkeep_testkit::{
     Fault, HttpProxy, Kind, Match, Scope, Signal, ensure, ensure_eq, eventually, rule,
 };
 
-use crate::harness::{Launch, Operator, Outcome, Stage};
+use crate::{
+    harness::{Launch, Operator, Outcome, Stage, expire_watches},
+    watcher::fixtures::has,
+};
 
 pub const OPERATOR: Kind = ("config.openshift.io/v1", "ClusterOperator");
 pub const NAME: &str = "machine-approver";
 const LONG_AGO: &str = "2020-01-01T00:00:00Z";
 const QUIET: Duration = Duration::from_secs(1);
+const REFUSED: &str = "watchkeep_cluster_operator_version_refused";
+/// Each with a word of the reason for refusing it.
+const MISTYPED: [(&str, &str); 6] = [
+    ("\"4.8.0\"", "quote"),
+    ("RELEASE_VERSION=4.8.0", "without a name"),
+    ("4.8.0 # pinned", "comment"),
+    ("${VERSION}", "placeholder"),
+    ("4.8 .0", "white space"),
+    ("4.8.0\u{200b}", "U+200B"),
+];
 
 pub async fn stage() -> Outcome<Stage> {
     Stage::new("cluster-operator", &[OPERATOR]).await
@@ -283,6 +296,99 @@ async fn the_version_follows_its_file_also_through_a_swapped_symlink() -> Outcom
     symlink("second", path("next"))?;
     fs::rename(path("next"), path("version"))?;
     converged(&stage, "5.0.0").await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_variable_is_trimmed_and_what_cannot_be_a_version_changes_nothing() -> Outcome {
+    let stage = stage().await?;
+    let operator = at(&stage, " 4.7.0\r\n").start().await?;
+    let before = converged(&stage, "4.7.0").await;
+    operator.gauge_reads(REFUSED, &[], 0.0).await;
+    operator.stop().await?;
+    for (typed, cause) in MISTYPED {
+        at(&stage, typed).refuses_to_start(&["RELEASE_VERSION: ", cause]).await?;
+    }
+    assert_eq!(stage.plane.get(OPERATOR, NAME).await?, Some(before));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_mistyped_file_stops_a_start_and_a_running_process_keeps_its_version() -> Outcome {
+    let (stage, file) = (stage().await?, tempfile::NamedTempFile::new()?);
+    let launch = || stage.launch().env("WATCHKEEP_RELEASE_VERSION_FILE", file.path());
+    let path = file.path().to_string_lossy();
+    fs::write(&file, "4.7.0")?;
+    let operator = launch().start().await?;
+    let before = converged(&stage, "4.7.0").await;
+    for (typed, cause) in MISTYPED {
+        fs::write(&file, typed)?;
+        operator.logged(&["WARN", &path, cause]).await;
+        operator.gauge_reads(REFUSED, &[], 1.0).await;
+        launch().refuses_to_start(&[&path, cause]).await?;
+    }
+    assert_eq!(stage.plane.get(OPERATOR, NAME).await?, Some(before));
+
+    fs::write(&file, "4.8.0\n")?;
+    converged(&stage, "4.8.0").await;
+    operator.gauge_reads(REFUSED, &[], 0.0).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_later_list_of_related_objects_can_be_given_and_is_then_left_as_it_is() -> Outcome {
+    let stage = stage().await?;
+    let (rbac, home) = ("rbac.authorization.k8s.io", "openshift-cluster-machine-approver");
+    let (role, managed) =
+        ("system:openshift:controller:machine-approver", "openshift-config-managed");
+    let related = json!([
+        {"group": "", "resource": "namespaces", "name": home},
+        {"group": "certificates.k8s.io", "resource": "certificatesigningrequests", "name": ""},
+        {"group": rbac, "resource": "clusterroles", "name": role},
+        {"group": rbac, "resource": "clusterroles", "name": format!("{role}-capi")},
+        {"group": rbac, "resource": "clusterrolebindings", "name": role},
+        {"group": rbac, "resource": "clusterrolebindings", "name": format!("{role}-capi")},
+        {"group": rbac, "resource": "roles", "namespace": managed, "name": NAME},
+        {"group": rbac, "resource": "rolebindings", "namespace": managed, "name": NAME},
+        {"group": rbac, "resource": "roles", "namespace": home, "name": ""},
+        {"group": rbac, "resource": "rolebindings", "namespace": home, "name": ""},
+    ]);
+    stage.plane.create(&bare(NAME)).await?;
+    edit_status(&stage, |status| status["relatedObjects"] = related.clone()).await?;
+
+    let variable = "WATCHKEEP_CLUSTER_OPERATOR_RELATED_OBJECTS";
+    let manual = include_str!("../../docs/cluster-operator.md");
+    let example = manual.split("```").find(|block| block.contains(variable)).unwrap();
+    let example = watchkeep_testkit::parse_yaml(example.trim_start_matches("yaml"))?.remove(0);
+    let operator = at(&stage, "4.7.0").env(variable, example[0]["value"].as_str().unwrap());
+    let operator = operator.start().await?;
+    operator.idle_after(0.0).await;
+    assert_eq!(stage.identity.writes().await?, []);
+
+    edit_status(&stage, |_| {}).await?;
+    has(&stage.plane, OPERATOR, NAME, "/status/relatedObjects", related).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_object_that_came_and_went_unseen_by_the_watch_comes_back() -> Outcome {
+    let stage = stage().await?;
+    let proxy = HttpProxy::start(&stage.plane).await?;
+    let held = proxy.add(Match::any().watches(), Fault::HoldEvents);
+    let create = proxy.add(Match::any().method("POST"), Fault::Hang);
+    let _operator = at(&stage, "4.7.0").access(stage.identity.via(&proxy)).start().await?;
+    eventually("the watch is open", async || {
+        ensure!(proxy.open_watches(Match::any()) > 0);
+        Ok(())
+    })
+    .await;
+    create.remove();
+    let first = converged(&stage, "4.7.0").await;
+
+    stage.plane.delete(OPERATOR, NAME).await?;
+    expire_watches(&proxy, "clusteroperators").await;
+    assert_ne!(converged(&stage, "4.7.0").await["metadata"]["uid"], first["metadata"]["uid"]);
+    held.remove();
     Ok(())
 }
 

@@ -33,7 +33,9 @@ async fn refused(command: &mut Command, words: &[&str]) -> Outcome<String> {
     let process = Process::spawn(command)?;
     let (status, output) = (process.wait(DEADLINE).await?, process.output());
     assert_eq!(status.code(), Some(2), "{command:?}: {output}");
-    assert!(output.starts_with("error: ") && output.lines().count() == 1, "{output}");
+    // A controller's settings are checked after the log's first line, which gives the version.
+    let lines = Vec::from_iter(output.lines().filter(|line| !line.contains("INFO starting")));
+    assert!(matches!(lines[..], [line] if line.starts_with("error: ")), "{output}");
     assert!(words.iter().all(|word| output.contains(word)), "{words:?} are not all in: {output}");
     Ok(output)
 }
@@ -64,6 +66,10 @@ async fn a_bad_flag_exits_2_with_one_line_that_names_it() -> Outcome {
         "--cluster-operator-namespace=a.b",
         "--leader-election-namespace=a.b",
         "--virtual-service-namespace=a.b",
+        "--istio-gateway-namespace=a.b",
+        "--watcher-route-version=2",
+        "--watcher-route-version=v2/",
+        "--cluster-operator-related-objects=namespaces/a,Pods",
         "--no-such-flag",
     ] {
         refused(run().arg(bad), &[bad.split('=').next().unwrap()]).await?;
@@ -121,6 +127,8 @@ async fn a_port_in_use_or_an_unusable_version_file_is_named() -> Outcome {
 async fn kubeconfigs_work_as_people_save_them() -> Outcome {
     let (stage, folder) = (cluster_operator::stage().await?, tempfile::tempdir()?);
     let mut config = parse_yaml(&stage.identity.access().kubeconfig())?.remove(0);
+    config["contexts"][0]["context"]["namespace"] = json!("");
+    config["users"][0]["user"]["token"] = json!(format!("{}\n", stage.identity.token()));
     let write = |name: &str, text: String| {
         let path = folder.path().join(name);
         fs::create_dir_all(path.parent().unwrap())

@@ -229,18 +229,64 @@ async fn timestamps_far_in_the_past_or_future_make_no_difference() -> Outcome {
 }
 
 #[tokio::test]
+async fn a_leader_that_sees_a_rival_steps_down_at_once_and_leaves_it_the_lease() -> Outcome {
+    let election = Election::new().await?;
+    let one = election.account().await?;
+    let launch = election.replica(&one, "1").args(["--leader-elect-renew-deadline=9m"]);
+    let leader = launch.start().await?;
+    converged(&election.stage, "1").await;
+    let key = format!("{}/lock", election.namespace);
+    let rival = json!({"holderIdentity": "other", "leaseDurationSeconds": i32::MAX});
+    election.stage.plane.patch(LEASE, &key, &json!({"spec": rival})).await?;
+    assert_eq!(leader.process.wait(DEADLINE).await?.code(), Some(1));
+    for words in [["new leader", "other"], ["WARN", "duration is absurd"]] {
+        assert_eq!(leader.log_lines(&words), 1, "{words:?}");
+    }
+    assert_eq!(election.lease().await?["spec"]["holderIdentity"], "other");
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_successors_lease_is_never_released() -> Outcome {
     let election = Election::new().await?;
     let one = election.account().await?;
-    let leader = election.replica(&one, "1").start().await?;
+    // It will be stopped before its next renewal.
+    let leader =
+        election.replica(&one, "1").args(["--leader-elect-retry-period=45s"]).start().await?;
     converged(&election.stage, "1").await;
     let key = format!("{}/lock", election.namespace);
     election.stage.plane.patch(LEASE, &key, &json!({"spec": {"holderIdentity": "other"}})).await?;
-    leader.logged(&["new leader", "other"]).await;
-    damage(&election.stage).await?;
-    leader.logged(&["sync failed", "not the leader"]).await;
     assert_eq!(leader.stop().await?.code(), Some(0));
     assert_eq!(election.lease().await?["spec"]["holderIdentity"], "other");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_lease_that_is_deleted_or_cleared_by_hand_stays_with_its_leader() -> Outcome {
+    let election = Election::new().await?;
+    let (one, two) = (election.account().await?, election.account().await?);
+    // The standby looks far more often than the leader renews.
+    let leader =
+        election.replica(&one, "1").args(["--leader-elect-retry-period=2s"]).start().await?;
+    let standby = election.replica(&two, "2").start().await?;
+    let holder = election.lease().await?["spec"]["holderIdentity"].take();
+    let (plane, key) = (&election.stage.plane, format!("{}/lock", election.namespace));
+    for delete in [true, false] {
+        match delete {
+            true => drop(plane.delete(LEASE, &key).await?),
+            false => {
+                drop(plane.patch(LEASE, &key, &json!({"spec": {"holderIdentity": ""}})).await?)
+            }
+        }
+        eventually("the leader has it again", async || {
+            ensure_eq!(election.lease().await?["spec"]["holderIdentity"], holder);
+            Ok(())
+        })
+        .await;
+    }
+    assert!(two.writes().await?.is_empty());
+    leader.process.ensure_running()?;
+    standby.process.ensure_running()?;
     Ok(())
 }
 

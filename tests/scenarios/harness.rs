@@ -58,6 +58,15 @@ pub async fn send_as_modified(proxy: &HttpProxy, object: &Value) {
     .await;
 }
 
+/// Makes the watches of a kind list again, and miss the events that the proxy holds back.
+pub async fn expire_watches(proxy: &HttpProxy, plural: &str) {
+    let status = serde_json::json!({
+        "kind": "Status", "apiVersion": "v1", "status": "Failure", "reason": "Expired", "code": 410,
+    });
+    let event = serde_json::json!({"type": "ERROR", "object": status}).to_string();
+    assert!(proxy.inject(Match::path(format!("/{plural}")), &event).await > 0, "no watch is open");
+}
+
 /// A cluster of its own with some controllers' CRDs, and an account with exactly their roles.
 pub struct Stage {
     controllers: String,
@@ -141,6 +150,15 @@ impl Launch {
         Ok(operator)
     }
 
+    /// Checks that it exits 2, with an error that has all these words.
+    pub async fn refuses_to_start(self, words: &[&str]) -> Outcome<Operator> {
+        let operator = self.spawn()?;
+        let code = operator.process.wait(DEADLINE).await?.code();
+        let errors = operator.log_lines(&[&["error: "], words].concat());
+        assert_eq!((code, errors), (Some(2), 1), "{words:?}: {}", operator.process.output());
+        Ok(operator)
+    }
+
     /// Starts it without waiting.
     pub fn spawn(mut self) -> Outcome<Operator> {
         let (metrics, probes, debug) = (free_addr()?, free_addr()?, free_addr()?);
@@ -189,6 +207,15 @@ impl Operator {
     /// The sum of a metric's series with these labels.
     pub async fn metric(&self, name: &str, labels: &[(&str, &str)]) -> Outcome<f64> {
         Ok(Metrics::scrape(self.metrics).await?.sum(name, labels))
+    }
+
+    /// Waits until exactly one series of a gauge has these labels, and it has this value.
+    pub async fn gauge_reads(&self, name: &str, labels: &[(&str, &str)], value: f64) {
+        eventually(&format!("{name}{labels:?} is {value}"), async || {
+            ensure_eq!(Metrics::scrape(self.metrics).await?.value(name, labels), Some(value));
+            Ok(())
+        })
+        .await;
     }
 
     pub async fn syncs(&self) -> Outcome<f64> {

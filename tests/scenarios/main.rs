@@ -11,5 +11,6 @@ mod klusterlet;
 mod manifests;
 mod multicluster_agent;
 mod openstack_version;
+mod process;
 mod together;
 mod watcher;

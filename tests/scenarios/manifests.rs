@@ -1,6 +1,6 @@
 //! The manifests in `deploy/`. `cargo in-cluster` runs them on a node.
 
-use std::{collections::BTreeSet, path::Path, process::Command};
+use std::{collections::BTreeSet, fs, path::Path, process::Command};
 
 use serde_json::{Value, json};
 use watchkeep_controllers::CONTROLLERS;
@@ -8,17 +8,30 @@ use watchkeep_testkit::{Binaries, parse_yaml};
 
 use crate::harness::{Outcome, POOL, printed};
 
-/// What `kubectl apply -k` would send for a folder of `deploy/`.
-async fn built(folder: &str) -> Outcome<Vec<Value>> {
+const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy");
+
+/// What `kubectl apply -k` would send for a folder of `deploy/`, or for an absolute path.
+async fn built(folder: impl AsRef<Path>) -> Outcome<Vec<Value>> {
     let kubectl = Binaries::find(|_| {}).await?.path("kubectl")?;
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("deploy").join(folder);
+    let folder = Path::new(DEPLOY).join(folder);
     let output = Command::new(kubectl).env_clear().arg("kustomize").arg(folder).output()?;
     anyhow::ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     Ok(parse_yaml(str::from_utf8(&output.stdout)?)?)
 }
 
 async fn overlay(controller: &str) -> Outcome<Vec<Value>> {
-    built(&format!("controllers/{controller}")).await
+    built(format!("controllers/{controller}")).await
+}
+
+/// What an administrator's own overlay of these folders builds.
+async fn built_together(folders: &[String], namespace: &str) -> Outcome<Vec<Value>> {
+    let own = tempfile::tempdir()?;
+    // Kustomize takes no absolute path.
+    std::os::unix::fs::symlink(DEPLOY, own.path().join("deploy"))?;
+    let resources = Vec::from_iter(folders.iter().map(|folder| format!("deploy/{folder}")));
+    let kustomization = json!({"namespace": namespace, "resources": resources});
+    fs::write(own.path().join("kustomization.yaml"), kustomization.to_string())?;
+    built(own.path()).await
 }
 
 fn of_kind<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
@@ -39,8 +52,103 @@ fn rights(mut objects: Vec<Value>) -> Vec<Value> {
     objects
 }
 
+/// The roles that `rbac` prints for a controller's own account, as they are shipped.
+///
+/// An overlay would move a Role out of any other namespace, so such a Role's rules are in the ClusterRole.
+fn wanted_rights(controller: &str, namespace: &str) -> Outcome<Vec<Value>> {
+    let account = format!("--service-account=watchkeep-{controller}");
+    let flags = ["rbac", controller, "--leader-elect", &account, "--namespace", namespace];
+    let is_elsewhere =
+        |object: &Value| object["metadata"]["namespace"].as_str().is_some_and(|n| n != namespace);
+    let (elsewhere, mut wanted): (Vec<_>, Vec<_>) =
+        parse_yaml(&printed(&flags)?)?.into_iter().partition(is_elsewhere);
+    let moved = elsewhere.iter().filter_map(|role| role["rules"].as_array()).flatten();
+    let role = wanted.iter_mut().find(|object| object["kind"] == "ClusterRole");
+    let rules = role.and_then(|role| role["rules"].as_array_mut()).expect("it has a ClusterRole");
+    rules.extend(moved.cloned());
+    Ok(rights(wanted))
+}
+
+/// Checks that each Deployment's account and ConfigMaps exist beside it.
+fn assert_self_contained(objects: &[Value], namespace: &str) {
+    let ids = BTreeSet::from_iter(objects.iter().map(id));
+    for object in objects {
+        let own = &object["metadata"]["namespace"];
+        assert!(own.is_null() || own == namespace, "{}", id(object));
+        let pod = &object["spec"]["template"]["spec"];
+        for (kind, pointer) in [
+            ("ServiceAccount", "/serviceAccountName"),
+            ("ConfigMap", "/volumes/0/configMap/name"),
+            ("ConfigMap", "/containers/0/envFrom/0/configMapRef/name"),
+        ] {
+            let Some(name) = pod.pointer(pointer) else { continue };
+            let needed = id(&json!({"kind": kind, "metadata": {"namespace": own, "name": name}}));
+            assert!(ids.contains(&needed), "{} needs {needed}", id(object));
+        }
+    }
+}
+
 #[tokio::test]
-async fn each_controller_ships_with_exactly_the_roles_that_rbac_prints() -> Outcome {
+async fn any_set_of_controllers_builds_together_in_another_namespace() -> Outcome {
+    let mut each = Vec::new();
+    for name in CONTROLLERS.iter().map(|controller| controller.name) {
+        each.push((format!("controllers/{name}"), wanted_rights(name, "other")?));
+    }
+    for set in 1..1_u32 << each.len() {
+        let chosen = each.iter().enumerate().filter(|(at, _)| set >> at & 1 == 1);
+        let (folders, wanted): (Vec<_>, Vec<_>) = chosen.map(|(_, one)| one.clone()).unzip();
+        let objects = built_together(&folders, "other").await?;
+        assert_self_contained(&objects, "other");
+        assert_eq!(rights(objects), rights(wanted.concat()), "{folders:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_whole_install_follows_an_outer_namespace() -> Outcome {
+    let folders = [".", "examples/shards", "controllers/multicluster-agent"].map(String::from);
+    let objects = built_together(&folders, "other").await?;
+    assert_self_contained(&objects, "other");
+    assert_eq!(of_kind(&objects, "Namespace")["metadata"]["name"], "other");
+    let names = ["cluster-operator", "klusterlet", "multicluster-agent"];
+    let wanted = names.map(|name| wanted_rights(name, "other")).into_iter();
+    assert_eq!(rights(objects), rights(wanted.collect::<Outcome<Vec<_>>>()?.concat()));
+    Ok(())
+}
+
+#[tokio::test]
+async fn no_version_or_image_is_shipped_for_a_controller_to_publish() -> Outcome {
+    for controller in CONTROLLERS {
+        let objects = overlay(controller.name).await?;
+        for map in objects.iter().filter(|object| object["kind"] == "ConfigMap") {
+            let mut values = map["data"].as_object().into_iter().flatten();
+            assert!(values.all(|(_, value)| value == ""), "{map}");
+        }
+        let env =
+            &of_kind(&objects, "Deployment")["spec"]["template"]["spec"]["containers"][0]["env"];
+        for name in env.as_array().into_iter().flatten().filter_map(|v| v["name"].as_str()) {
+            assert!(name.starts_with("WATCHKEEP_"), "{} is given {name}", controller.name);
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_network_policy_covers_every_pod_and_admits_only_the_metrics() -> Outcome {
+    let policy = of_kind(&built(".").await?, "NetworkPolicy")["spec"].clone();
+    assert_eq!(policy["ingress"], json!([{"ports": [{"port": "metrics"}]}]));
+    let selector = policy["podSelector"]["matchLabels"].as_object().expect("it selects by labels");
+    for controller in CONTROLLERS {
+        let objects = overlay(controller.name).await?;
+        let pod = &of_kind(&objects, "Deployment")["spec"]["template"];
+        assert!(selector.iter().all(|(name, value)| pod["metadata"]["labels"][name] == *value));
+        assert_eq!(pod["spec"]["containers"][0]["ports"][0]["name"], "metrics");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn each_controller_ships_with_the_roles_that_rbac_prints() -> Outcome {
     for name in CONTROLLERS.iter().map(|controller| controller.name) {
         let objects = overlay(name).await?;
         let pod = &of_kind(&objects, "Deployment")["spec"]["template"]["spec"];
@@ -49,8 +157,8 @@ async fn each_controller_ships_with_exactly_the_roles_that_rbac_prints() -> Outc
         let runs = json!({"name": "WATCHKEEP_CONTROLLERS", "value": name});
         assert!(pod["containers"][0]["env"].as_array().is_some_and(|env| env.contains(&runs)));
 
-        let wanted = printed(&["rbac", name, "--leader-elect", "--service-account", &account])?;
-        assert_eq!(rights(objects), rights(parse_yaml(&wanted)?), "run deploy/update-roles");
+        assert_eq!(account, format!("watchkeep-{name}"));
+        assert_eq!(rights(objects), wanted_rights(name, "watchkeep")?, "run deploy/update-roles");
     }
     Ok(())
 }

@@ -24,7 +24,7 @@ async fn three_controllers_share_a_process_and_one_that_is_stuck_holds_up_no_oth
     let names = ["cluster-operator", "klusterlet", "watcher"];
     let stage = Stage::new(&names.join(","), &[&KINDS[..], &[OPERATOR]].concat()).await?;
     let plane = &stage.plane;
-    let right = [rule(&["networking.istio.io"], &["gateways"], &["list"])];
+    let right = [rule(&["networking.istio.io"], &["gateways"], &["list", "watch"])];
     stage.identity.withdraw(Scope::Cluster, right.clone()).await?;
     healthy_agents(plane, NS, K).await?;
     plane.create(&klusterlet(K, json!({}))).await?;

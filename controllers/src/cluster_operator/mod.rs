@@ -1,18 +1,27 @@
 //! Keeps an OpenShift ClusterOperator in existence, with a status that says "available, at this version".
 
+mod related;
 mod status;
 mod types;
 mod version;
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
-use futures::StreamExt;
+use futures::{Stream, StreamExt, future::ready, stream};
 use jiff::Timestamp;
 use kube::core::PartialObjectMeta;
 use watchkeep::{
-    Controller, Cx, Error, Key, Manager, Next, Query, Result, Syncer, Versions, flags,
+    Controller, Cx, Error, Informer, Key, Manager, Next, Query, Result, Syncer, Versions, flags,
 };
 
+pub use self::related::RelatedObject;
 use self::{status::next_status, types::ClusterOperator};
 use crate::{
     Definition,
@@ -23,6 +32,7 @@ use crate::{
 pub const OPERAND: &str = "operator";
 const MACHINE_APPROVER: &str = "machine-approver";
 const UNKNOWN: &str = "unknown";
+const CACHE_CHECK: Duration = Duration::from_secs(2);
 
 /// The `cluster-operator` controller.
 pub const DEFINITION: Definition = Definition {
@@ -59,11 +69,14 @@ pub struct Flags {
     /// What the Available message calls the operator
     #[arg(long, value_name = "TEXT", default_value = "Cluster Machine Approver")]
     pub cluster_operator_title: String,
+    /// The whole list of related objects, each as `RESOURCE[.GROUP][[/NAMESPACE]/NAME]`. Default: the namespace and, for machine-approver, certificate requests
+    #[arg(long, value_name = "OBJECT", value_delimiter = ',')]
+    pub cluster_operator_related_objects: Vec<RelatedObject>,
 }
 
 impl Default for Flags {
     fn default() -> Self {
-        crate::defaults()
+        watchkeep::flags::defaults()
     }
 }
 
@@ -86,28 +99,48 @@ pub fn add(manager: &mut Manager, flags: &Flags, versions: Versions) {
     let ours = (manager.informers().of::<PartialObjectMeta<ClusterOperator>>())
         .matching(Query::all().name(&flags.cluster_operator_name))
         .start();
+    let written = Arc::new(AtomicBool::new(false));
+    let unseen = unseen(ours.clone(), Key::named(&flags.cluster_operator_name), written.clone());
     manager.add(
         Controller::named(DEFINITION.name)
+            .client_go_retries()
             .watches(&ours, move |_| [trigger()])
             .triggered_by(versions.changes().map(move |()| trigger()))
+            .triggered_by(unseen.map(move |()| trigger()))
             .every(flags.cluster_operator_resync, trigger())
             .at_start(trigger())
-            .sync_with(Reporter { flags: flags.clone(), versions }),
+            .sync_with(Reporter { flags: flags.clone(), versions, written }),
     );
+}
+
+/// Yields now and then while the last sync left an object that the cache does not have.
+///
+/// An object that is created and deleted while the watch is broken causes no event at all.
+fn unseen(
+    ours: Informer<PartialObjectMeta<ClusterOperator>>,
+    key: Key,
+    written: Arc<AtomicBool>,
+) -> impl Stream<Item = ()> {
+    let ticks = stream::repeat(CACHE_CHECK).then(tokio::time::sleep);
+    ticks.filter(move |()| ready(written.load(Relaxed) && matches!(ours.get(&key), Ok(None))))
 }
 
 struct Reporter {
     flags: Flags,
     versions: Versions,
+    /// Whether the last sync succeeded. After a failure, only the retry policy says when to try again.
+    written: Arc<AtomicBool>,
 }
 
 impl Syncer for Reporter {
     async fn sync(&self, _: Key, cx: Cx) -> Result<Next> {
+        self.written.store(false, Relaxed);
         let version = self.versions.get(OPERAND).unwrap_or_else(|| UNKNOWN.into());
         let operator = get_or_create(&cx, &self.flags.cluster_operator_name).await?;
         let stored = operator.status.clone().unwrap_or_default();
         let status = next_status(&self.flags, &version, stored, Timestamp::now());
         cx.update_status(&operator, |operator| operator.status = Some(status)).await?;
+        self.written.store(true, Relaxed);
         Ok(Next::Done)
     }
 }

@@ -2,8 +2,9 @@ use jiff::Timestamp;
 use watchkeep::conditions::Condition;
 
 use super::{
-    Flags, MACHINE_APPROVER, OPERAND,
-    types::{OperandVersion, RelatedObject, Status},
+    Flags, OPERAND,
+    related::related_objects,
+    types::{OperandVersion, Status},
 };
 
 /// The status that `stored` should become. Nothing is measured: a running process counts as healthy.
@@ -11,28 +12,18 @@ pub fn next_status(flags: &Flags, version: &str, stored: Status, now: Timestamp)
     let as_expected = |type_, holds: bool| Condition::new(type_, holds).reason("AsExpected");
     let available = format!("{} is available at {version}", flags.cluster_operator_title);
     let mut conditions = stored.conditions;
-    conditions.set(as_expected("Available", true).message(available), now);
-    conditions.set(as_expected("Degraded", false), now);
-    conditions.set(as_expected("Progressing", false), now);
-    conditions.set(as_expected("Upgradeable", true), now);
+    conditions.set_as_given(as_expected("Available", true).message(available), now);
+    conditions.set_as_given(as_expected("Degraded", false), now);
+    conditions.set_as_given(as_expected("Progressing", false), now);
+    conditions.set_as_given(as_expected("Upgradeable", true), now);
 
-    let related = |group: &str, resource: &str, name: &str| RelatedObject {
-        group: group.into(),
-        resource: resource.into(),
-        namespace: None,
-        name: name.into(),
-    };
-    let mut related_objects = vec![related("", "namespaces", &flags.cluster_operator_namespace)];
-    if flags.cluster_operator_name == MACHINE_APPROVER {
-        related_objects.push(related("certificates.k8s.io", "certificatesigningrequests", ""));
-    }
     let versions = vec![OperandVersion { name: OPERAND.into(), version: version.into() }];
-    Status { conditions, versions, related_objects }
+    Status { conditions, versions, related_objects: related_objects(flags) }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{super::MACHINE_APPROVER, *};
 
     fn flags(name: &str) -> Flags {
         Flags {

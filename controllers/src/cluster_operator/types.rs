@@ -2,6 +2,7 @@ use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use watchkeep::conditions::Conditions;
 
+use super::RelatedObject;
 use crate::resource::resource;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -39,15 +40,4 @@ pub struct Status {
 pub struct OperandVersion {
     pub name: String,
     pub version: String,
-}
-
-/// The CRD requires `group` and `name` even when they are empty.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct RelatedObject {
-    pub group: String,
-    pub resource: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub namespace: Option<String>,
-    pub name: String,
 }

@@ -1,51 +1,64 @@
 //! Where the release version comes from.
 
 use std::{
-    env::{self, VarError},
+    env,
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use watchkeep::{Manager, Versions};
 
 use super::{OPERAND, UNKNOWN};
-use crate::BadSetting;
+use crate::{BadSetting, gauge::Gauge, typed};
 
 const VARIABLE: &str = "RELEASE_VERSION";
 const LARGEST_FILE: usize = 256;
 /// Polled, because that also follows the symlink swap of a mounted ConfigMap.
 const POLL: Duration = Duration::from_millis(500);
 
+const REFUSED: Gauge = Gauge {
+    name: "watchkeep_cluster_operator_version_refused",
+    help: "1 while the version file is unusable, and the last good version is reported.",
+    labels: &[],
+};
+
 /// A filled store. With a file, the manager keeps it current.
 pub fn store(manager: &mut Manager, file: Option<&Path>) -> Result<Versions, BadSetting> {
-    let versions = Versions::new();
+    let (versions, refused) = (Versions::new(), Arc::new(AtomicBool::new(false)));
+    let shown = refused.clone();
+    REFUSED.export(manager, move |gauge| {
+        gauge.with_label_values::<&str>(&[]).set(shown.load(Relaxed).into());
+    });
     let Some(path) = file else {
         versions.set(OPERAND, &from_environment()?);
         return Ok(versions);
     };
     versions.set(OPERAND, &first_from_file(path)?);
-    manager.add_task(follow(path.into(), versions.clone()));
+    manager.add_task(follow(path.into(), versions.clone(), refused));
     Ok(versions)
 }
 
 fn from_environment() -> Result<String, BadSetting> {
-    match env::var(VARIABLE) {
-        Ok(version) if !version.is_empty() => Ok(version),
-        Err(VarError::NotUnicode(_)) => Err(BadSetting::new(VARIABLE, "is not UTF-8 text")),
-        _ => {
-            tracing::warn!("{VARIABLE} is unset or empty; reporting the version as {UNKNOWN}");
-            Ok(UNKNOWN.into())
-        }
+    let value = env::var_os(VARIABLE).unwrap_or_default();
+    let version = typed::variable(VARIABLE, &value, typed::version)?;
+    if version.is_empty() {
+        tracing::warn!("{VARIABLE} is unset or empty; reporting the version as {UNKNOWN}");
+        return Ok(UNKNOWN.into());
     }
+    Ok(version)
 }
 
 fn first_from_file(path: &Path) -> Result<String, BadSetting> {
     from_file(path).map_err(|error| BadSetting::file("--release-version-file", path, error))
 }
 
-async fn follow(path: PathBuf, versions: Versions) {
+async fn follow(path: PathBuf, versions: Versions, refused: Arc<AtomicBool>) {
     let mut reported = None;
     loop {
         tokio::time::sleep(POLL).await;
@@ -58,6 +71,7 @@ async fn follow(path: PathBuf, versions: Versions) {
             }
             Err(error) => Some(error.to_string()),
         };
+        refused.store(problem.is_some(), Relaxed);
         if let Some(error) = problem.as_ref().filter(|_| problem != reported) {
             tracing::warn!(?path, error, "the version file is unusable; keeping the version");
         }
@@ -75,24 +89,15 @@ fn from_file(path: &Path) -> io::Result<String> {
     parse(&bytes).map_err(io::Error::other)
 }
 
-fn parse(bytes: &[u8]) -> Result<String, &'static str> {
+fn parse(bytes: &[u8]) -> Result<String, String> {
     if bytes.len() > LARGEST_FILE {
-        return Err("it is over 256 bytes");
+        return Err("it is over 256 bytes".into());
     }
-    let utf16 = |unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
-        (pairs, []) => String::from_utf16(&Vec::from_iter(pairs.iter().copied().map(unit))).ok(),
-        _ => None,
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8(bytes.into()).ok(),
-    };
-    match text.ok_or("it is not text")?.trim_start_matches('\u{feff}').trim() {
-        "" => Err("it is empty"),
-        text if text.contains(['\n', '\r']) => Err("it has several lines"),
-        text if text.contains(char::is_control) => Err("it is not text"),
-        text => Ok(text.into()),
+    match watchkeep::client::text::decode(bytes).ok_or("it is not text")?.trim() {
+        "" => Err("it is empty".into()),
+        text if text.contains(['\n', '\r']) => Err("it has several lines".into()),
+        text if text.contains('\0') => Err("it is not text".into()),
+        text => typed::version(text).map(Into::into).map_err(|mistake| mistake.to_string()),
     }
 }
 
@@ -121,11 +126,16 @@ mod tests {
 
     #[test]
     fn each_unusable_file_gets_its_reason() {
-        assert_eq!(parse(b" \n"), Err("it is empty"));
-        assert_eq!(parse(b"1\n2"), Err("it has several lines"));
-        assert_eq!(parse(b"\xc3\x28"), Err("it is not text"));
-        assert_eq!(parse(b"1\x002"), Err("it is not text"));
-        assert_eq!(parse(&[b'1'; 257]), Err("it is over 256 bytes"));
+        for (file, reason) in [
+            (&b" \n"[..], "it is empty"),
+            (b"1\n2", "it has several lines"),
+            (b"\xc3\x28", "it is not text"),
+            (b"1\x002", "it is not text"),
+            (&[b'1'; 257], "it is over 256 bytes"),
+            (b"RELEASE_VERSION=4.7.0\n", "it has '='; give the value without a name"),
+        ] {
+            assert_eq!(parse(file), Err(reason.into()));
+        }
         assert!(parse(&[b'1'; 256]).is_ok());
     }
 }

@@ -1,8 +1,10 @@
-//! From a Klusterlet's two Deployments to its three conditions. No I/O.
+//! From a Klusterlet's Deployments to its three conditions. No I/O.
 
 use watchkeep::{Key, conditions::Condition};
 
 use super::types::Deployment;
+
+pub const AVAILABLE: &str = "Available";
 
 /// One of a Klusterlet's agents, as the cache shows it.
 #[derive(Clone, Copy)]
@@ -16,7 +18,7 @@ pub struct Agent<'a> {
 pub fn conditions(registration: Agent, work: Agent) -> [Condition; 3] {
     let ready = || {
         let names = [registration.key.name(), work.key.name()].join(",");
-        Condition::new("Available", true)
+        Condition::new(AVAILABLE, true)
             .reason("klusterletAvailable")
             .message(format!("deployments are ready: {names}"))
     };
@@ -30,7 +32,7 @@ pub fn conditions(registration: Agent, work: Agent) -> [Condition; 3] {
 impl Agent<'_> {
     /// `Available=False`, if this agent has no Pod at all.
     fn outage(self) -> Option<Condition> {
-        let condition = Condition::new("Available", false);
+        let condition = Condition::new(AVAILABLE, false);
         let Some(deployment) = self.deployment else { return Some(self.missing(condition)) };
         let available = deployment.available();
         (available <= 0).then(|| {

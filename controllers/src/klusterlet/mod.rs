@@ -1,8 +1,9 @@
-//! Sums up the health of each Klusterlet's two Deployments in its status.
+//! Sums up the health of each Klusterlet's Deployments in its status.
 //!
 //! An example of a controller that only observes: an index leads from what changed to whom it concerns.
 
 mod health;
+mod metrics;
 mod types;
 
 use std::{sync::Arc, time::Duration};
@@ -12,7 +13,7 @@ use watchkeep::{ConflictRetry, Controller, Cx, Informer, Manager, Next, Result, 
 
 use self::{
     health::Agent,
-    types::{Deployment, Klusterlet},
+    types::{Deployment, Klusterlet, UnknownMode},
 };
 use crate::{
     Definition,
@@ -28,7 +29,8 @@ pub const DEFINITION: Definition = Definition {
     shardable: true,
     roles: |_| roles(),
     add: |manager, _| {
-        manager.add(controller(manager));
+        let controller = controller(manager);
+        manager.add(controller);
         Ok(())
     },
 };
@@ -42,12 +44,13 @@ fn roles() -> Vec<Role> {
     vec![Role::new(Reach::Cluster, rules)]
 }
 
-fn controller(manager: &Manager) -> Runnable {
+fn controller(manager: &mut Manager) -> Runnable {
     let informers = manager.informers();
     let klusterlets = informers.of::<Klusterlet>().matching(manager.shard()).start();
     let deployments =
         informers.of::<Deployment>().transform(Deployment::keep_only_identity).start();
-    let by_agent = klusterlets.index(Klusterlet::agents);
+    let by_agent = klusterlets.index(|klusterlet| klusterlet.agents().ok().into_iter().flatten());
+    metrics::export(manager, klusterlets.clone());
 
     Controller::named(DEFINITION.name)
         .reconciles(klusterlets.resync(RESYNC))
@@ -67,7 +70,16 @@ async fn report(
     klusterlet: Arc<Klusterlet>,
     deployments: &Informer<Deployment>,
 ) -> Result<()> {
-    let [registration, work] = &klusterlet.agents();
+    let [registration, work] = &match klusterlet.agents() {
+        Ok(agents) => agents,
+        Err(UnknownMode(mode)) => {
+            tracing::warn!(
+                mode,
+                "spec.deployOption.mode is not known; leaving the status as it is"
+            );
+            return Ok(());
+        }
+    };
     let conditions = health::conditions(
         Agent { key: registration, deployment: deployments.get(registration)?.as_deref() },
         Agent { key: work, deployment: deployments.get(work)?.as_deref() },

@@ -42,11 +42,19 @@ struct DeployOption {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 enum Mode {
-    Hosted,
     #[default]
-    #[serde(other)]
+    #[serde(alias = "")]
     Default,
+    Hosted,
+    Singleton,
+    SingletonHosted,
+    #[serde(untagged)]
+    Unknown(String),
 }
+
+/// A mode that may put the agents anywhere, so that nothing can be said of them.
+#[derive(Debug, PartialEq)]
+pub struct UnknownMode<'a>(pub &'a str);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -55,15 +63,23 @@ pub struct Status {
 }
 
 impl Klusterlet {
-    /// The keys of its registration Deployment and its work Deployment.
-    pub fn agents(&self) -> [Key; 2] {
+    /// The keys of the Deployments of its registration agent and its work agent, which may be one.
+    pub fn agents(&self) -> Result<[Key; 2], UnknownMode<'_>> {
+        const APART: [&str; 2] = ["registration-agent", "work-agent"];
+        const TOGETHER: [&str; 2] = ["agent"; 2];
         let name = self.name_any();
-        let namespace = match (&self.spec.deploy_option.mode, self.spec.namespace.as_str()) {
-            (Mode::Hosted, _) => name.as_str(),
-            (Mode::Default, "") => DEFAULT_NAMESPACE,
-            (Mode::Default, namespace) => namespace,
+        let chosen = match self.spec.namespace.as_str() {
+            "" => DEFAULT_NAMESPACE,
+            namespace => namespace,
         };
-        ["registration", "work"].map(|agent| Key::new(namespace, &format!("{name}-{agent}-agent")))
+        let (namespace, agents) = match &self.spec.deploy_option.mode {
+            Mode::Default => (chosen, APART),
+            Mode::Hosted => (name.as_str(), APART),
+            Mode::Singleton => (chosen, TOGETHER),
+            Mode::SingletonHosted => (name.as_str(), TOGETHER),
+            Mode::Unknown(mode) => return Err(UnknownMode(mode)),
+        };
+        Ok(agents.map(|agent| Key::new(namespace, &format!("{name}-{agent}"))))
     }
 }
 
@@ -113,17 +129,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_mode_and_then_the_spec_choose_the_namespace() {
-        for (spec, namespace) in [
-            (json!({}), DEFAULT_NAMESPACE),
-            (json!({"namespace": ""}), DEFAULT_NAMESPACE),
-            (json!({"namespace": "own"}), "own"),
-            (json!({"namespace": "own", "deployOption": {"mode": "Hosted"}}), "k"),
-            (json!({"namespace": "own", "deployOption": {"mode": "hosted"}}), "own"),
-            (json!({"deployOption": {"mode": "SingletonHosted"}}), DEFAULT_NAMESPACE),
+    fn the_mode_and_then_the_spec_choose_the_deployments() {
+        let keys = |namespace, names: [&str; 2]| Ok(names.map(|name| Key::new(namespace, name)));
+        let apart = |namespace| keys(namespace, ["k-registration-agent", "k-work-agent"]);
+        let together = |namespace| keys(namespace, ["k-agent"; 2]);
+        let in_mode = |mode| json!({"namespace": "own", "deployOption": {"mode": mode}});
+        for (spec, expected) in [
+            (json!({}), apart(DEFAULT_NAMESPACE)),
+            (json!({"namespace": ""}), apart(DEFAULT_NAMESPACE)),
+            (json!({"namespace": "own"}), apart("own")),
+            (in_mode(""), apart("own")),
+            (in_mode("Default"), apart("own")),
+            (in_mode("Hosted"), apart("k")),
+            (in_mode("Singleton"), together("own")),
+            (json!({"deployOption": {"mode": "Singleton"}}), together(DEFAULT_NAMESPACE)),
+            (in_mode("SingletonHosted"), together("k")),
+            (in_mode("hosted"), Err(UnknownMode("hosted"))),
         ] {
             let object = json!({"metadata": {"name": "k"}, "spec": spec});
-            let expected = ["k-registration-agent", "k-work-agent"].map(|n| Key::new(namespace, n));
             assert_eq!(Klusterlet::deserialize(&object).unwrap().agents(), expected, "{spec}");
         }
     }

@@ -12,7 +12,7 @@ use watchkeep::{
 use super::{
     decide::{
         copy::is_tracked,
-        view::{self, View},
+        view::{self, View, Views},
     },
     item::Kind,
     resources::{Component, HOME},
@@ -98,14 +98,24 @@ impl Caches {
         Some(view::granted(&known, &self.cluster))
     }
 
-    /// The view of a kind's sources in a namespace.
-    pub fn view(&self, pair: &dyn AnyPair, namespace: &str) -> View {
-        match pair.admin_status(namespace) {
+    /// The views of the projects in the home namespace, and of the other kinds in a managed one.
+    pub fn views(
+        &self,
+        namespace: &str,
+        is_managed: bool,
+        granted: Option<&BTreeSet<String>>,
+    ) -> Views {
+        let served = self.all().filter(|pair| match pair.kind() {
+            Kind::Project => namespace == HOME,
+            _ => is_managed,
+        });
+        let admin_view = |pair: &dyn AnyPair| match pair.admin_status(namespace) {
             Some(Status::Failing(error)) if pair.kind() != Kind::Project => {
-                view::after_failure(error.code(), namespace, self.granted().as_ref())
+                view::after_failure(error.code(), namespace, granted)
             }
             other => other.as_ref().map_or(View::Pending, plain_view),
-        }
+        };
+        served.map(|pair| (pair.kind(), (admin_view(pair), pair.local_view()))).collect()
     }
 }
 

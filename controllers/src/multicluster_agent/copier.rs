@@ -1,31 +1,31 @@
 //! Creates, updates and deletes the local copies.
 //!
 //! It decides from the caches. A decision to delete is then made a second time, from uncached reads
-//! of both clusters, and any failure of those keeps the copy.
+//! of both clusters, and any failure of those keeps the copy. So does an admin cluster that has no
+//! record of this one.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use kube::core::PartialObjectMeta;
 use watchkeep::{
-    Cx, Error, Feed, Key, Listing, Next, Query, Result, Syncer, Writable, informer::Object,
+    Cx, Error, Feed, Listing, Next, Query, Result, Syncer, Writable, informer::Object,
 };
 
 use super::{
-    caches::{AnyPair, Caches, Pair},
+    AFTER_CREATE,
+    caches::{Caches, Pair},
     decide::{
         copy::{self, Action, Dependency},
-        view::{self, View},
+        view::{self, View, Views},
     },
     item::{Item, Kind},
     link::{Link, Session},
-    namespaces::Namespaces,
-    resources::HOME,
+    resources::{HOME, ManagedCluster},
     wrapper::{AppConfig, Project, Wrapped, WrappedComponent, Wrapper},
 };
 
 pub struct Copier {
     pub link: Link,
-    pub namespaces: Namespaces,
     /// Its own queue.
     pub feed: Feed<Item>,
 }
@@ -34,20 +34,28 @@ impl Syncer<Item> for Copier {
     async fn sync(&self, item: Item, local: Cx) -> Result<Next> {
         let (item, local) = (&item, &local);
         let copy = |session: Arc<Session>| async move {
-            let (Some(caches), Some(namespace)) = (&session.caches, self.namespaces.serving(item))
+            let (Some(caches), Some((namespace, views))) = (&session.caches, session.serving(item))
             else {
-                session.attempted.lock().remove(item);
-                return Ok(());
+                wake(&self.feed, session.prerequisites.forget(item));
+                return Ok(Next::Done);
             };
             let admin = local.in_cluster(&session.admin);
-            let job =
-                Job { item, namespace, session: &session, caches, feed: &self.feed, local, admin };
+            let job = Job {
+                item,
+                namespace,
+                views,
+                session: &session,
+                caches,
+                feed: &self.feed,
+                local,
+                admin,
+            };
             match item.kind {
                 Kind::Project => job.wrapper(&caches.projects).await,
                 Kind::WrappedSecret => job.wrapper(&caches.wrapped_secrets).await,
                 Kind::WrappedConfigMap => job.wrapper(&caches.wrapped_config_maps).await,
                 Kind::WrappedComponent => job.wrapper(&caches.wrapped_components).await,
-                Kind::AppConfig if job.awaits_dependencies() => Ok(()),
+                Kind::AppConfig if job.awaits_dependencies() => Ok(Next::Done),
                 Kind::AppConfig => job.wrapper(&caches.apps).await,
                 Kind::Secret => job.dependency(&caches.secrets).await,
                 Kind::Component => job.dependency(&caches.components).await,
@@ -61,6 +69,7 @@ impl Syncer<Item> for Copier {
 struct Job<'a> {
     item: &'a Item,
     namespace: &'a str,
+    views: Views,
     session: &'a Session,
     caches: &'a Caches,
     feed: &'a Feed<Item>,
@@ -69,72 +78,77 @@ struct Job<'a> {
 }
 
 /// Lets the app configs that wait for a Secret or Component go on, however its sync ends.
-struct Attempt<'a> {
-    job: &'a Job<'a>,
-    users: &'a BTreeSet<String>,
-}
+struct Attempt<'a>(&'a Job<'a>);
 
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
-        let Job { item, namespace, session, feed, .. } = self.job;
-        if session.attempted.lock().insert((*item).clone()) {
-            for user in self.users {
-                feed.add(Item { kind: Kind::AppConfig, key: Key::new(namespace, user) });
-            }
-        }
+        let Job { item, session, feed, .. } = self.0;
+        wake(feed, session.prerequisites.tried(item));
     }
 }
 
+fn wake(feed: &Feed<Item>, waiters: impl IntoIterator<Item = Item>) {
+    waiters.into_iter().for_each(|app| feed.add(app));
+}
+
+/// Why a copy stays when the server has a reason to keep it that the caches lack.
+///
+/// The sync must be retried: if that object goes before a cache has seen it, no event will say so.
+const CACHE_BEHIND: &str =
+    "keeping the copy: it is in use, though the cache does not show that yet";
+
 impl Job<'_> {
-    async fn wrapper<T: Wrapped>(&self, pair: &Pair<Wrapper<T>>) -> Result<()> {
+    async fn wrapper<T: Wrapped>(&self, pair: &Pair<Wrapper<T>>) -> Result<Next> {
         let (key, cluster) = (&self.item.key, &*self.session.cluster);
-        let view = self.caches.view(pair, self.namespace);
-        if !view.is_certain() || pair.local_view() != View::Known {
-            return Ok(());
+        let view = self.views.admin(T::KIND);
+        if !view.is_certain() || self.views.local(T::KIND) != View::Known {
+            return Ok(Next::Done);
         }
         let source = if view == View::Known { pair.admin.get(key)? } else { None };
         let mut local = pair.local.get(key)?;
         let mut action = copy::wrapper(cluster, source.as_deref(), local.as_deref());
         if let Action::Delete = action {
-            let source = self.confirmed(Query::all().name(key.name())).await?.pop();
+            let sources = self.confirmed::<Wrapper<T>>(Query::all().name(key.name())).await?;
+            if sources.iter().any(|source| source.is_placed_on(cluster)) {
+                return Err(CACHE_BEHIND.into());
+            }
             local = self.local.get(key).await?.map(Arc::new);
-            action = copy::wrapper(cluster, source.as_deref(), local.as_deref());
+            action = copy::wrapper(cluster, None, local.as_deref());
         }
         self.perform(action, local.as_deref()).await
     }
 
-    /// Queues those of a placed app config's Secrets and Components that have not had their turn.
+    /// Queues those of a placed app config's Secrets and Components that have not been tried.
     fn awaits_dependencies(&self) -> bool {
-        let apps = &self.caches.apps;
-        let app = apps.admin.get(&self.item.key).ok().flatten().filter(|app| {
+        let app = self.caches.apps.admin.get(&self.item.key).ok().flatten().filter(|app| {
             app.is_placed_on(&self.session.cluster)
-                && self.caches.view(apps, self.namespace) == View::Known
+                && self.views.admin(Kind::AppConfig) == View::Known
         });
         let mut awaited = Vec::from_iter(app.iter().flat_map(|app| app.dependencies()));
-        awaited.retain(|item| !self.session.attempted.lock().contains(item));
-        awaited.iter().for_each(|item| self.feed.add(item.clone()));
+        awaited.retain(|needed| self.session.prerequisites.must_wait(self.item, needed));
+        awaited.iter().for_each(|needed| self.feed.add(needed.clone()));
         !awaited.is_empty()
     }
 
-    async fn dependency<K: Dependency>(&self, pair: &Pair<K>) -> Result<()> {
-        let apps = match self.caches.view(&self.caches.apps, self.namespace) {
+    async fn dependency<K: Dependency>(&self, pair: &Pair<K>) -> Result<Next> {
+        let apps = match self.views.admin(Kind::AppConfig) {
             View::Known => self.caches.apps.admin.list_in(self.namespace).readable(),
             View::Withdrawn => Vec::new(),
-            View::Pending | View::Unknown => return Ok(()),
+            View::Pending | View::Unknown => return Ok(Next::Done),
         };
         let users = copy::users(&apps, self.item, &self.session.cluster);
         if users.is_empty() {
-            self.session.attempted.lock().remove(self.item);
+            wake(self.feed, self.session.prerequisites.forget(self.item));
             return self.collect(pair).await;
         }
-        let (source_view, local_view) = (self.caches.view(pair, self.namespace), pair.local_view());
+        let (source_view, local_view) = (self.views.admin(pair.kind), self.views.local(pair.kind));
         if source_view == View::Pending || local_view == View::Pending {
-            return Ok(());
+            return Ok(Next::Done);
         }
-        let _attempt = Attempt { job: self, users: &users };
+        let _attempt = Attempt(self);
         match local_view {
             View::Known => self.provide(pair, &users, source_view == View::Known).await,
-            _ => Ok(()),
+            _ => Ok(Next::Done),
         }
     }
 
@@ -143,7 +157,7 @@ impl Job<'_> {
         pair: &Pair<K>,
         users: &BTreeSet<String>,
         in_sight: bool,
-    ) -> Result<()> {
+    ) -> Result<Next> {
         let key = &self.item.key;
         let source = if in_sight { pair.admin.get(key)? } else { None };
         if in_sight && source.is_none() && !self.comes_wrapped() {
@@ -174,27 +188,27 @@ impl Job<'_> {
     }
 
     /// Deletes our copy of a Secret or Component that seems to have no users.
-    async fn collect<K: Dependency>(&self, pair: &Pair<K>) -> Result<()> {
+    async fn collect<K: Dependency>(&self, pair: &Pair<K>) -> Result<Next> {
         let (item, cluster) = (self.item, &*self.session.cluster);
-        let Caches { apps, wrapped_components, .. } = self.caches;
-        let mut needed: Vec<&dyn AnyPair> = vec![pair];
-        if item.kind == Kind::Component {
-            needed.extend([apps as &dyn AnyPair, wrapped_components]);
+        let needed: &[Kind] = match item.kind {
+            Kind::Component => &[Kind::Component, Kind::AppConfig, Kind::WrappedComponent],
+            _ => &[item.kind],
+        };
+        if needed.iter().any(|&kind| self.views.local(kind) != View::Known) {
+            return Ok(Next::Done);
         }
-        if needed.iter().any(|pair| pair.local_view() != View::Known) {
-            return Ok(());
-        }
-        let local = pair.local.get(&item.key)?;
-        let Action::Delete = copy::dependency(cluster, &BTreeSet::new(), None, local.as_deref())
-        else {
-            return Ok(());
+        let decide = |local: Option<&K>| copy::dependency(cluster, &BTreeSet::new(), None, local);
+        let Action::Delete = decide(pair.local.get(&item.key)?.as_deref()) else {
+            return Ok(Next::Done);
         };
         if item.kind == Kind::Component && self.is_needed_locally().await? {
-            return Ok(());
+            return Ok(Next::Done);
         }
-        let users = copy::users(&self.confirmed(Query::all()).await?, item, cluster);
+        if !copy::users(&self.confirmed(Query::all()).await?, item, cluster).is_empty() {
+            return Err(CACHE_BEHIND.into());
+        }
         let local = self.local.get::<K>(&item.key).await?;
-        self.perform(copy::dependency(cluster, &users, None, local.as_ref()), local.as_ref()).await
+        self.perform(decide(local.as_ref()), local.as_ref()).await
     }
 
     /// Whether a local MultiClusterComponent or app config has a claim on this Component.
@@ -204,14 +218,23 @@ impl Job<'_> {
             Ok(apps.complete()?.iter().any(|app| app.uses(self.item)))
         };
         let (key, here) = (&self.item.key, Query::all().namespace(self.namespace));
-        Ok(wrapped_components.local.get(key)?.is_some()
+        if wrapped_components.local.get(key)?.is_some()
             || named_by(apps.local.list_in(self.namespace))?
-            || self.local.get::<PartialObjectMeta<Wrapper<WrappedComponent>>>(key).await?.is_some()
-            || named_by(self.local.list(&here).await?)?)
+        {
+            return Ok(true);
+        }
+        let wrapper = self.local.get::<PartialObjectMeta<Wrapper<WrappedComponent>>>(key).await?;
+        if wrapper.is_some() || named_by(self.local.list(&here).await?)? {
+            return Err(CACHE_BEHIND.into());
+        }
+        Ok(false)
     }
 
     /// What the admin cluster has in this namespace right now. It fails unless that is certain.
     async fn confirmed<K: Object<DynamicType = ()>>(&self, query: Query) -> Result<Vec<Arc<K>>> {
+        // Nothing is placed on a mistyped name, so every copy would look unwanted.
+        let record = self.session.record::<PartialObjectMeta<ManagedCluster>>(&self.admin).await;
+        record.map_err(|error| error.context("keeping the copy"))?;
         let list = async {
             let refusal = match self.admin.list(&query.namespace(self.namespace)).await {
                 Ok(listing) => return Ok(listing.complete()?),
@@ -233,8 +256,9 @@ impl Job<'_> {
         &self,
         action: Action<K>,
         local: Option<&K>,
-    ) -> Result<()> {
+    ) -> Result<Next> {
         let cx = self.local;
+        let next = if let Action::Create(_) = action { AFTER_CREATE } else { Next::Done };
         let done = match (action, local) {
             (Action::Create(new), _) => cx.create(&new).await.map(|_| "created")?,
             (Action::Update(new), Some(old)) => {
@@ -245,9 +269,9 @@ impl Job<'_> {
                 cx.create(&new).await.map(|_| "replaced")?
             }
             (Action::Delete, Some(old)) => cx.delete(old).await.map(|()| "deleted")?,
-            _ => return Ok(()),
+            _ => return Ok(Next::Done),
         };
         tracing::info!("{done} the copy");
-        Ok(())
+        Ok(next)
     }
 }

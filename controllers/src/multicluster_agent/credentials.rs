@@ -1,6 +1,7 @@
 //! Reads the agent Secret.
 
 use k8s_openapi::api::core::v1::Secret;
+use watchkeep::{client::text, flags};
 
 const KUBECONFIG: &str = "admin-kubeconfig";
 const CLUSTER_NAME: &str = "managed-cluster-name";
@@ -23,8 +24,10 @@ pub enum Idle {
     Unreadable,
     #[error("its key {0} is missing or empty")]
     MissingKey(&'static str),
-    /// Nothing is placed on a garbled name, so going on would delete every copy.
-    #[error("its key {CLUSTER_NAME} is not a name of letters, digits, '-', '_' and '.'")]
+    /// No VerrazzanoManagedCluster can have such a name.
+    #[error(
+        "its key {CLUSTER_NAME} is not a valid object name, of lower-case letters, digits, '-' and '.'"
+    )]
     BadName,
 }
 
@@ -37,15 +40,13 @@ impl Credentials {
         let value = |key| {
             let bytes = secret.data.as_ref().and_then(|data| data.get(key));
             let bytes = bytes.map_or(&[][..], |bytes| &bytes.0);
-            let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-            if bytes.trim_ascii().is_empty() { Err(Idle::MissingKey(key)) } else { Ok(bytes) }
+            let is_blank = text::decode(bytes).is_some_and(|text| text.trim_ascii().is_empty());
+            if is_blank { Err(Idle::MissingKey(key)) } else { Ok(bytes) }
         };
-        let (kubeconfig, name) = (value(KUBECONFIG)?, value(CLUSTER_NAME)?.trim_ascii());
-        let legal = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.".contains(byte);
-        if name.len() > 253 || !name.iter().all(legal) {
-            return Err(Idle::BadName);
-        }
-        Ok(Self { kubeconfig: kubeconfig.into(), cluster: String::from_utf8_lossy(name).into() })
+        let (kubeconfig, name) = (value(KUBECONFIG)?, text::decode(value(CLUSTER_NAME)?));
+        let cluster =
+            name.and_then(|name| flags::name(name.trim_ascii()).ok()).ok_or(Idle::BadName)?;
+        Ok(Self { kubeconfig: kubeconfig.into(), cluster })
     }
 }
 
@@ -71,17 +72,21 @@ mod tests {
 
     #[test]
     fn a_missing_key_or_a_garbled_name_is_a_reason_to_idle() {
-        let cases: [(_, Option<&[u8]>, _); 7] = [
+        let cases: [(_, Option<&[u8]>, _); 10] = [
             (None, Some(b"east"), Idle::MissingKey(KUBECONFIG)),
             (Some("\n"), Some(b"east"), Idle::MissingKey(KUBECONFIG)),
             (Some("k"), None, Idle::MissingKey(CLUSTER_NAME)),
             (Some("k"), Some(b"\r\n"), Idle::MissingKey(CLUSTER_NAME)),
+            (Some("k"), Some(b"East"), Idle::BadName),
+            (Some("k"), Some(b"east_1"), Idle::BadName),
+            (Some("k"), Some(b"east."), Idle::BadName),
             (Some("k"), Some(b"east\nwest"), Idle::BadName),
             (Some("k"), Some(b"\"east\""), Idle::BadName),
-            (Some("k"), Some(b"\xff\xfee\0"), Idle::BadName),
+            (Some("k"), Some(b"\xff\xfee"), Idle::BadName),
         ];
         for (kubeconfig, name, reason) in cases {
             assert_eq!(cluster_of(kubeconfig, name), Err(reason), "{name:?}");
         }
+        assert_eq!(cluster_of(Some("k"), Some(b"\xff\xfee\0")), Ok("e".into()), "UTF-16 is text");
     }
 }

@@ -4,29 +4,57 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use tokio::time::timeout;
-use watchkeep::{Cx, Key, Query, Result};
+use watchkeep::{
+    Cx, Error, Key, Next, Query, Result, Syncer,
+    prometheus::{self, IntGauge, Registry},
+};
 
 use super::{
     decide::heartbeat::{Fact, Facts, beat, host},
-    link::Session,
-    reporter::settle,
-    resources::{HOME, ManagedCluster, SYSTEM, Verrazzano},
+    link::{Link, Session},
+    reporter::pause_if_conflict,
+    resources::{ManagedCluster, SYSTEM, Verrazzano},
 };
 
 /// A slow look-up must not make a live cluster look dead.
 const LOOKUP_DEADLINE: Duration = Duration::from_secs(10);
 
-pub async fn send(session: Arc<Session>, local: Cx) -> Result<()> {
-    let facts = look_up(&local).await;
-    let (admin, key) = (local.in_cluster(&session.admin), Key::new(HOME, &session.cluster));
-    let Some(record) = admin.get::<ManagedCluster>(&key).await? else {
-        tracing::warn!("no heartbeat: the admin cluster has no VerrazzanoManagedCluster {key}");
-        return Ok(());
-    };
-    let edit = |record: &mut ManagedCluster| {
-        beat(record.status.get_or_insert_default(), Timestamp::now(), facts);
-    };
-    settle(&admin, admin.update_status(&record, edit).await)
+/// Its sync succeeds only if the admin cluster has stored the heartbeat.
+pub struct Heartbeat {
+    link: Link,
+    last_sent: IntGauge,
+}
+
+impl Heartbeat {
+    pub fn new(link: Link, registry: &Registry) -> prometheus::Result<Self> {
+        let last_sent = IntGauge::new(
+            "watchkeep_agent_last_heartbeat_timestamp_seconds",
+            "When this process last stored a heartbeat on the admin cluster; 0 if never.",
+        )?;
+        registry.register(Box::new(last_sent.clone()))?;
+        Ok(Self { link, last_sent })
+    }
+}
+
+impl Syncer for Heartbeat {
+    async fn sync(&self, _: Key, local: Cx) -> Result<Next> {
+        let sent = self.link.run(|session| send(session, &local)).await;
+        let sent = sent.unwrap_or_else(|unusable| Err(unusable.into()));
+        self.last_sent.set(sent.map_err(|error| error.context("no heartbeat"))?.as_second());
+        Ok(Next::Done)
+    }
+}
+
+/// Returns the time that it stored.
+async fn send(session: Arc<Session>, local: &Cx) -> Result<Timestamp> {
+    let (facts, admin) = (look_up(local).await, local.in_cluster(&session.admin));
+    let (record, now) = (session.record::<ManagedCluster>(&admin).await?, Timestamp::now());
+    let edit =
+        |record: &mut ManagedCluster| beat(record.status.get_or_insert_default(), now, facts);
+    let written = admin.update_status(&record, edit).await;
+    let written = written.inspect_err(|error| pause_if_conflict(&admin, error));
+    written.map_err(|error| Error::from(error).context("the write failed"))?;
+    Ok(now)
 }
 
 async fn look_up(cx: &Cx) -> Facts {

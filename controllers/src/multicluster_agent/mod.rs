@@ -12,6 +12,7 @@ mod heartbeat;
 mod item;
 mod link;
 mod namespaces;
+mod prerequisites;
 mod reporter;
 mod resources;
 mod supervisor;
@@ -27,11 +28,12 @@ use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use tokio::sync::watch;
-use watchkeep::{Controller, Cx, Key, Manager, Query, QueueKey, Result, Retry, flags};
+use watchkeep::{Controller, Cx, Key, Manager, Next, Query, QueueKey, Result, Retry, flags};
 
 use self::{
     copier::Copier,
-    link::Link,
+    heartbeat::Heartbeat,
+    link::{Link, Unusable},
     namespaces::Namespaces,
     reporter::Reporter,
     resources::{
@@ -43,7 +45,7 @@ use self::{
     },
 };
 use crate::{
-    Definition,
+    BadSetting, Definition,
     rights::{Reach, Role, Rule, Verb::*},
 };
 
@@ -53,11 +55,11 @@ pub const DEFINITION: Definition = Definition {
     crds: include_str!("crds.yaml"),
     shardable: false,
     roles: |_| roles(),
-    add: |manager, flags| {
-        add(manager, &flags.multicluster_agent);
-        Ok(())
-    },
+    add: |manager, flags| add(manager, &flags.multicluster_agent),
 };
+
+/// An object that is created and deleted again while the watch is broken causes no event.
+const AFTER_CREATE: Next = Next::After(Duration::from_secs(2));
 
 /// Its flags.
 #[derive(clap::Args, Clone, Debug)]
@@ -75,7 +77,7 @@ pub struct Flags {
 
 impl Default for Flags {
     fn default() -> Self {
-        crate::defaults()
+        watchkeep::flags::defaults()
     }
 }
 
@@ -122,15 +124,17 @@ fn queue<Q: QueueKey>(suffix: &str, first_retry: Duration) -> Controller<Q> {
         .backoff(first_retry, Duration::from_secs(60))
 }
 
-fn add(manager: &mut Manager, flags: &Flags) {
+fn add(manager: &mut Manager, flags: &Flags) -> Result<(), BadSetting> {
     let (local, home) = (manager.cluster().clone(), Key::named(HOME));
     let informers = local.informers();
     let agent_secret =
         informers.of().matching(Query::all().namespace(SYSTEM).name(AGENT_SECRET)).start();
     let app_config_crd = informers.of().matching(Query::all().name(APP_CONFIG_CRD)).start();
     let namespaces = Namespaces(manager.informer());
-    let (sessions, link) = watch::channel(None);
+    let (sessions, link) = watch::channel(Err(Unusable("it has not been read yet".into())));
     let link = Link(link);
+    let heartbeat = Heartbeat::new(link.clone(), manager.registry())
+        .map_err(|error| BadSetting::new(DEFINITION.name, &error.to_string()))?;
 
     // Writes to the admin cluster are in less of a hurry than those that an application waits for.
     let (soon, later) = (Duration::from_millis(50), Duration::from_secs(1));
@@ -157,19 +161,21 @@ fn add(manager: &mut Manager, flags: &Flags) {
         resync: flags.agent_resync,
     };
     manager.add_task(supervisor.run());
-    let copier = Copier { link: link.clone(), namespaces: namespaces.clone(), feed: copies.feed() };
+    let copier = Copier { link: link.clone(), feed: copies.feed() };
     manager.add(copies.sync_with(copier));
-    manager.add(reports.sync_with(Reporter { link: link.clone(), namespaces: namespaces.clone() }));
-    let beating = link.clone();
-    manager.add(beats.sync(async move |_, cx| beating.with(|to| heartbeat::send(to, cx)).await));
-    manager.add(founder.sync(async move |_, cx| link.with(|_| ensure_home(namespaces, cx)).await));
+    manager.add(reports.sync_with(Reporter { link: link.clone() }));
+    manager.add(beats.sync_with(heartbeat));
+    manager
+        .add(founder.sync(async move |_, cx| link.with(|_| ensure_home(&namespaces, &cx)).await));
+    Ok(())
 }
 
-async fn ensure_home(namespaces: Namespaces, cx: Cx) -> Result<()> {
-    if !namespaces.has_home() {
-        let mut home = Namespace::default();
-        home.metadata.name = Some(HOME.into());
-        cx.create(&home).await?;
+async fn ensure_home(namespaces: &Namespaces, cx: &Cx) -> Result<Next> {
+    if namespaces.has_home() {
+        return Ok(Next::Done);
     }
-    Ok(())
+    let mut home = Namespace::default();
+    home.metadata.name = Some(HOME.into());
+    cx.create(&home).await?;
+    Ok(AFTER_CREATE)
 }

@@ -4,10 +4,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::core::PartialObjectMeta;
 use watchkeep::{Informer, Key};
 
-use super::{
-    item::{Item, Kind},
-    resources::{HOME, is_managed},
-};
+use super::resources::{HOME, is_managed};
 
 /// The local Namespaces.
 #[derive(Clone)]
@@ -25,13 +22,5 @@ impl Namespaces {
 
     pub fn has_home(&self) -> bool {
         matches!(self.0.get(&Key::named(HOME)), Ok(Some(_)))
-    }
-
-    /// The item's namespace, if the agent looks after that kind there.
-    pub fn serving<'a>(&self, item: &'a Item) -> Option<&'a str> {
-        item.key.namespace().filter(|&name| match item.kind {
-            Kind::Project => name == HOME && self.has_home(),
-            _ => matches!(self.0.get(&Key::named(name)), Ok(Some(found)) if takes_copies(&found)),
-        })
     }
 }

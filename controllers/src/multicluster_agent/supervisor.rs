@@ -30,9 +30,9 @@ use watchkeep::{
 use super::{
     caches::{AnyPair, Caches, Pair},
     credentials::{Credentials, Idle},
-    decide::view::View,
+    decide::view::Views,
     item::{Item, Kind},
-    link::Session,
+    link::{Current, Session, Unusable},
     namespaces::Namespaces,
     resources::{AGENT_SECRET, APP_CONFIG_CRD, HOME, SYSTEM},
     wrapper::{AppConfig, Wrapper},
@@ -44,7 +44,7 @@ pub struct Supervisor {
     pub agent_secret: Informer<Secret>,
     pub app_config_crd: Informer<PartialObjectMeta<CustomResourceDefinition>>,
     pub namespaces: Namespaces,
-    pub sessions: watch::Sender<Option<Arc<Session>>>,
+    pub sessions: watch::Sender<Current>,
     pub copies: Feed<Item>,
     pub reports: Feed<Item>,
     /// Each is given the key of the home namespace when a session begins.
@@ -59,8 +59,6 @@ struct Running {
     session: Arc<Session>,
     _watches: Vec<Watch>,
     changes: Changes,
-    /// The views of the admin and the local side for which each namespace was last queued.
-    views: BTreeMap<String, Vec<(View, View)>>,
     /// The managed namespaces that no placed project names.
     strays: BTreeSet<String>,
 }
@@ -88,8 +86,13 @@ impl Supervisor {
             let now = Some((self.credentials(), self.may_copy()));
             if let Some((credentials, may_copy)) = now.as_ref().filter(|_| now != seen) {
                 // The old one goes second, so that the two can share the local informers.
-                running = self.connect(credentials, *may_copy).await;
-                self.sessions.send_replace(running.as_ref().map(|new| new.session.clone()));
+                let new = self.connect(credentials, *may_copy).await;
+                let new = new.inspect_err(|why| {
+                    tracing::warn!(reason = why.to_string(), "the agent is idle")
+                });
+                let current = new.as_ref().map(|new| new.session.clone()).map_err(Unusable::clone);
+                self.sessions.send_modify(|old| *old = current);
+                running = new.ok();
                 self.on_connect.iter().for_each(|feed| feed.add(Key::named(HOME)));
                 seen = now;
             }
@@ -131,15 +134,9 @@ impl Supervisor {
         &self,
         credentials: &Result<Credentials, Idle>,
         may_copy: Option<bool>,
-    ) -> Option<Running> {
-        let idle = |reason: String| {
-            tracing::warn!(
-                reason,
-                "the agent is idle: the Secret {SYSTEM}/{AGENT_SECRET} is unusable"
-            );
-        };
-        let credentials = credentials.as_ref().map_err(|why| idle(why.to_string())).ok()?;
-        let admin = self.admin(credentials).await.map_err(|why| idle(why.to_string())).ok()?;
+    ) -> Result<Running, Unusable> {
+        let credentials = credentials.as_ref().map_err(|why| Unusable(why.to_string()))?;
+        let admin = self.admin(credentials).await.map_err(|why| Unusable(why.to_string()))?;
         let cluster: Arc<str> = credentials.cluster.as_str().into();
         match may_copy {
             Some(true) => tracing::info!(cluster = &*cluster, "following the admin cluster"),
@@ -155,11 +152,11 @@ impl Supervisor {
             changes.extend(caches.all().map(|pair| signal(pair.changes())));
             changes.push(signal(caches.projects.admin.subscribe()));
         }
-        Some(Running {
+        let (views, prerequisites) = Default::default();
+        Ok(Running {
             _watches: caches.iter().flat_map(|caches| self.triggers(caches)).collect(),
-            session: Arc::new(Session { cluster, admin, caches, attempted: Default::default() }),
+            session: Arc::new(Session { cluster, admin, caches, views, prerequisites }),
             changes,
-            views: BTreeMap::new(),
             strays: BTreeSet::new(),
         })
     }
@@ -205,16 +202,23 @@ impl Supervisor {
         [&self.copies].into_iter().chain(kind.is_wrapper().then_some(&self.reports))
     }
 
-    /// Watches the managed namespaces, and queues those whose views changed: no event says that.
+    /// Watches the managed namespaces, publishes their views, and queues those whose views changed.
     fn follow(&self, running: &mut Running, resync: bool) {
         let Some(caches) = &running.session.caches else { return };
         let managed = BTreeSet::from_iter(self.namespaces.managed());
+        // First, or a sync could take a namespace that is no longer watched for an empty one.
+        let was_managed = |views: &Views| views.has(Kind::AppConfig);
+        let published = &running.session.views;
+        published
+            .write()
+            .retain(|namespace, views| managed.contains(namespace) || !was_managed(views));
         caches.namespaced().iter().for_each(|pair| pair.set_namespaces(&managed));
 
         // An open watch outlives revoked rights, so only a new list can show that they are gone.
         // And a namespace that a project has just taken up has probably just been granted.
-        if let Some(granted) = caches.granted() {
-            let strays = &managed - &granted;
+        let granted = caches.granted();
+        if let Some(granted) = &granted {
+            let strays = &managed - granted;
             let due = if resync { &strays | &running.strays } else { &strays ^ &running.strays };
             for namespace in &due {
                 caches.namespaced().iter().for_each(|pair| pair.relist_in(namespace));
@@ -223,16 +227,15 @@ impl Supervisor {
         }
 
         let home = self.namespaces.has_home().then(|| HOME.to_owned());
-        let mut views = BTreeMap::new();
-        for namespace in managed.into_iter().chain(home) {
-            let both = |pair: &dyn AnyPair| (caches.view(pair, &namespace), pair.local_view());
-            let now = Vec::from_iter(caches.all().map(both));
-            if running.views.get(&namespace) != Some(&now) {
-                caches.all().for_each(|pair| self.requeue(pair, &namespace));
-            }
-            views.insert(namespace, now);
+        let mut now = BTreeMap::new();
+        for namespace in managed.iter().chain(&home) {
+            let views = caches.views(namespace, managed.contains(namespace), granted.as_ref());
+            now.insert(namespace.clone(), views);
         }
-        running.views = views;
+        let before = std::mem::replace(&mut *published.write(), now.clone());
+        for (namespace, _) in now.iter().filter(|&(name, views)| before.get(name) != Some(views)) {
+            caches.all().for_each(|pair| self.requeue(pair, namespace));
+        }
     }
 
     fn requeue(&self, pair: &dyn AnyPair, namespace: &str) {

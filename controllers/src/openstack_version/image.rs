@@ -1,5 +1,7 @@
 //! The table of images.
 
+use std::fmt;
+
 use serde::Serialize;
 
 /// A kind of container image. It serializes as the field that holds it.
@@ -11,6 +13,12 @@ impl Image {
     pub fn named(field: &str) -> Option<Self> {
         let all = RELEASED.iter().map(|(_, image)| image).chain(&APACHE_ALIASES);
         all.copied().find(|image| image.0 == field)
+    }
+}
+
+impl fmt::Display for Image {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
     }
 }
 

@@ -59,6 +59,41 @@ impl Images {
         images
     }
 
+    /// Adds the images that only a later release knows, as far as that can be done without knowing them.
+    ///
+    /// What is `published` stays, unless `defaults` or `custom` has another image of that name. A custom
+    /// name that no release has used is left out, as it is probably misspelt.
+    pub fn with_unknown(mut self, published: &Self, custom: &Self, defaults: &Self) -> Self {
+        self.unknown = published.unknown.clone();
+        self.unknown.extend(defaults.unknown.clone());
+        for (name, image) in &mut self.unknown {
+            if let Some(own) = custom.unknown.get(name) {
+                *image = own.clone();
+            }
+        }
+        self
+    }
+
+    /// Takes in what a release brings. An image that it lacks, or leaves empty, stays as it is remembered.
+    pub fn remember(&mut self, brought: &Self) {
+        for (&image, url) in &brought.single {
+            let remembered = self.single.entry(image).or_default();
+            if !url.is_empty() {
+                remembered.clone_from(url);
+            }
+        }
+    }
+
+    /// The known images that this set has and `other` lacks, or leaves empty.
+    pub fn missing_from(&self, other: &Self) -> Vec<Image> {
+        let has = |set: &Self, image| {
+            let default = || set.by_backend.get(backends_field(image)?)?.get("default");
+            set.single.get(&image).or_else(default).is_some_and(|url| !url.is_empty())
+        };
+        let all = RELEASED.iter().map(|&(_, image)| image);
+        all.filter(|&image| has(self, image) && !has(other, image)).collect()
+    }
+
     pub fn get(&self, image: Image) -> Option<&str> {
         self.single.get(&image).map(String::as_str)
     }
@@ -121,10 +156,21 @@ mod tests {
     }
 
     #[test]
-    fn an_empty_override_wins_and_unknown_names_are_not_published() {
+    fn an_empty_override_wins_and_an_alias_cannot_be_overridden() {
         let custom = json!({"novaAPIImage": "", "octaviaApacheImage": "x", "newImage": "x"});
         let defaults = json!({"novaAPIImage": "d", "ksmImage": "d", "newImage": "d"});
         assert_eq!(effective(custom, defaults), json!({"novaAPIImage": "", "ksmImage": "d"}));
+    }
+
+    #[test]
+    fn an_unknown_image_comes_from_the_spec_then_the_defaults_then_the_status() {
+        let published = images(json!({"a": "old", "b": "old", "c": "old"}));
+        let defaults = images(json!({"a": "default", "b": "default", "d": "default"}));
+        let custom = images(json!({"a": "own", "misspelt": "own"}));
+        assert_eq!(
+            json!(Images::default().with_unknown(&published, &custom, &defaults)),
+            json!({"a": "own", "b": "default", "c": "old", "d": "default"})
+        );
     }
 
     #[test]

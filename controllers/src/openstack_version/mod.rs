@@ -4,6 +4,8 @@ mod conditions;
 mod gates;
 mod image;
 mod images;
+mod installation;
+mod metrics;
 mod patch;
 #[cfg(test)]
 mod properties;
@@ -11,21 +13,25 @@ mod release;
 mod services;
 mod status;
 mod types;
+mod warnings;
 
 use jiff::Timestamp;
 use watchkeep::{
-    Controller, Cx, Error, Informer, Key, Manager, Next, Result, Retry, Runnable, Syncer,
+    CacheError, Controller, Cx, Error, Informer, Key, Manager, Next, Result, Retry, Runnable,
+    Syncer,
 };
 
 use self::{
-    gates::Installation,
+    installation::Installation,
     patch::status_patch,
     release::Release,
     status::next_status,
     types::{ControlPlane, NodeSet, Version},
+    warnings::Warnings,
 };
 use crate::{
     Definition,
+    resource::unreadable_and_deleted,
     rights::{Reach, Role, Rule, Verb::*},
 };
 
@@ -38,8 +44,9 @@ pub const DEFINITION: Definition = Definition {
     shardable: true,
     roles: |_| roles(),
     add: |manager, _| {
-        let release = Release::read(|name| std::env::var_os(name))?;
-        manager.add(controller(manager, release));
+        let release = Release::read(std::env::vars_os())?;
+        let controller = controller(manager, release);
+        manager.add(controller);
         Ok(())
     },
 };
@@ -54,24 +61,32 @@ fn roles() -> Vec<Role> {
     vec![Role::new(Reach::Cluster, rules)]
 }
 
-fn controller(manager: &Manager, release: Release) -> Runnable {
+fn controller(manager: &mut Manager, release: Release) -> Runnable {
     let versions = manager.informers().of::<Version>().matching(manager.shard()).start();
     let control_planes = manager.informer::<ControlPlane>();
     let node_sets = manager.informer::<NodeSet>();
     let (for_planes, for_sets) = (versions.clone(), versions.clone());
+    let warnings = Warnings::default();
+    metrics::export(manager, versions.clone());
 
     Controller::named(DEFINITION.name)
         .reconciles(&versions)
         .watches(&control_planes, move |event| beside(&event.key(), &for_planes))
         .watches(&node_sets, move |event| beside(&event.key(), &for_sets))
         .retry(Retry::Forever)
-        .sync_with(Publisher { release, versions, control_planes, node_sets })
+        .sync_with(Publisher { release, versions, control_planes, node_sets, warnings })
 }
 
-/// The versions in the namespace of `key`.
+/// The versions in the namespace of `key`, also the unreadable ones, whose deletion may be waiting.
 fn beside(key: &Key, versions: &Informer<Version>) -> Vec<Key> {
-    let versions = versions.list_in(key.namespace().unwrap_or_default()).readable();
-    versions.iter().map(Key::of).collect()
+    let versions = versions.list_in(key.namespace().unwrap_or_default());
+    let unreadable = versions.gaps().iter().filter_map(|gap| match gap {
+        CacheError::Unreadable(version) => Some(version.key()),
+        _ => None,
+    });
+    let mut keys = Vec::from_iter(unreadable);
+    keys.extend(versions.readable().iter().map(Key::of));
+    keys
 }
 
 struct Publisher {
@@ -79,23 +94,30 @@ struct Publisher {
     versions: Informer<Version>,
     control_planes: Informer<ControlPlane>,
     node_sets: Informer<NodeSet>,
+    warnings: Warnings,
 }
 
 impl Syncer for Publisher {
     // An unreadable object is a terminal error, as mending it triggers the next sync.
     async fn sync(&self, key: Key, cx: Cx) -> Result<Next> {
-        let Some(mut version) = self.versions.get(&key).map_err(Error::terminal)? else {
+        let (cached, control_plane) = (self.versions.get(&key), self.control_planes.get(&key));
+        let unused = control_plane.as_ref().is_ok_and(|plane| {
+            plane.as_ref().is_none_or(|plane| plane.metadata.deletion_timestamp.is_some())
+        });
+        if unused && let Some(deleted) = unreadable_and_deleted(&cached, FINALIZER) {
+            cx.remove_finalizer(&deleted, FINALIZER).await?;
+            return Ok(Next::Done);
+        }
+        let Some(mut version) = cached.map_err(Error::terminal)? else {
+            self.warnings.forget(&key);
             return Ok(Next::Done);
         };
-        let control_plane = self.control_planes.get(&key);
         if version.metadata.deletion_timestamp.is_none() {
             let Some(held) = cx.add_finalizer(&version, FINALIZER).await? else {
                 return Ok(Next::Done);
             };
             version = held;
-        } else if let Ok(plane) = &control_plane
-            && plane.as_ref().is_none_or(|plane| plane.metadata.deletion_timestamp.is_some())
-        {
+        } else if unused {
             cx.remove_finalizer(&version, FINALIZER).await?;
             return Ok(Next::Done);
         }
@@ -114,6 +136,7 @@ impl Syncer for Publisher {
         {
             return Err(error.into());
         }
+        self.warnings.after_sync(&key, &self.release, &version.status, &status);
         control_plane.and(node_sets).map_err(Error::terminal)?;
         Ok(Next::Done)
     }

@@ -13,20 +13,21 @@ use proptest::{
 use serde_json::{Value, from_value, json};
 
 use super::{
-    gates::{GATES, Installation, Wait},
+    gates::{GATES, Wait},
+    image::RELEASED,
     images::Images,
-    release::Release,
+    installation::Installation,
+    release::{Release, image_variable},
     services::SERVICES,
     status::next_status,
     types::{ControlPlane, NodeSet, Version},
 };
 
 fn release(number: u8) -> Release {
-    let release = Release::read(|name| match name {
-        "OPENSTACK_RELEASE_VERSION" => Some(number.to_string().into()),
-        _ => Some(format!("{name}:{number}").into()),
-    });
-    release.unwrap()
+    let images =
+        RELEASED.iter().map(|(stem, _)| (image_variable(stem), format!("{stem}:{number}")));
+    let variables = images.chain([("OPENSTACK_RELEASE_VERSION".into(), number.to_string())]);
+    Release::read(variables.map(|(name, value)| (name.into(), value.into()))).unwrap()
 }
 
 /// A cluster that has rolled out `target`, but for some flaws.

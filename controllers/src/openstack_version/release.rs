@@ -1,14 +1,20 @@
 //! The release that this process brings, read from the environment.
 
-use std::ffi::OsString;
+use std::{collections::BTreeMap, ffi::OsString};
 
 use super::{
     image::{INFRA_DNSMASQ, Image, RELEASED, TEST_ANSIBLETEST, TEST_HORIZONTEST, TEST_TOBIKO},
     images::Images,
 };
-use crate::BadSetting;
+use crate::{BadSetting, typed};
 
 const VERSION: &str = "OPENSTACK_RELEASE_VERSION";
+const SCHEME: &str = "OPENSTACK_RELEASE_VERSION_SCHEME";
+const OPERATOR: &str = "OPERATOR_CONDITION_NAME";
+const EPOCH_SCHEME: &str = "csvEpochAppend";
+
+/// Variables by name.
+type Environment = BTreeMap<String, OsString>;
 
 /// Variables that win over an image's own.
 const OVERRIDES: [(&str, Image); 4] = [
@@ -26,31 +32,61 @@ pub struct Release {
 }
 
 impl Release {
-    /// Reads a release through `variable`, which is usually `|name| std::env::var_os(name)`.
-    pub fn read(variable: impl Fn(&str) -> Option<OsString>) -> Result<Self, BadSetting> {
-        let text = |name: &str| {
-            let value = variable(name).map(OsString::into_string).transpose();
-            value.map_err(|_| BadSetting::new(name, "is not valid UTF-8"))
-        };
-        let version = text(VERSION)?.filter(|version| !version.is_empty());
-        let mut version = version.ok_or_else(|| {
-            BadSetting::new(VERSION, "must be set to the OpenStack version of this release")
-        })?;
-        if variable("OPENSTACK_RELEASE_VERSION_SCHEME").is_some_and(|s| s == "csvEpochAppend") {
-            let operator = variable("OPERATOR_CONDITION_NAME").unwrap_or_default();
-            version.extend(epoch_suffix(&operator.to_string_lossy()));
-        }
-
-        let own = RELEASED.iter().map(|&(stem, image)| (image_variable(stem), image));
-        let mut images = Images::default();
-        for (name, image) in own.chain(OVERRIDES.map(|(name, image)| (name.into(), image))) {
-            images.single.extend(text(&name)?.map(|url| (image, url)));
-        }
-        Ok(Self { version, images })
+    /// Reads a release from `variables`, which are usually `std::env::vars_os()`.
+    pub fn read(
+        variables: impl IntoIterator<Item = (OsString, OsString)>,
+    ) -> Result<Self, BadSetting> {
+        let named = |(name, value): (OsString, _)| (name.to_string_lossy().into_owned(), value);
+        let environment = Environment::from_iter(variables.into_iter().map(named));
+        Ok(Self { version: version(&environment)?, images: images(&environment)? })
     }
 }
 
-fn image_variable(stem: &str) -> String {
+fn version(environment: &Environment) -> Result<String, BadSetting> {
+    let value = |name| environment.get(name).cloned().unwrap_or_default();
+    let mut version = typed::variable(VERSION, &value(VERSION), typed::version)?;
+    if version.is_empty() {
+        let problem = "must be set to the OpenStack version of this release";
+        return Err(BadSetting::new(VERSION, problem));
+    }
+    match typed::variable(SCHEME, &value(SCHEME), typed::version)?.as_str() {
+        "" => {}
+        EPOCH_SCHEME => match epoch_suffix(&value(OPERATOR).to_string_lossy()) {
+            Some(suffix) => version += &suffix,
+            None => tracing::warn!(version, "{OPERATOR} has no epoch to append to the version"),
+        },
+        scheme => tracing::warn!(scheme, "{SCHEME} is not {EPOCH_SCHEME}, and has no effect"),
+    }
+    Ok(version)
+}
+
+fn images(environment: &Environment) -> Result<Images, BadSetting> {
+    let own = RELEASED.iter().map(|&(stem, image)| (image_variable(stem), image));
+    let known = Vec::from_iter(own.chain(OVERRIDES.map(|(name, image)| (name.into(), image))));
+    let meant_as_image = |name: &&String| name.to_uppercase().contains("RELATED_IMAGE");
+    // No error, as an operator's bundle also lists images that are not OpenStack's.
+    for variable in environment.keys().filter(meant_as_image) {
+        if !known.iter().any(|(name, _)| name == variable) {
+            tracing::warn!(variable, "this variable names no known image, and is ignored");
+        }
+    }
+
+    let mut images = Images::default();
+    for (name, image) in known {
+        if let Some(value) = environment.get(&name) {
+            images.single.insert(image, typed::variable(&name, value, typed::image)?);
+        }
+    }
+    if images.single.values().all(String::is_empty) {
+        let example = image_variable("NOVA_API");
+        let problem =
+            format!("none is set to an image; a release needs its images, such as {example}");
+        return Err(BadSetting::new(&image_variable("*"), &problem));
+    }
+    Ok(images)
+}
+
+pub fn image_variable(stem: &str) -> String {
     format!("RELATED_IMAGE_{stem}_IMAGE_URL_DEFAULT")
 }
 
@@ -70,11 +106,13 @@ mod tests {
 
     use super::*;
 
+    const KSM: &str = "RELATED_IMAGE_KSM_IMAGE_URL_DEFAULT";
+
     fn read(variables: &[(&str, &[u8])]) -> Result<Release, BadSetting> {
-        Release::read(|name| {
-            let mut all = variables.iter().chain(&[(VERSION, b"1.2.3" as &[u8])]);
-            all.find(|(set, _)| *set == name).map(|(_, value)| OsString::from_vec(value.to_vec()))
-        })
+        let all = [&[(VERSION, &b"1.2.3"[..]), (KSM, b"ksm")], variables].concat();
+        Release::read(
+            all.iter().map(|(name, value)| (name.into(), OsString::from_vec(value.to_vec()))),
+        )
     }
 
     #[test]
@@ -95,8 +133,8 @@ mod tests {
     fn the_epoch_is_appended_only_under_its_scheme() {
         let operator = ("OPERATOR_CONDITION_NAME", &b"\xff.1234567890.p"[..]);
         let under = |scheme| read(&[operator, ("OPENSTACK_RELEASE_VERSION_SCHEME", scheme)]);
-        assert_eq!(under(b"csvEpochAppend").unwrap().version, "1.2.3.1234567890.p");
-        assert_eq!(under(b"other\xff").unwrap().version, "1.2.3");
+        assert_eq!(under(b"csvEpochAppend\r\n").unwrap().version, "1.2.3.1234567890.p");
+        assert_eq!(under(b"other").unwrap().version, "1.2.3");
     }
 
     #[test]
@@ -111,7 +149,7 @@ mod tests {
         ]);
         let expected = json!({
             "infraDnsmasqImage": "neutron", "neutronAPIImage": "neutron", "testTobikoImage": "",
-            "testAnsibletestImage": "ansible", "testHorizontestImage": "horizon",
+            "testAnsibletestImage": "ansible", "testHorizontestImage": "horizon", "ksmImage": "ksm",
         });
         assert_eq!(json!(release.unwrap().images), expected);
     }
@@ -119,8 +157,15 @@ mod tests {
     #[test]
     fn a_value_that_cannot_be_used_is_refused_by_name() {
         assert_eq!(read(&[(VERSION, b"")]).unwrap_err().setting, VERSION);
-        for name in [VERSION, "RELATED_IMAGE_KSM_IMAGE_URL_DEFAULT"] {
-            assert_eq!(read(&[(name, b"\xff")]).unwrap_err().setting, name);
+        for name in [VERSION, SCHEME, KSM, "TEST_TOBIKO_IMAGE_URL_DEFAULT"] {
+            for value in [&b"\xff"[..], b"'1'"] {
+                assert_eq!(read(&[(name, value)]).unwrap_err().setting, name);
+            }
         }
+    }
+
+    #[test]
+    fn empty_images_do_not_make_a_release() {
+        assert_eq!(read(&[(KSM, b" ")]).unwrap_err().setting, image_variable("*"));
     }
 }

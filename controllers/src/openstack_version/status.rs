@@ -4,11 +4,14 @@ use jiff::Timestamp;
 
 use super::{
     conditions::{self, INITIALIZED, READY, State, States, UPDATE_AVAILABLE},
-    gates::{GATES, Installation},
+    gates::GATES,
     images::Images,
+    installation::Installation,
     release::Release,
     types::{ServiceDefaults, Status, Version},
 };
+
+const GLANCE_WSGI: &str = "glanceWsgi";
 
 /// The status that `version` should have. Without a readable control plane there is no `installation`.
 pub fn next_status(
@@ -40,17 +43,41 @@ pub fn next_status(
 fn publish(release: &Release, version: &Version, status: &mut Status) -> State {
     let (available, target) = (&release.version, &version.spec.target_version);
     status.available_version = Some(available.clone());
-    status.container_image_version_defaults.insert(available.clone(), release.images.clone());
-    let services = ServiceDefaults::from_iter([("glanceWsgi".into(), "true".into())]);
-    status.available_service_defaults.insert(available.clone(), services);
+    let remembered = status.container_image_version_defaults.entry(available.clone());
+    remembered.or_default().remember(&release.images);
+    remember_service_defaults(available, target, status);
 
     let Some(defaults) = status.container_image_version_defaults.get(target) else {
         return State::UnknownTarget(target.clone());
     };
-    status.container_images = Images::effective(&version.spec.custom_container_images, defaults);
-    status.service_defaults =
-        status.available_service_defaults.get(target).cloned().unwrap_or_default();
+    let (custom, published) = (&version.spec.custom_container_images, &status.container_images);
+    status.container_images =
+        Images::effective(custom, defaults).with_unknown(published, custom, defaults);
+    status.service_defaults = service_defaults(target, status);
     State::Completed
+}
+
+/// A new release inherits the defaults in effect that we do not know, as their absence has a meaning:
+/// without `rabbitmqVersion`, upstream takes RabbitMQ to be 3.9.
+fn remember_service_defaults(available: &str, target: &str, status: &mut Status) {
+    let mut inherited = status.service_defaults.clone();
+    inherited.retain(|name, _| is_of_a_release(name, status));
+    inherited.extend(status.available_service_defaults.get(target).cloned().unwrap_or_default());
+    inherited.remove(GLANCE_WSGI);
+    let remembered = status.available_service_defaults.entry(available.into()).or_insert(inherited);
+    remembered.entry(GLANCE_WSGI).or_insert("true".into());
+}
+
+/// Those of `target`, and the published ones that belong to no release.
+fn service_defaults(target: &str, status: &Status) -> ServiceDefaults {
+    let mut defaults = status.service_defaults.clone();
+    defaults.retain(|name, _| !is_of_a_release(name, status));
+    defaults.extend(status.available_service_defaults.get(target).cloned().unwrap_or_default());
+    defaults
+}
+
+fn is_of_a_release(service_default: &str, status: &Status) -> bool {
+    status.available_service_defaults.values().any(|release| release.contains_key(service_default))
 }
 
 /// Reports how far the target has been rolled out.

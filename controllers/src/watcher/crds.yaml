@@ -24,6 +24,7 @@ spec:
               x-kubernetes-preserve-unknown-fields: true
               required: [serviceInfo, gateway]
               properties:
+                manager: {type: string}
                 serviceInfo:
                   type: object
                   required: [name, namespace, port]
@@ -55,7 +56,7 @@ spec:
               type: object
               required: [state]
               properties:
-                state: {type: string, enum: ["", Processing, Ready, Error, Deleting]}
+                state: {type: string, enum: ["", Processing, Ready, Error, Deleting, Warning]}
                 observedGeneration: {type: integer, format: int64}
                 conditions:
                   type: array

@@ -1,7 +1,7 @@
 //! Which step a Watcher is at, and the status that each state comes with. No I/O.
 
 use jiff::Timestamp;
-use kube::ResourceExt;
+use kube::core::FinalizerExt;
 use watchkeep::conditions::{Condition, ConditionStatus, Conditions};
 
 use super::types::{State, Status, Watcher};
@@ -21,7 +21,7 @@ pub enum Step {
 
 pub fn next_step(watcher: &Watcher) -> Step {
     let terminating = watcher.metadata.deletion_timestamp.is_some();
-    let guarded = watcher.finalizers().iter().any(|finalizer| finalizer == FINALIZER);
+    let guarded = watcher.has_finalizer(FINALIZER);
     match (terminating, guarded, watcher.status.state) {
         (true, false, _) => Step::Nothing,
         (true, true, _) => Step::CleanUp,
@@ -47,7 +47,7 @@ pub fn status(watcher: &Watcher, state: State, now: Timestamp) -> Option<Status>
             wanted.observed_generation = watcher.metadata.generation;
             Some((state == State::Ready).into())
         }
-        State::New | State::Deleting => None,
+        State::New | State::Deleting | State::Warning | State::Other => None,
     };
     if let Some(configured) = configured {
         let message = match configured {
@@ -83,6 +83,9 @@ mod tests {
             (None, FINALIZER, "Processing", Step::Route),
             (None, FINALIZER, "Ready", Step::Route),
             (None, FINALIZER, "Error", Step::Route),
+            (None, FINALIZER, "Warning", Step::Route),
+            (None, FINALIZER, "FromALaterRelease", Step::Route),
+            (Some(NOW), FINALIZER, "FromALaterRelease", Step::CleanUp),
             (Some(NOW), FINALIZER, "", Step::CleanUp),
             (Some(NOW), "theirs", "Deleting", Step::Nothing),
         ] {

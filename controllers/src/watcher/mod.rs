@@ -3,16 +3,20 @@
 //! An example of a controller that owns a child, holds a finalizer and records Events.
 
 mod lifecycle;
+mod metrics;
+mod prefix;
 mod route;
+mod selection;
 mod sync;
 mod types;
 
-use std::{num::NonZeroUsize, time::Duration};
+use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1 as core;
-use watchkeep::{Controller, Event, Index, Key, Manager, Retry, Runnable, Selector, flags};
+use watchkeep::{Controller, Manager, Query, Retry, Runnable, flags};
 
 use self::{
+    selection::Selection,
     sync::Router,
     types::{Gateway, VirtualService, Watcher},
 };
@@ -26,9 +30,10 @@ pub const DEFINITION: Definition = Definition {
     name: "watcher",
     crds: include_str!("crds.yaml"),
     shardable: true,
-    roles: |_| roles(),
+    roles: |flags| roles(&flags.watcher),
     add: |manager, flags| {
-        manager.add(controller(manager, flags.watcher.clone()));
+        let controller = controller(manager, flags.watcher.clone());
+        manager.add(controller);
         Ok(())
     },
 };
@@ -52,11 +57,17 @@ pub struct Flags {
     #[arg(long, value_name = "NAMESPACE", default_value = "", value_parser = namespace_or_empty)]
     // The full path makes clap take the parser's `Option`, so that an empty value is `None`.
     pub virtual_service_namespace: std::option::Option<String>,
+    /// Select Gateways only in this namespace. Default: in all, so whoever can label a Gateway can add hosts
+    #[arg(long, value_name = "NAMESPACE", default_value = "", value_parser = namespace_or_empty)]
+    pub istio_gateway_namespace: std::option::Option<String>,
+    /// The version in every route's path, such as v2. Default: a route keeps its version, and a new one gets v1
+    #[arg(long, value_name = "VERSION", default_value = "", value_parser = version_or_empty)]
+    pub watcher_route_version: std::option::Option<String>,
 }
 
 impl Default for Flags {
     fn default() -> Self {
-        crate::defaults()
+        watchkeep::flags::defaults()
     }
 }
 
@@ -64,37 +75,54 @@ fn namespace_or_empty(text: &str) -> Result<Option<String>, flags::InvalidValue>
     (!text.is_empty()).then(|| flags::namespace(text)).transpose()
 }
 
-fn roles() -> Vec<Role> {
-    let rules = [
+fn version_or_empty(text: &str) -> Result<Option<String>, &'static str> {
+    match text.trim() {
+        "" => Ok(None),
+        text if prefix::is_version(text) => Ok(Some(text.into())),
+        _ => Err("expected a version such as v1 or v2"),
+    }
+}
+
+fn roles(flags: &Flags) -> Vec<Role> {
+    let mut rules = vec![
         Rule::on::<Watcher>(&[List, Watch, Patch]),
         Rule::on_status::<Watcher>(&[Patch]),
-        Rule::on::<Gateway>(&[List, Watch]),
         Rule::on::<VirtualService>(&[Get, List, Watch, Create, Update, Delete]),
         Rule::on::<core::Event>(&[Create, Patch]),
     ];
-    vec![Role::new(Reach::Cluster, rules)]
+    let gateways = Rule::on::<Gateway>(&[List, Watch]);
+    let Some(namespace) = flags.istio_gateway_namespace.clone() else {
+        rules.insert(2, gateways);
+        return vec![Role::new(Reach::Cluster, rules)];
+    };
+    vec![Role::new(Reach::Cluster, rules), Role::new(Reach::Namespace(namespace), [gateways])]
 }
 
-fn controller(manager: &Manager, flags: Flags) -> Runnable {
+fn controller(manager: &mut Manager, flags: Flags) -> Runnable {
     let watchers = manager.informers().of::<Watcher>().matching(manager.shard()).start();
-    let gateways = manager.informer::<Gateway>();
+    let gateways = manager.informers().of::<Gateway>().matching(gateway_query(&flags)).start();
     let services = manager.informer::<VirtualService>();
-    let by_selector = watchers.index(|watcher| watcher.selector().ok());
+    let selection = Arc::new(Selection::new(&watchers, &gateways));
+    let selecting = selection.clone();
+    metrics::export(manager, watchers.clone());
 
     Controller::named(DEFINITION.name)
         .reconciles(&watchers)
-        .watches(&gateways, move |event| selecting(&by_selector, event))
-        .watches(&services, |event| Vec::from_iter(event.metadata().filter_map(types::owner)))
+        .watches(&gateways, move |event| selecting.watchers(event))
+        .reads(&services)
         .workers(flags.max_concurrent_watcher_reconciles.get())
         .retry(Retry::Forever)
         .backoff(Duration::from_millis(100), Duration::from_secs(5))
         .retry_rate(30.0, 200)
-        .sync_with(Router { watchers, gateways, services, flags })
+        .sync_with(Router { watchers, selection, services, flags })
 }
 
-/// The Watchers that select a Gateway's old or new labels. Each distinct selector is tried once.
-fn selecting(watchers: &Index<Watcher, Selector>, event: &Event<Gateway>) -> Vec<Key> {
-    let selects = |selector: &Selector| event.metadata().any(|gateway| selector.selects(gateway));
-    let selectors = watchers.values().into_iter().filter(selects);
-    selectors.flat_map(|selector| watchers.keys(&selector)).collect()
+fn gateway_query(flags: &Flags) -> Query {
+    let Some(namespace) = &flags.istio_gateway_namespace else {
+        tracing::warn!(
+            "--istio-gateway-namespace is unset; a Gateway in any namespace can add hosts"
+        );
+        return Query::all();
+    };
+    Query::all().namespace(namespace)
 }

@@ -9,6 +9,7 @@ use watchkeep::{Key, Selector, informer::SelectorError};
 
 use super::{
     Flags,
+    prefix::prefix,
     types::{Gateway, OWNED_BY, ServiceInfo, VirtualService, Watcher, owner},
 };
 
@@ -19,6 +20,8 @@ const MANAGED_BY: &str = "operator.kyma-project.io/managed-by";
 pub enum Problem {
     #[error("invalid watcher: label {MANAGED_BY} is missing or empty")]
     NoManager,
+    #[error("invalid watcher: spec.manager {0:?} is not a valid label value")]
+    Manager(String),
     #[error("invalid watcher: spec.serviceInfo.{0} is empty")]
     Empty(&'static str),
     #[error("invalid watcher: spec.serviceInfo.port {0} is outside 1-65535")]
@@ -37,23 +40,22 @@ pub enum Problem {
 pub struct Route<'a> {
     watcher: &'a Watcher,
     flags: &'a Flags,
-    managed_by: &'a str,
+    manager: &'a str,
     /// The Gateways to attach it to.
     pub selector: Selector,
 }
 
 /// Where a Watcher's VirtualService lives, valid or not.
-pub fn location(watcher: &Watcher, flags: &Flags) -> Key {
-    let own = Key::of(watcher);
+pub fn location(watcher: &Key, flags: &Flags) -> Key {
     match flags.virtual_service_namespace.as_deref() {
-        None => own,
-        Some(namespace) => Key::new(namespace, own.name()),
+        None => watcher.clone(),
+        Some(namespace) => Key::new(namespace, watcher.name()),
     }
 }
 
 /// Fails if the VirtualService is another Watcher's. One that is nobody's may be taken.
-pub fn claim(watcher: &Watcher, service: &ObjectMeta) -> Result<(), Problem> {
-    match owner(service).filter(|owner| *owner != Key::of(watcher)) {
+pub fn claim(watcher: &Key, service: &ObjectMeta) -> Result<(), Problem> {
+    match owner(service).filter(|owner| owner != watcher) {
         Some(owner) => Err(Problem::Foreign { service: service.into(), owner }),
         None => Ok(()),
     }
@@ -61,15 +63,20 @@ pub fn claim(watcher: &Watcher, service: &ObjectMeta) -> Result<(), Problem> {
 
 impl<'a> Route<'a> {
     pub fn of(watcher: &'a Watcher, flags: &'a Flags) -> Result<Self, Problem> {
-        let managed_by = watcher.labels().get(MANAGED_BY).filter(|label| !label.is_empty());
-        let managed_by = managed_by.ok_or(Problem::NoManager)?;
+        let named = [watcher.spec.manager.as_ref(), watcher.labels().get(MANAGED_BY)];
+        let manager = named.into_iter().flatten().find(|name| !name.is_empty());
+        let manager = manager.ok_or(Problem::NoManager)?;
+        // It becomes one segment of a path.
+        if !Selector::is_label_value(manager) {
+            return Err(Problem::Manager(manager.clone()));
+        }
         match &watcher.spec.service_info {
             service if service.name.is_empty() => Err(Problem::Empty("name")),
             service if service.namespace.is_empty() => Err(Problem::Empty("namespace")),
             service if !(1..=65535).contains(&service.port) => Err(Problem::Port(service.port)),
             _ => {
                 let selector = watcher.selector().map_err(Problem::Selector)?;
-                Ok(Self { watcher, flags, managed_by, selector })
+                Ok(Self { watcher, flags, manager, selector })
             }
         }
     }
@@ -80,14 +87,15 @@ impl<'a> Route<'a> {
         gateways: &[Arc<Gateway>],
         stored: Option<&VirtualService>,
     ) -> Result<VirtualService, Problem> {
-        let spec = self.spec(gateways)?;
+        let prefix = prefix(self.flags.watcher_route_version.as_deref(), self.manager, stored);
+        let spec = self.spec(gateways, &prefix)?;
         let mut metadata = stored.map(|stored| stored.metadata.clone()).unwrap_or_default();
-        claim(self.watcher, &metadata)?;
+        claim(&Key::of(self.watcher), &metadata)?;
         self.mark_as_ours(&mut metadata);
         Ok(VirtualService { metadata, spec })
     }
 
-    fn spec(&self, gateways: &[Arc<Gateway>]) -> Result<Value, Problem> {
+    fn spec(&self, gateways: &[Arc<Gateway>], prefix: &str) -> Result<Value, Problem> {
         if gateways.is_empty() {
             return Err(Problem::NoGateway(self.selector.clone()));
         }
@@ -102,7 +110,7 @@ impl<'a> Route<'a> {
             "hosts": hosts,
             "http": [{
                 "name": Key::of(self.watcher).to_string(),
-                "match": [{"uri": {"prefix": format!("/v1/{}/event", self.managed_by)}}],
+                "match": [{"uri": {"prefix": prefix}}],
                 "route": [{"destination": {
                     "host": format!("{name}.{namespace}.svc.cluster.local"),
                     "port": {"number": port},
@@ -112,7 +120,8 @@ impl<'a> Route<'a> {
     }
 
     fn mark_as_ours(&self, service: &mut ObjectMeta) {
-        let (watcher, at) = (Key::of(self.watcher), location(self.watcher, self.flags));
+        let watcher = Key::of(self.watcher);
+        let at = location(&watcher, self.flags);
         service.name = Some(at.name().into());
         service.namespace = at.namespace().map(Into::into);
         service.annotations.get_or_insert_default().insert(OWNED_BY.into(), watcher.to_string());

@@ -1,6 +1,6 @@
 //! Carries out one step for one Watcher, and reports what went wrong.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use kube::core::PartialObjectMeta;
@@ -10,11 +10,16 @@ use super::{
     Flags,
     lifecycle::{self, FINALIZER, Step},
     route::{self, Problem, Route},
-    types::{Gateway, State, VirtualService, Watcher},
+    selection::Selection,
+    types::{State, VirtualService, Watcher},
 };
+use crate::resource::unreadable_and_deleted;
 
 /// The original's, so that either can take over the other's status.
 const FIELD_MANAGER: &str = "lifecycle-manager";
+
+/// A VirtualService that is created and deleted while the watch is broken causes no event at all.
+const CHECK_AFTER_CREATE: Duration = Duration::from_secs(2);
 
 const STATUS_UPDATE: &str = "WatcherStatusUpdate";
 const FINALIZER_ERROR: &str = "WatcherFinalizerErr";
@@ -23,15 +28,21 @@ const GATEWAY_NOT_FOUND: &str = "WatcherGatewayNotFound";
 
 pub struct Router {
     pub watchers: Informer<Watcher>,
-    pub gateways: Informer<Gateway>,
+    pub selection: Arc<Selection>,
     pub services: Informer<VirtualService>,
     pub flags: Flags,
 }
 
 impl Syncer for Router {
     async fn sync(&self, key: Key, cx: Cx) -> Result<Next> {
+        let cached = self.watchers.get(&key);
+        if let Some(deleted) = unreadable_and_deleted(&cached, FINALIZER) {
+            self.unroute(&cx, &key).await?;
+            cx.remove_finalizer(&deleted, FINALIZER).await?;
+            return Ok(Next::Done);
+        }
         // Absent may mean relabelled into another shard, so nothing is cleaned up here.
-        let Some(watcher) = self.watchers.get(&key)? else { return Ok(Next::Done) };
+        let Some(watcher) = cached? else { return Ok(Next::Done) };
         match lifecycle::next_step(&watcher) {
             Step::AddFinalizer => {
                 let added = cx.add_finalizer(&watcher, FINALIZER).await;
@@ -39,16 +50,17 @@ impl Syncer for Router {
             }
             Step::Begin => drop(set_state(&cx, &watcher, State::Processing).await?),
             Step::Route => {
-                if let Err(error) = self.route(&cx, &watcher).await {
-                    return fail(&cx, &watcher, error).await;
-                }
+                let next_check = match self.route(&cx, &watcher).await {
+                    Ok(next_check) => next_check,
+                    Err(error) => return fail(&cx, &watcher, error).await,
+                };
                 if set_state(&cx, &watcher, State::Ready).await?.is_some() {
-                    return Ok(Next::After(self.flags.watcher_requeue_success_interval));
+                    return Ok(Next::After(next_check));
                 }
             }
             Step::CleanUp => {
                 if let Some(watcher) = set_state(&cx, &watcher, State::Deleting).await? {
-                    let deleted = self.unroute(&cx, &watcher).await;
+                    let deleted = self.unroute(&cx, &key).await;
                     deleted.map_err(|error| warn(&cx, &watcher, DELETION_ERROR, error))?;
                     let released = cx.remove_finalizer(&watcher, FINALIZER).await;
                     released.map_err(|error| warn(&cx, &watcher, FINALIZER_ERROR, error))?;
@@ -61,20 +73,22 @@ impl Syncer for Router {
 }
 
 impl Router {
-    async fn route(&self, cx: &Cx, watcher: &Watcher) -> Result<()> {
+    /// Returns how long until the route should be checked again.
+    async fn route(&self, cx: &Cx, watcher: &Watcher) -> Result<Duration> {
         let route = Route::of(watcher, &self.flags)?;
-        let gateways = self.gateways.list().matching(&route.selector).complete()?;
-        let stored = self.services.get(&route::location(watcher, &self.flags))?;
+        let gateways = self.selection.gateways(watcher, &route.selector)?;
+        let stored = cx.track(&self.services, &route::location(&Key::of(watcher), &self.flags))?;
         let wanted = route.virtual_service(&gateways, stored.as_deref())?;
-        let (verb, written) = match stored {
-            None => ("create", cx.create(&wanted).await),
-            Some(stored) => ("update", cx.update(&stored, |stored| *stored = wanted).await),
+        let usual = self.flags.watcher_requeue_success_interval;
+        let (verb, written, next_check) = match stored {
+            None => ("create", cx.create(&wanted).await, usual.min(CHECK_AFTER_CREATE)),
+            Some(stored) => ("update", cx.update(&stored, |stored| *stored = wanted).await, usual),
         };
         written.map_err(|e| Error::from(e).context(format!("failed to {verb} virtual service")))?;
-        Ok(())
+        Ok(next_check)
     }
 
-    async fn unroute(&self, cx: &Cx, watcher: &Watcher) -> Result<(), ApiError> {
+    async fn unroute(&self, cx: &Cx, watcher: &Key) -> Result<(), ApiError> {
         // Live, as the cache may lag a create. Metadata alone, so that no spec can block the deletion.
         let at = route::location(watcher, &self.flags);
         match cx.get::<PartialObjectMeta<VirtualService>>(&at).await? {

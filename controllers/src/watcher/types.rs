@@ -32,6 +32,7 @@ resource!(
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
+    pub manager: Option<String>,
     pub service_info: ServiceInfo,
     gateway: GatewayChoice,
 }
@@ -69,12 +70,21 @@ pub enum State {
     Ready,
     Error,
     Deleting,
+    /// Only other programs write this one.
+    Warning,
+    /// Any that a later release adds.
+    #[serde(other)]
+    Other,
 }
 
 impl Watcher {
     /// Which Gateways it asks for.
     pub fn selector(&self) -> Result<Selector, SelectorError> {
-        Selector::try_from(&self.spec.gateway.selector)
+        Selector::try_from(self.selector_terms())
+    }
+
+    pub fn selector_terms(&self) -> &LabelSelector {
+        &self.spec.gateway.selector
     }
 }
 

@@ -17,6 +17,7 @@ patches:
       spec:
         template:
           spec:
+            serviceAccountName: watchkeep-cluster-operator
             containers:
               - name: watchkeep
                 env:
@@ -24,12 +25,24 @@ patches:
                     value: cluster-operator
                   - name: WATCHKEEP_LEADER_ELECTION_ID
                     value: watchkeep-cluster-operator
-                  # The version that the ClusterOperator reports.
-                  - name: RELEASE_VERSION
-                    value: 0.1.0
+                  # An empty file stops the Pod. An empty variable would be reported as "unknown".
+                  - name: WATCHKEEP_RELEASE_VERSION_FILE
+                    value: /release/RELEASE_VERSION
+                volumeMounts:
+                  - name: release
+                    mountPath: /release
+            volumes:
+              - name: release
+                configMap:
+                  name: watchkeep-cluster-operator-release
   - target:
       name: watchkeep
     patch: |
       - op: replace
         path: /metadata/name
         value: watchkeep-cluster-operator
+configMapGenerator:
+  # Its name follows its content, so a new release rolls the Pods.
+  - name: watchkeep-cluster-operator-release
+    namespace: watchkeep
+    envs: [release.env]

@@ -17,6 +17,7 @@ patches:
       spec:
         template:
           spec:
+            serviceAccountName: watchkeep-klusterlet
             containers:
               - name: watchkeep
                 env:

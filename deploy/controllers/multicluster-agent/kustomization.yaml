@@ -17,6 +17,7 @@ patches:
       spec:
         template:
           spec:
+            serviceAccountName: watchkeep-multicluster-agent
             containers:
               - name: watchkeep
                 env:
@@ -30,3 +31,21 @@ patches:
       - op: replace
         path: /metadata/name
         value: watchkeep-multicluster-agent
+  # A `namespace:` in any overlay would move this Role out of verrazzano-system, so its rule goes in the ClusterRole.
+  - target:
+      kind: Role|RoleBinding
+      namespace: verrazzano-system
+    patch: |
+      $patch: delete
+      kind: Any
+      metadata:
+        name: any
+  - target:
+      kind: ClusterRole
+    patch: |
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [networking.k8s.io]
+          resources: [ingresses]
+          verbs: [get]

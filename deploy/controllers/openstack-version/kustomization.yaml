@@ -17,6 +17,7 @@ patches:
       spec:
         template:
           spec:
+            serviceAccountName: watchkeep-openstack-version
             containers:
               - name: watchkeep
                 env:

@@ -17,6 +17,7 @@ patches:
       spec:
         template:
           spec:
+            serviceAccountName: watchkeep-watcher
             containers:
               - name: watchkeep
                 env:
@@ -24,6 +25,9 @@ patches:
                     value: watcher
                   - name: WATCHKEEP_LEADER_ELECTION_ID
                     value: watchkeep-watcher
+                  # A labelled Gateway in any other namespace adds no host.
+                  - name: WATCHKEEP_ISTIO_GATEWAY_NAMESPACE
+                    value: kcp-system
   - target:
       name: watchkeep
     patch: |

@@ -1,9 +1,11 @@
 //! `cargo image` and `cargo in-cluster`.
 
 mod image;
+mod install;
 mod node;
 mod process;
 mod prometheus;
+mod samples;
 mod scenario;
 mod soak;
 mod workload;
@@ -47,7 +49,11 @@ enum Task {
     },
     /// The part of `test` that runs in the namespaces.
     #[command(hide = true)]
-    Inside { binary: PathBuf },
+    Inside {
+        binary: PathBuf,
+        #[arg(long)]
+        limit_size: bool,
+    },
     /// The part of `test --soak` that runs in the namespaces.
     #[command(hide = true)]
     SoakInside { binary: PathBuf, soak: PathBuf, duration: humantime::Duration },
@@ -79,8 +85,8 @@ fn main() -> ExitCode {
     let (name, outcome) = match Task::parse() {
         Task::Image { source, tag, output } => ("image", build_image(source, &tag, output)),
         Task::Test { source, soak } => ("in-cluster", test(source, soak)),
-        Task::Inside { binary } => {
-            return inside(Duration::ZERO, |node| scenario::run(node, &binary));
+        Task::Inside { binary, limit_size } => {
+            return inside(Duration::ZERO, |node| scenario::run(node, &binary, limit_size));
         }
         Task::SoakInside { binary, soak, duration } => {
             return inside(*duration, |node| soak::run(node, &binary, &soak, duration));
@@ -108,6 +114,8 @@ fn build_image(source: Source, tag: &str, output: Option<PathBuf>) -> Result<Str
 fn test(source: Source, soak: Option<humantime::Duration>) -> Result<String> {
     sandbox::require_root()?;
     let path = Programs::find()?.search_path()?;
+    // A binary that is given may be a debug build, whose size says nothing.
+    let limit_size = source.binary.is_none().then_some("--limit-size".as_ref());
     let binary = source.binary()?;
     let began = Instant::now();
     if let Some(duration) = soak {
@@ -121,7 +129,8 @@ fn test(source: Source, soak: Option<humantime::Duration>) -> Result<String> {
     } else {
         Command::new(repository("deploy/monitoring/test-alerts")).env("PATH", path).run()?;
         println!("ok: each alert fires, and stays quiet, in its promtool cases");
-        sandbox::enter(&["inside".as_ref(), binary.as_os_str()])?;
+        let args = ["inside".as_ref(), binary.as_os_str()].into_iter().chain(limit_size);
+        sandbox::enter(&Vec::from_iter(args))?;
     }
     Ok(format!("passed in {} s", began.elapsed().as_secs()))
 }

@@ -1,41 +1,56 @@
 //! What an administrator would do with the image and the manifests, and should see.
 
-use std::{fs, path::Path, process::Command, time::Instant};
+use std::{path::Path, time::Instant};
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    image,
+    install::Install,
     node::Node,
     process::Run,
-    prometheus::{self, Prometheus},
-    repository,
+    prometheus::Prometheus,
+    samples::{OPENSTACK_RELEASE, Samples},
     workload::{Condition, NAMESPACE, Pair, Workload, is_true},
 };
 
 const LARGEST_IMAGE: usize = 30_000_000;
 const CLUSTER_OPERATOR: &str = "clusteroperator machine-approver";
 
-pub fn run(node: &Node, binary: &Path) -> Result<()> {
+pub fn run(node: &Node, binary: &Path, limit_size: bool) -> Result<()> {
     let began = Instant::now();
     let passed = |what: &str| println!("ok: {what} ({} s)", began.elapsed().as_secs());
 
-    let size = install(node, binary)?;
+    let install = Install::prepare(node, binary)?;
+    let samples = Samples::create(node, binary)?;
+    without_releases(node, &install, &samples)?;
+    passed("with no release filled in, two controllers say so and publish nothing");
+
+    install.set_release("cluster-operator", &["RELEASE_VERSION=4.7.0"])?;
+    install.set_release("openstack-version", &OPENSTACK_RELEASE)?;
+    install.apply()?;
+    let (names, size) = (&install.controllers, install.image_size);
+    for name in names {
+        Workload::new(node, name).settled()?;
+    }
+    samples.are_served()?;
+    let megabytes = size as f64 / 1e6;
+    passed(&format!("{names:?} work side by side, from an image of {megabytes:.1} MB"));
+
     let operator = Workload::new(node, "cluster-operator");
     let prometheus = Prometheus::start(node)?;
-    operator.settled()?;
-    passed(&format!("two Pods are Ready, from an image of {:.1} MB", size as f64 / 1e6));
-
-    scraped(node, &operator, &prometheus)?;
+    for name in names {
+        scraped(node, &Workload::new(node, name), &prometheus)?;
+    }
     let memory = memory(&operator, &prometheus)?;
     passed(&format!(
-        "Prometheus finds both Pods, and exactly one leads; the larger takes {memory:.0} MB"
+        "Prometheus finds a leader and a standby of each; cluster-operator takes {memory:.0} MB"
     ));
 
-    reports(node, env!("CARGO_PKG_VERSION"))?;
-    operator.set_env("RELEASE_VERSION=4.8.0")?;
+    reports(node, "4.7.0")?;
+    install.set_release("cluster-operator", &["RELEASE_VERSION=4.8.0"])?;
+    install.apply()?;
     reports(node, "4.8.0")?;
     passed("the status appears, and a rollout changes its version");
 
@@ -48,29 +63,24 @@ pub fn run(node: &Node, binary: &Path) -> Result<()> {
     let queries = dashboard(node, &prometheus)?;
     passed(&format!("the dashboard's {queries} queries find data"));
 
-    let others = other_controllers(node, &prometheus)?;
-    passed(&format!("these start and elect a leader too: {others:?}"));
+    shards(node, &install, &samples)?;
+    passed("the example's two shards lead side by side");
 
-    ensure!(size < LARGEST_IMAGE, "the image has {size} bytes, over the limit of {LARGEST_IMAGE}");
+    uninstall(node, &install, &samples)?;
+    passed("after an uninstall, the finalizers can be removed");
+
+    let fits = !limit_size || size < LARGEST_IMAGE;
+    ensure!(fits, "the image has {size} bytes, over the limit of {LARGEST_IMAGE}");
     Ok(())
 }
 
-/// Returns the image's size.
-fn install(node: &Node, binary: &Path) -> Result<usize> {
-    let archive = node.path("watchkeep.tar");
-    let size = image::watchkeep(binary, image::TAG, &archive)?;
-    node.load_image(&archive)?;
-    for crds in [Command::new(binary).arg("crds").run()?, prometheus::crds().to_string()] {
-        node.kubectl("apply --server-side --filename=-").run_with_input(&crds)?;
-    }
-    apply(node, &repository("deploy"))?;
-    Ok(size)
-}
-
-fn apply(node: &Node, folder: &Path) -> Result<()> {
-    // New CRDs take a moment to be served.
-    let apply = || node.kubectl("apply --warnings-as-errors --kustomize").arg(folder).run();
-    node.eventually("the manifests apply", apply).map(drop)
+fn without_releases(node: &Node, install: &Install, samples: &Samples) -> Result<()> {
+    install.apply()?;
+    Workload::new(node, "cluster-operator").refuses_to_start("RELEASE_VERSION")?;
+    Workload::new(node, "openstack-version").refuses_to_start("OPENSTACK_RELEASE_VERSION")?;
+    let operators = node.kubectl("get clusteroperators --output=name").run()?;
+    ensure!(operators.is_empty(), "there is a {operators}");
+    samples.shows("openstackversion sample", ".status", "")
 }
 
 /// Waits until Prometheus has both Pods' queues, and the Pods agree with the Lease on who leads.
@@ -190,24 +200,42 @@ fn dashboard(node: &Node, prometheus: &Prometheus) -> Result<usize> {
     Ok(targets.len())
 }
 
-/// Applies each remaining overlay, and returns their names.
-fn other_controllers(node: &Node, prometheus: &Prometheus) -> Result<Vec<String>> {
-    let mut names = Vec::new();
-    for folder in fs::read_dir(repository("deploy/controllers"))? {
-        names.push(folder?.file_name().to_string_lossy().into_owned());
+fn shards(node: &Node, install: &Install, samples: &Samples) -> Result<()> {
+    install.edit("kustomization.yaml", "controllers/klusterlet", "examples/shards")?;
+    install.apply()?;
+    for name in ["klusterlet", "klusterlet-a"] {
+        Workload::new(node, name).settled()?;
     }
-    names.retain(|name| name != "cluster-operator");
-    names.sort();
-    // The two things that the manual asks for: the agent's namespace, and an OpenStack release.
-    node.kubectl("create namespace verrazzano-system").run()?;
-    for name in &names {
-        apply(node, &repository("deploy/controllers").join(name))?;
-        if name == "openstack-version" {
-            Workload::new(node, name).set_env("OPENSTACK_RELEASE_VERSION=1.0.0")?;
-        }
+    for (name, labels) in [("in-a", json!({"shard": "a"})), ("unlabelled", json!({}))] {
+        let klusterlet = json!({
+            "apiVersion": "operator.open-cluster-management.io/v1", "kind": "Klusterlet",
+            "metadata": {"name": name, "labels": labels}, "spec": {},
+        });
+        node.kubectl("create --filename=-").run_with_input(&klusterlet.to_string())?;
+        samples.klusterlet_is_judged(name)?;
     }
-    for name in &names {
-        scraped(node, &Workload::new(node, name), prometheus)?;
+    Ok(())
+}
+
+fn uninstall(node: &Node, install: &Install, samples: &Samples) -> Result<()> {
+    install.delete()?;
+    let ours = "--selector=app.kubernetes.io/component --output=name";
+    let left =
+        node.kubectl(&format!("get pods,clusterroles,clusterrolebindings -A {ours}")).run()?;
+    ensure!(left.is_empty(), "these are left: {left}");
+
+    node.kubectl("delete watcher sample --wait=false").run()?;
+    samples.shows(
+        "watcher sample",
+        ".metadata.finalizers[*]",
+        "operator.kyma-project.io/watcher",
+    )?;
+    let (version, finalizers) = ("openstackversion sample", ".metadata.finalizers[*]");
+    samples.shows(version, finalizers, "example.com/theirs openstack.org/openstackversion")?;
+    for controller in ["watcher", "openstack-version"] {
+        install.remove_finalizers(controller)?;
     }
-    Ok(names)
+    samples.shows(version, finalizers, "example.com/theirs")?;
+    // The garbage collector takes the route with its owner.
+    samples.shows("watchers,virtualservices", ".items[*].metadata.name", "")
 }

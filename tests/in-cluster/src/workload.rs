@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use crate::{node::Node, process::Run};
 
-pub const NAMESPACE: &str = "watchkeep";
+/// Not the shipped one, so that whatever fails to follow a `namespace:` shows.
+pub const NAMESPACE: &str = "operators";
 
 pub struct Workload<'a> {
     node: &'a Node,
@@ -78,6 +79,21 @@ impl<'a> Workload<'a> {
             let leader = holder.split_once('_').and_then(|(host, _)| pods.remove_entry(host));
             let (leader, _) = leader.with_context(|| format!("the holder is {holder:?}"))?;
             Ok(Pair { leader, standby: pods.into_keys().next().expect("there were two") })
+        })
+    }
+
+    /// Waits until both Pods have exited 2, with a message that names `setting`.
+    pub fn refuses_to_start(&self, setting: &str) -> Result<()> {
+        let Self { node, controller, name } = self;
+        node.eventually(&format!("{name} refuses to start"), || {
+            let selector = format!("app.kubernetes.io/component={controller}");
+            let pods: Value = node.get(&format!("-n {NAMESPACE} pods --selector={selector}"))?;
+            for pod in [&pods["items"][0], &pods["items"][1]] {
+                let end = &pod["status"]["containerStatuses"][0]["lastState"]["terminated"];
+                let message = end["message"].as_str().unwrap_or_default();
+                ensure!(end["exitCode"] == 2 && message.contains(setting), "{}", pod["status"]);
+            }
+            Ok(())
         })
     }
 

@@ -3,7 +3,7 @@
 use serde_json::json;
 use watchkeep_testkit::{Answer, Fault, HttpProxy, Match, Scope, rule};
 
-use super::{QUIET, fixtures::*};
+use super::{GAUGE, QUIET, fixtures::*};
 use crate::harness::{Operator, Outcome, Stage, send_as_modified};
 
 async fn converged_behind_a_proxy() -> Outcome<(Stage, HttpProxy, Operator)> {
@@ -57,6 +57,7 @@ async fn a_refused_write_is_retried_for_ever() -> Outcome {
     stage.plane.create(&klusterlet(K, json!({}))).await?;
     let operator = stage.launch().args(["--failure-max-delay=5ms"]).start().await?;
     operator.logged(&["sync failed", "forbidden", "attempt=35"]).await;
+    operator.gauge_reads(GAUGE, &[("available", "Unknown")], 1.0).await;
     stage.identity.grant(Scope::Cluster, right).await?;
     reports(&stage.plane, K, nothing_in(NS)).await;
     Ok(())
@@ -65,7 +66,7 @@ async fn a_refused_write_is_retried_for_ever() -> Outcome {
 #[tokio::test]
 async fn deployments_that_cannot_be_listed_are_not_reported_missing() -> Outcome {
     let stage = stage().await?;
-    let right = [rule(&["apps"], &["deployments"], &["list"])];
+    let right = [rule(&["apps"], &["deployments"], &["list", "watch"])];
     stage.identity.withdraw(Scope::Cluster, right.clone()).await?;
     healthy_agents(&stage.plane, NS, K).await?;
     stage.plane.create(&klusterlet(K, json!({}))).await?;

@@ -9,6 +9,7 @@ use self::fixtures::*;
 use crate::harness::{Operator, Outcome, Stage};
 
 const QUIET: Duration = Duration::from_secs(1);
+const GAUGE: &str = "watchkeep_klusterlets";
 const LONG_AGO: &str = "2020-01-01T00:00:00Z";
 
 /// A running controller, and a Klusterlet that it has found healthy.
@@ -117,6 +118,51 @@ async fn a_hosted_klusterlet_counts_only_the_namespace_of_its_own_name() -> Outc
 
     set_pods(plane, "h1", "h1-work-agent", (1, 1)).await?;
     reports(plane, "h1", [ready("h1"), desired(2), desired(1)]).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn in_the_singleton_modes_one_deployment_stands_for_both_agents() -> Outcome {
+    let stage = stage().await?;
+    let plane = &stage.plane;
+    let operator = stage.launch().start().await?;
+    for (name, mode, home) in [("s1", "Singleton", NS), ("s2", "SingletonHosted", "s2")] {
+        let agent = format!("{name}-agent");
+        let spec = json!({"namespace": NS, "deployOption": {"mode": mode}});
+        plane.create(&klusterlet(name, spec)).await?;
+        reports(plane, name, ["False", "True", "True"].map(|is| missing(is, home, &agent))).await;
+        operator.gauge_reads(GAUGE, &[("available", "False")], 1.0).await;
+
+        set_pods(plane, home, &agent, (3, 3)).await?;
+        let message = format!("deployments are ready: {agent},{agent}");
+        let ready = ["True".into(), "klusterletAvailable".into(), message];
+        reports(plane, name, [ready, desired(3), desired(3)]).await;
+        operator.gauge_reads(GAUGE, &[("available", "False")], 0.0).await;
+    }
+    operator.gauge_reads(GAUGE, &[("available", "True")], 2.0).await;
+
+    set_pods(plane, NS, "s1-agent", (0, 3)).await?;
+    let short = || short_of(3, "s1-agent");
+    reports(plane, "s1", [no_pods("s1-agent"), short(), short()]).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_unknown_mode_is_left_untouched_logged_and_counted() -> Outcome {
+    let (stage, operator, _) = converged().await?;
+    let plane = &stage.plane;
+    let mode = |mode| json!({"spec": {"deployOption": {"mode": mode}}});
+    let before = plane.patch(KLUSTERLET, K, &mode("Detached")).await?;
+    operator.logged(&["WARN", "mode is not known", "Detached", K]).await;
+    operator.gauge_reads(GAUGE, &[("available", "Unsupported")], 1.0).await;
+    operator.gauge_reads(GAUGE, &[("available", "True")], 0.0).await;
+    plane.delete(DEPLOYMENT, &format!("{NS}/{WORK}")).await?;
+    stage.assert_no_writes_for(QUIET).await;
+    assert_eq!(plane.get(KLUSTERLET, K).await?, Some(before));
+
+    plane.patch(KLUSTERLET, K, &mode("Default")).await?;
+    reports(plane, K, [missing("False", NS, WORK), desired(3), missing("True", NS, WORK)]).await;
+    operator.gauge_reads(GAUGE, &[("available", "Unsupported")], 0.0).await;
     Ok(())
 }
 

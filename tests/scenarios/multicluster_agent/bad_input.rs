@@ -27,6 +27,11 @@ async fn an_unusable_secret_leaves_the_agent_idle_with_a_reason_and_every_copy_i
         ("users: [".to_owned(), "is malformed"),
         (String::new(), "admin-kubeconfig is missing or empty"),
         (with("/current-context", json!("other")), "has no context"),
+        (user(json!({"token": "two\nlines\n"})), "token holds a line break"),
+        (
+            with("/clusters/0/cluster/server", json!("tcp://127.0.0.1:1")),
+            "server is not an https://",
+        ),
         (user(json!({"exec": exec})), "uses exec"),
         (user(json!({"auth-provider": {"name": "oidc"}})), "uses auth-provider"),
         (user(json!({"tokenFile": file})), "uses tokenFile"),
@@ -41,12 +46,13 @@ async fn an_unusable_secret_leaves_the_agent_idle_with_a_reason_and_every_copy_i
         agent.logged(&["idle", reason]).await;
     }
     rig.set_agent_secret(Some(&good), Some("\"managed1\"")).await?;
-    agent.logged(&["idle", "is not a name"]).await;
+    agent.logged(&["idle", "not a valid object name"]).await;
     rig.remove(APP, "a").await?;
     rig.stay(&copies).await;
     assert!(!file.exists());
 
-    let yaml = serde_saphyr::to_string(&serde_json::from_str::<Value>(&good)?)?;
+    let token_as_block = user(json!({"token": format!("{}\n", rig.account.token())}));
+    let yaml = serde_saphyr::to_string(&serde_json::from_str::<Value>(&token_as_block)?)?;
     let as_stored = format!("\u{feff}{}", yaml.replace('\n', "\r\n"));
     rig.set_agent_secret(Some(&as_stored), Some("\u{feff}managed1\r\n")).await?;
     rig.gone(&copies).await;

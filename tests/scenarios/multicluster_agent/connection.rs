@@ -94,12 +94,10 @@ async fn a_deletion_waits_until_an_uncached_list_confirms_it() -> Outcome {
 
     let refuse = |code| proxy.add(path().reads(), Fault::Answer(Answer::status(code)));
     let mut refusal = refuse(500);
+    // No event tells of the real deletion, so the agent must keep asking until the two agree.
+    proxy.add(path().watches(), Fault::HoldEvents);
     rig.remove(APP, "a").await?;
-    // The cache has dropped the app config already, so it takes a local edit to bring the question up.
-    for (kind, name) in copies {
-        rig.edit_copy(kind, name, json!({"metadata": {"labels": {"k": "v"}}})).await?;
-    }
-    agent.logged(&["keeping the copy"]).await;
+    agent.logged(&["keeping the copy", "in doubt"]).await;
     for code in [403, 404, 401] {
         let next = refuse(code);
         std::mem::replace(&mut refusal, next).remove();
@@ -187,11 +185,54 @@ async fn another_cluster_name_swaps_the_copies() -> Outcome {
     let copies = [&copies[..], &[(PROJECT, "p")]].concat();
     rig.all_copied(&copies).await;
 
+    rig.register(ELSEWHERE).await?;
     rig.connect_as(ELSEWHERE).await?;
     rig.gone(&copies).await;
     rig.copied(APP, "theirs").await;
     let label = "/metadata/labels/verrazzano.io~1managed-cluster";
     rig.copy_has(SECRET, "theirs", label, json!(ELSEWHERE)).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_mistyped_cluster_name_deletes_nothing() -> Outcome {
+    let rig = Rig::new().await?;
+    let (agent, copies) = (rig.start().await?, rig.place_application().await?);
+    let copies = [&copies[..], &[(PROJECT, "p")]].concat();
+    rig.all_copied(&copies).await;
+    // The agent may read the record of the last name only.
+    for (name, reason) in [
+        ("Managed1", "not a valid object name"),
+        ("manged1", "cannot get resource"),
+        (ELSEWHERE, "keeping the copy: the admin cluster has no VerrazzanoManagedCluster"),
+    ] {
+        rig.connect_as(name).await?;
+        rig.stay(&copies).await;
+        agent.logged(&[reason]).await;
+    }
+
+    rig.register(ELSEWHERE).await?;
+    rig.gone(&copies).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn without_its_record_the_agent_neither_deletes_nor_replaces_a_copy() -> Outcome {
+    let rig = Rig::new().await?;
+    let (_agent, copies) = (rig.start().await?, rig.place_application().await?);
+    rig.all_copied(&copies).await;
+    rig.copied(PROJECT, "p").await;
+    rig.remove(RECORD, HERE).await?;
+    rig.remove(PROJECT, "p").await?;
+    rig.remove(SECRET, "s").await?;
+    let mut other = secret(&rig.key(SECRET, "s"), "two");
+    other["type"] = "example.com/other".into();
+    rig.admin.create(&other).await?;
+    rig.stay(&[(PROJECT, "p"), (SECRET, "s")]).await;
+
+    rig.register(HERE).await?;
+    rig.gone(&[(PROJECT, "p")]).await;
+    rig.copy_has(SECRET, "s", "/type", other["type"].take()).await;
     Ok(())
 }
 

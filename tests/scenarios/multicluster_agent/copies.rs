@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use watchkeep_testkit::{ensure, eventually};
+use watchkeep_testkit::{Fault, HttpProxy, Match, ensure, eventually};
 
 use super::rig::*;
 use crate::harness::Outcome;
@@ -74,6 +74,25 @@ async fn a_copy_follows_its_source_and_local_damage_is_undone() -> Outcome {
         rig.edit_copy(kind, "w", json!({"metadata": {"finalizers": null}})).await?;
         assert_ne!(follows().await["metadata"]["uid"], copy["metadata"]["uid"]);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_new_copy_that_is_deleted_before_the_cache_sees_it_needs_no_resync() -> Outcome {
+    let rig = Rig::new().await?;
+    let proxy = HttpProxy::start(&rig.local.plane).await?;
+    let _agent = rig.launch().access(rig.local.identity.via(&proxy)).start().await?;
+    rig.place(MC_MAP, "first").await?;
+    rig.copied(MC_MAP, "first").await;
+
+    let watch = || Match::path("/multiclusterconfigmaps").watches();
+    proxy.add(watch(), Fault::HoldEvents);
+    rig.place(MC_MAP, "w").await?;
+    rig.copied(MC_MAP, "w").await;
+    rig.local.plane.delete(MC_MAP, &rig.key(MC_MAP, "w")).await?;
+    let expired = json!({"type": "ERROR", "object": {"kind": "Status", "code": 410}});
+    assert_eq!(proxy.inject(watch(), expired.to_string()).await, 1);
+    rig.copied(MC_MAP, "w").await;
     Ok(())
 }
 

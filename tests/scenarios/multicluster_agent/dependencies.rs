@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use watchkeep_testkit::{Fault, HttpProxy, Match, Scope, rule};
+use watchkeep_testkit::{Fault, HttpProxy, Match, Scope, ensure, ensure_eq, eventually, rule};
 
 use super::rig::*;
 use crate::harness::Outcome;
@@ -96,6 +96,49 @@ async fn an_app_config_is_written_after_what_it_names_even_if_that_fails() -> Ou
 
     rig.local.identity.grant(Scope::Cluster, creating).await?;
     rig.copied(SECRET, "s").await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_app_config_that_arrives_while_its_secret_is_being_copied_needs_no_resync() -> Outcome {
+    let rig = Rig::new().await?;
+    let proxy = HttpProxy::start(&rig.local.plane).await?;
+    // Before the start, or the app config could reach its cache first and find the Secret missing.
+    rig.admin.create(&secret(&rig.key(SECRET, "s"), "one")).await?;
+    let held = proxy.add(Match::path("/secrets").writes(), Fault::Hang);
+    let launch = rig.launch().access(rig.local.identity.via(&proxy));
+    let agent = launch.env("RUST_LOG", "info,watchkeep::controller::worker=debug").start().await?;
+    rig.admin.create(&app(&rig.key(APP, "early"), &["s"], &[])).await?;
+    eventually("the Secret is on its way", async || {
+        ensure!(held.hits() > 0);
+        Ok(())
+    })
+    .await;
+
+    let late = rig.key(APP, "late");
+    rig.admin.create(&app(&late, &["s"], &[])).await?;
+    agent.logged(&["synced", &format!("\"{AGENT}\""), &late]).await;
+    rig.has_no_copy(APP, "late").await.unwrap();
+    held.remove();
+    rig.all_copied(&[(APP, "early"), (APP, "late")]).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_burst_of_app_configs_that_share_secrets_needs_no_resync() -> Outcome {
+    const SECRETS: usize = 40;
+    let rig = Rig::new().await?;
+    let _agent = rig.start().await?;
+    let names = Vec::from_iter((0..SECRETS).map(|n| format!("s{n}")));
+    rig.admin.create_all(names.iter().map(|name| secret(&rig.key(SECRET, name), "one"))).await?;
+    for n in 0..3 * SECRETS {
+        rig.admin.create(&app(&rig.key(APP, &format!("a{n}")), &[&names[n / 3]], &[])).await?;
+    }
+    eventually("all are copied", async || {
+        ensure_eq!(rig.local.plane.list(APP, Some(&rig.namespace)).await?.len(), 3 * SECRETS);
+        Ok(())
+    })
+    .await;
     Ok(())
 }
 

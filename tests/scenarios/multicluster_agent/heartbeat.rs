@@ -1,8 +1,11 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
-use watchkeep_testkit::{ensure_eq, eventually, rule};
+use watchkeep_testkit::{
+    Answer, Fault, HttpProxy, Match, Metrics, ensure, ensure_eq, eventually, rule,
+};
 
 use super::rig::*;
-use crate::harness::{Outcome, crds_of};
+use crate::harness::{Operator, Outcome, crds_of};
 
 const INGRESSES: [(&str, &str); 3] = [
     ("verrazzano-ingress", "api.example"),
@@ -117,6 +120,63 @@ async fn syncing_needs_no_record_and_the_heartbeat_no_app_config_crd() -> Outcom
     rig.all_copied(&rig.place_application().await?).await;
     rig.all_copied(&[(MC_MAP, "w"), (PROJECT, "p")]).await;
     assert_eq!(rig.admin.list(RECORD, None).await?, [] as [Value; 0]);
+    Ok(())
+}
+
+/// What the metrics say of the heartbeats.
+#[derive(Debug)]
+struct Beats {
+    last: Option<f64>,
+    succeeded: f64,
+    failed: f64,
+}
+
+async fn beats(agent: &Operator) -> Outcome<Beats> {
+    let metrics = Metrics::scrape(agent.metrics).await?;
+    let [succeeded, failed] = ["success", "error"].map(|result| {
+        let labels = [("controller", "multicluster-agent-heartbeat"), ("result", result)];
+        metrics.sum("controller_runtime_reconcile_total", &labels)
+    });
+    let last = metrics.value("watchkeep_agent_last_heartbeat_timestamp_seconds", &[]);
+    Ok(Beats { last, succeeded, failed })
+}
+
+/// Waits for two more heartbeats to fail, with none counted as sent meanwhile.
+async fn fail_saying(agent: &Operator, reason: &str) -> Outcome<Beats> {
+    agent.logged(&["sync failed", "no heartbeat", reason]).await;
+    let before = beats(agent).await?;
+    let after = eventually("heartbeats go on failing", async || {
+        let now = beats(agent).await?;
+        ensure!(now.failed >= before.failed + 2.0, "{now:?}");
+        Ok(now)
+    })
+    .await;
+    assert_eq!((after.last, after.succeeded), (before.last, before.succeeded));
+    Ok(after)
+}
+
+#[tokio::test]
+async fn only_a_heartbeat_that_the_admin_cluster_stored_counts_as_sent() -> Outcome {
+    let rig = Rig::new().await?;
+    rig.local.plane.delete(SECRET, AGENT_SECRET).await?;
+    rig.remove(RECORD, HERE).await?;
+    let agent = rig.start().await?;
+    fail_saying(&agent, "does not exist").await?;
+
+    let proxy = HttpProxy::start(&rig.admin).await?;
+    rig.set_agent_secret(Some(&rig.account.via(&proxy).kubeconfig()), Some(HERE)).await?;
+    let never = fail_saying(&agent, "has no VerrazzanoManagedCluster").await?;
+    assert_eq!((never.last, never.succeeded), (Some(0.0), 0.0));
+
+    rig.register(HERE).await?;
+    rig.next_beat().await;
+    // As if the record went between the read and the write.
+    proxy.add(Match::path("/status").writes(), Fault::Answer(Answer::status(404)));
+    let sent = fail_saying(&agent, "the write failed").await?;
+    let record = rig.source(RECORD, HERE).await.unwrap();
+    let stored: Time = serde_json::from_value(record["status"]["lastAgentConnectTime"].clone())?;
+    assert_eq!(sent.last, Some(stored.0.as_second() as f64));
+    assert!(sent.succeeded > 0.0);
     Ok(())
 }
 

@@ -140,9 +140,15 @@ impl Rig {
         rig.namespace = rig.add_namespace().await?;
         rig.manage(&rig.namespace, true).await?;
         rig.admin.create(&wrapper(PROJECT, &rig.key(PROJECT, "p"), &rig.namespace)).await?;
-        rig.admin.create(&object(RECORD, &rig.key(RECORD, HERE), json!({"spec": {}}))).await?;
+        rig.register(HERE).await?;
         rig.connect_as(HERE).await?;
         Ok(rig)
+    }
+
+    /// Gives the admin cluster a VerrazzanoManagedCluster of this name.
+    pub async fn register(&self, cluster: &str) -> Outcome {
+        let record = object(RECORD, &self.key(RECORD, cluster), json!({"spec": {}}));
+        Ok(self.admin.create(&record).await.map(drop)?)
     }
 
     /// A namespace on both clusters, in which the agent has its rights. It is not managed yet.

@@ -1,6 +1,6 @@
 //! From the environment and the spec to the published images.
 
-use std::{ffi::OsStr, os::unix::ffi::OsStrExt, time::Duration};
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
 
 use futures::{StreamExt, TryStreamExt};
 use kube::{
@@ -87,16 +87,17 @@ async fn custom_images_show_at_once_and_vanish_when_removed() -> Outcome {
 }
 
 #[tokio::test]
-async fn values_are_stored_whole_and_only_exact_variable_names_count() -> Outcome {
+async fn values_are_trimmed_and_each_variable_that_is_not_known_is_named() -> Outcome {
     let cloud = Cloud::new().await?;
-    let _operator = (cloud.stage.launch())
-        .env("OPENSTACK_RELEASE_VERSION", "1.2.3")
+    let operator = (cloud.stage.launch())
+        .env("OPENSTACK_RELEASE_VERSION", "1.2.3\r\n")
         .env("OPENSTACK_RELEASE_VERSION_SCHEME", "csvEpochAppend")
         .env("OPERATOR_CONDITION_NAME", "openstack-operator.v1.0.0-0.1234567890.p")
-        .env(variable("GLANCE_API"), "r/i:t?a=b")
+        .env(variable("GLANCE_API"), " r/i:t?a=b\n")
         .env(variable("KSM"), "")
         .env("RELATED_IMAGE_CONTAINER_TEMPLATE_URL_DEFAULT", "stray")
         .env("RELATED_IMAGE_NOVA_API_IMAGE_X_Y", "stray")
+        .env("related_image_apache_image_url_default", "stray")
         .env(OsStr::from_bytes(b"RELATED_IMAGE_\xff"), OsStr::from_bytes(b"\xff"))
         .start()
         .await?;
@@ -106,40 +107,36 @@ async fn values_are_stored_whole_and_only_exact_variable_names_count() -> Outcom
     assert_eq!(status["availableVersion"], "1.2.3.1234567890.p");
     assert_eq!(status["containerImageVersionDefaults"], json!({"1.2.3.1234567890.p": images}));
     assert_eq!(status["containerImages"], images);
+    for unknown in ["CONTAINER_TEMPLATE", "NOVA_API_IMAGE_X_Y", "image_apache", "IMAGE_\u{fffd}"] {
+        assert_eq!(operator.log_lines(&["WARN", "no known image", unknown]), 1, "{unknown}");
+    }
+    assert_eq!(operator.log_lines(&["WARN"]), 4);
     Ok(())
 }
 
 #[tokio::test]
-async fn images_that_a_release_drops_vanish_and_cause_no_further_writes() -> Outcome {
+async fn an_unusable_release_exits_2_names_the_variable_and_changes_nothing() -> Outcome {
     let cloud = Cloud::new().await?;
     cloud.install().await?;
-    let operator = cloud.release_without(1, &["CINDER_VOLUME", "MANILA_SHARE"]).start().await?;
-    let status = &cloud.has("/status/containerImages/cinderVolumeImages", ()).await["status"];
-    assert_eq!(status["containerImages"].get("manilaShareImages"), None);
-    assert_eq!(status["containerImageVersionDefaults"]["1.0.0"].get("cinderVolumeImage"), None);
-
-    operator.idle_after(0.0).await;
-    cloud.stage.identity.clear_requests()?;
-    let annotate = cloud.patch(PLANE, json!({"metadata": {"annotations": {"a": "b"}}}));
-    cloud.ignores(&operator, annotate).await?;
-    cloud.stage.assert_no_writes_for(Duration::from_millis(300)).await;
-    assert_eq!(cloud.stage.identity.writes().await?.len(), 0);
-    Ok(())
-}
-
-#[tokio::test]
-async fn an_unusable_release_exits_2_and_names_the_variable() -> Outcome {
-    let cloud = Cloud::new().await?;
-    let (version, image) = ("OPENSTACK_RELEASE_VERSION", variable("KSM"));
-    for (launch, named) in [
-        (cloud.stage.launch(), version),
-        (cloud.release(1).env(version, ""), version),
-        (cloud.release(1).env(&image, OsStr::from_bytes(b"\xff")), &image),
-    ] {
-        let operator = launch.spawn()?;
-        assert_eq!(operator.process.wait(DEADLINE).await?.code(), Some(2));
-        assert_eq!(operator.log_lines(&[named]), 1);
+    let before = cloud.version().await?;
+    let (version, image) = ("OPENSTACK_RELEASE_VERSION", variable("NOVA_API"));
+    cloud.stage.launch().refuses_to_start(&[version]).await?;
+    for typed in ["", " ", "\"1.0.0\"", "OPENSTACK_RELEASE_VERSION=1.0.0", "1.0.0\u{200b}"] {
+        cloud.release(1).env(version, typed).refuses_to_start(&[version]).await?;
     }
+    for typed in
+        [&b"\xff"[..], b"'r.test/nova:1'", b"r.test/nova:1 # pinned", b"${REGISTRY}/nova:1"]
+    {
+        cloud.release(1).env(&image, OsStr::from_bytes(typed)).refuses_to_start(&[&image]).await?;
+    }
+
+    let bare = || cloud.stage.launch().env(version, "1.0.0");
+    bare().refuses_to_start(&[&variable("*"), &image]).await?;
+    bare().env(&image, "").refuses_to_start(&[&variable("*")]).await?;
+    let misspelt =
+        bare().env(variable("NOVA_APL"), "r.test/nova:1").refuses_to_start(&[&image]).await?;
+    assert_eq!(misspelt.log_lines(&["WARN", &variable("NOVA_APL")]), 1);
+    assert_eq!(cloud.version().await?, before);
     Ok(())
 }
 
@@ -166,37 +163,5 @@ async fn an_unknown_or_absent_target_is_an_error_until_it_is_corrected() -> Outc
     assert_eq!(images["novaAPIImage"], "img/NOVA_API:1");
     cloud.target("").await?;
     assert_eq!(refused("").await["containerImages"], *images);
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_status_with_unknown_fields_is_taken_over_and_its_other_releases_are_kept() -> Outcome {
-    let cloud = Cloud::lenient().await?;
-    cloud.create_version("0.9").await?;
-    let images =
-        json!({"novaAPIImage": "old", "futureImage": "f", "futureImages": {"a": "b"}, "count": 1});
-    let services = json!({"glanceWsgi": "false", "future": "yes"});
-    let inherited = json!({
-        "conditions": conditions(&["Ready", "Foreign"], &[]),
-        "deployedVersion": "0.9",
-        "containerImages": images,
-        "containerImageVersionDefaults": {"0.8": {}, "0.9": images},
-        "availableServiceDefaults": {"0.9": services},
-        "trackedCustomImages": {"0.9": {"novaAPIImage": "mine"}},
-    });
-    cloud.report(VERSION, inherited.clone()).await?;
-    let _operator = cloud.release(1).start().await?;
-    let status = cloud.shows(&SETTLED).await;
-    assert_eq!(status["containerImages"], json!({"novaAPIImage": "old"}));
-    assert_eq!(status["serviceDefaults"], services);
-    for kept in [
-        "/containerImageVersionDefaults/0.8",
-        "/containerImageVersionDefaults/0.9",
-        "/availableServiceDefaults/0.9",
-        "/trackedCustomImages",
-        "/deployedVersion",
-    ] {
-        assert_eq!(status.pointer(kept), inherited.pointer(kept), "{kept}");
-    }
     Ok(())
 }

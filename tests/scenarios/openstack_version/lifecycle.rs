@@ -89,6 +89,20 @@ async fn an_unreadable_control_plane_does_not_release_the_finalizer() -> Outcome
 }
 
 #[tokio::test]
+async fn an_unreadable_version_is_released_when_its_control_plane_goes() -> Outcome {
+    let cloud = Cloud::lenient().await?;
+    cloud.install().await?;
+    cloud.report(VERSION, json!({"deployedVersion": 1})).await?;
+    cloud.stage.plane.delete(VERSION, &cloud.key("main")).await?;
+    let operator = cloud.release(1).start().await?;
+    operator.logged(&["sync failed", "status.deployedVersion"]).await;
+    cloud.has(FINALIZERS, [FINALIZER]).await;
+    cloud.stage.plane.delete(PLANE, &cloud.key("main")).await?;
+    cloud.has("", ()).await;
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_write_from_a_stale_read_is_refused_and_redone() -> Outcome {
     let cloud = Cloud::new().await?;
     let (identity, proxy) = (&cloud.stage.identity, HttpProxy::start(&cloud.stage.plane).await?);

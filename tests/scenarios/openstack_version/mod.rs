@@ -3,4 +3,5 @@
 pub mod fixtures;
 mod images;
 mod lifecycle;
+mod remembering;
 mod updates;

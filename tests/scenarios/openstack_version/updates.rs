@@ -1,6 +1,7 @@
 //! A new release, a new target, and the gates between them.
 
 use serde_json::{Value, json};
+use watchkeep::conditions::Timestamp;
 
 use super::fixtures::*;
 use crate::harness::Outcome;
@@ -57,6 +58,40 @@ async fn the_first_six_gates_open_one_by_one_while_the_time_of_ready_stands_stil
         .stands_at(7, &mismatch("Glance, Nova, OpenstackClient, OVNNorth, OVNDbCluster"))
         .await;
     assert_ne!(status["conditions"][0]["lastTransitionTime"], LONG_AGO);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_wait_at_a_gate_outlasts_a_restart_and_a_changing_message() -> Outcome {
+    const WAITING: &str = "watchkeep_openstack_update_waiting_seconds";
+    let cloud = Cloud::new().await?;
+    let operator = cloud.start_update().await?;
+    cloud.roll_out_all_but(&["glanceAPIImage", "novaNovncImage"]).await?;
+    cloud.roll_out_ovn_on_nodes().await?;
+    let mut backdated = cloud.stands_at(7, &mismatch("Glance, Nova")).await["conditions"].take();
+    operator.stop().await?;
+    let an_hour_ago = Timestamp::from_second(Timestamp::now().as_second() - 3600)?;
+    for condition in backdated.as_array_mut().unwrap() {
+        condition["lastTransitionTime"] = an_hour_ago.to_string().into();
+    }
+    cloud.report(VERSION, json!({"conditions": backdated})).await?;
+
+    let operator = cloud.release(2).start().await?;
+    cloud.roll_out(&["glanceAPIImage"]).await?;
+    cloud.stands_at(7, &mismatch("Nova")).await;
+    operator.idle_after(1.0).await;
+    let waited = operator.metric(WAITING, &[("gate", GATES[6])]).await?;
+    assert!((3600.0..4200.0).contains(&waited), "{waited}");
+    for gate in GATES.into_iter().filter(|gate| *gate != GATES[6]) {
+        operator.gauge_reads(WAITING, &[("gate", gate)], 0.0).await;
+    }
+
+    cloud.roll_out(&["novaNovncImage"]).await?;
+    operator.gauge_reads(WAITING, &[("gate", GATES[6])], 0.0).await;
+    let waited = operator.metric(WAITING, &[("gate", GATES[7])]).await?;
+    assert!(waited > 0.0 && waited < 600.0, "{waited}");
+    cloud.report(NODE_SET, json!({"deployedVersion": "2.0.0"})).await?;
+    operator.gauge_reads(WAITING, &[("gate", GATES[7])], 0.0).await;
     Ok(())
 }
 

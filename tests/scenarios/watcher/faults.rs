@@ -20,6 +20,15 @@ async fn behind_a_proxy() -> Outcome<(Stage, HttpProxy, Operator)> {
     Ok((stage, proxy, operator))
 }
 
+/// As [`behind_a_proxy`], and idle on a Ready Watcher.
+async fn ready_behind_a_proxy() -> Outcome<(Stage, HttpProxy, Operator)> {
+    let (stage, proxy, operator) = behind_a_proxy().await?;
+    create(&stage.plane, &watcher(W)).await?;
+    reaches(&stage.plane, W, "Ready").await;
+    operator.idle_after(3.0).await;
+    Ok((stage, proxy, operator))
+}
+
 #[tokio::test]
 async fn each_missing_right_on_virtual_services_is_reported_until_it_is_granted() -> Outcome {
     let stage = stage().await?;
@@ -117,11 +126,8 @@ async fn a_route_that_the_cache_has_not_seen_is_no_error_and_is_still_deleted() 
 
 #[tokio::test]
 async fn a_watcher_that_went_while_the_cache_lagged_is_done_with() -> Outcome {
-    let (stage, proxy, operator) = behind_a_proxy().await?;
+    let (stage, proxy, operator) = ready_behind_a_proxy().await?;
     let plane = &stage.plane;
-    create(plane, &watcher(W)).await?;
-    reaches(plane, W, "Ready").await;
-    operator.idle_after(3.0).await;
     proxy.add(Match::path("/watchers").watches(), Fault::HoldEvents);
     plane.purge(WATCHER).await?;
 
@@ -162,11 +168,8 @@ async fn an_undecodable_gateway_fails_only_the_watchers_that_select_it() -> Outc
 
 #[tokio::test]
 async fn an_undecodable_virtual_service_is_not_created_again_and_can_be_deleted() -> Outcome {
-    let (stage, proxy, operator) = behind_a_proxy().await?;
+    let (stage, proxy, _operator) = ready_behind_a_proxy().await?;
     let plane = &stage.plane;
-    create(plane, &watcher(W)).await?;
-    reaches(plane, W, "Ready").await;
-    operator.idle_after(3.0).await;
     stage.identity.clear_requests()?;
 
     let mut broken = plane.get(SERVICE, W).await?.unwrap();
@@ -200,5 +203,20 @@ async fn an_undecodable_watcher_fails_alone_and_keeps_its_route() -> Outcome {
 
     plane.patch(WATCHER, W, &json!({"spec": {"serviceInfo": {"port": 80}}})).await?;
     reaches(plane, W, "Ready").await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_undecodable_watcher_can_be_deleted_and_takes_its_route_along() -> Outcome {
+    let (stage, proxy, _operator) = ready_behind_a_proxy().await?;
+    let plane = &stage.plane;
+
+    proxy.add(Match::path("/watchers").watches(), Fault::HoldEvents);
+    plane.delete(WATCHER, W).await?;
+    let mut broken = plane.get(WATCHER, W).await?.unwrap();
+    broken["spec"]["serviceInfo"]["port"] = json!("http");
+    send_as_modified(&proxy, &broken).await;
+    gone(plane, WATCHER, W).await;
+    assert_eq!(plane.get(SERVICE, W).await?, None);
     Ok(())
 }

@@ -1,5 +1,7 @@
 mod faults;
 pub mod fixtures;
+mod later_releases;
+mod wake_ups;
 
 use std::time::Duration;
 

@@ -133,6 +133,22 @@ impl Api {
         self.write(Method::PATCH, path, "application/json-patch+json", operations).await
     }
 
+    /// What a forced apply would make of the target.
+    pub async fn dry_run_apply(
+        &self,
+        target: &Target,
+        manager: &str,
+        mut manifest: Value,
+    ) -> Result<Value> {
+        manifest["apiVersion"] = target.kind.api_version.into();
+        manifest["kind"] = target.kind.name.into();
+        let path = format!("{}?fieldManager={manager}&force=true&dryRun=All", target.path());
+        let (code, body) =
+            self.call(Method::PATCH, &path, "application/apply-patch+yaml", &manifest).await?;
+        anyhow::ensure!(code.is_success(), "PATCH {path}: {code}: {body}");
+        Ok(serde_json::from_str(&body)?)
+    }
+
     pub async fn delete(&self, path: &str) -> Result<Outcome> {
         self.write(Method::DELETE, path, JSON, &Value::Null).await
     }

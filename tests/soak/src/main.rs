@@ -105,10 +105,10 @@ async fn soak(options: &Options) -> Result<ExitCode> {
     }))
 }
 
-async fn drive(rig: impl Rig, options: &Options, record: &Record) -> Result<()> {
+async fn drive<R: Rig>(rig: R, options: &Options, record: &Record) -> Result<()> {
     // Until here a signal just ends the process, and the testkit removes the servers.
     let (mut int, mut term) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let mut world = World::new(rig.clusters().clone());
+    let mut world = World::new(rig.clusters().clone(), R::ISOLATED);
     let outcome = world.set_up().await;
     if outcome.is_ok() {
         record.begin();

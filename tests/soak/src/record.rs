@@ -50,6 +50,8 @@ pub struct Facts {
     pub changes: u64,
     pub syncs: u64,
     pub failed_syncs: u64,
+    /// The controller and key of the latest sync that was not a heartbeat.
+    pub last_sync: Option<String>,
     pub drops: u64,
     pub lost_leases: u64,
     /// `None` without an audit log.

@@ -14,6 +14,7 @@ use crate::{
         leaks::{self, Usage},
         log::Endpoint,
         queues,
+        stall::Stall,
     },
     record::{Record, Span},
     report::clock,
@@ -26,7 +27,7 @@ const CHANGES_BEFORE: u32 = 40;
 const CHANGES_DURING: u32 = 80;
 const CHANGE_PAUSE: Duration = Duration::from_millis(10);
 const POLL: Duration = Duration::from_millis(200);
-/// Longer than the replicas' resync period, so that a sync which always writes is seen.
+/// Longer than a forced resync takes, so that a sync which always writes is seen.
 const QUIET: Duration = Duration::from_millis(2500);
 const LEAK_RUN: Duration = Duration::from_secs(30 * 60);
 const BOUTS_PER_READING: u32 = 3;
@@ -39,6 +40,9 @@ pub struct Run<'a, R> {
     version: String,
     /// How many drops there had been when the version last changed.
     drops_revived: u64,
+    /// Apart from the schedule's, so that a change to the bursts leaves a seed's faults as they are.
+    bursts: Rng,
+    stall: Stall,
 }
 
 /// The replica that leads, and what it last showed.
@@ -49,7 +53,17 @@ struct Leader {
 
 impl<'a, R: Rig> Run<'a, R> {
     pub fn new(rig: &'a R, world: &'a mut World, record: &'a Record, options: &'a Options) -> Self {
-        Self { rig, world, record, options, version: String::new(), drops_revived: 0 }
+        let (bursts, stall) = (Rng::with_seed(options.seed.into()).fork(), Stall::default());
+        Self {
+            rig,
+            world,
+            record,
+            options,
+            version: String::new(),
+            drops_revived: 0,
+            bursts,
+            stall,
+        }
     }
 
     pub async fn go(mut self) -> Result<()> {
@@ -62,7 +76,8 @@ impl<'a, R: Rig> Run<'a, R> {
         self.take_reading().await?;
 
         let (mut steady_leader, mut readings, mut bouts) = (None, Vec::new(), 0);
-        while self.record.now() < duration || bouts == 0 {
+        let mut last = false;
+        while !last {
             // A little before the second half, so that the process has warmed up by then.
             if judge_leaks && steady_leader.is_none() && self.record.now() > duration.mul_f64(0.35)
             {
@@ -82,8 +97,12 @@ impl<'a, R: Rig> Run<'a, R> {
             }
             bouts += 1;
             self.bout(bouts, schedule.bout()).await.with_context(|| format!("bout {bouts}"))?;
+            last = self.record.now() >= duration;
+            if last && R::ISOLATED {
+                self.find_short_timers().await?;
+            }
             let due = steady_leader.is_some() && bouts % BOUTS_PER_READING == 0;
-            if due || self.record.now() >= duration {
+            if due || last {
                 let (leader, usage) = self.take_reading().await?;
                 let same = steady_leader.as_ref().is_none_or(|steady| *steady == leader);
                 ensure!(same, "the leader changed while nothing was ending a replica");
@@ -104,9 +123,18 @@ impl<'a, R: Rig> Run<'a, R> {
             self.round(round).await?;
         }
         self.world.heal().await?;
-        self.settle().await.with_context(|| format!("after {}", names.join(" and ")))?;
-        let facts = self.record.facts();
-        let took = facts.convergences.last().map_or(0.0, |(_, took)| took.as_secs_f64());
+        let (began, healed) = (self.record.now(), Timestamp::now());
+        let converged =
+            self.until("did not converge", async |run| run.converged(healed).await).await;
+        converged.with_context(|| format!("after {}", names.join(" and ")))?;
+        let took = self.record.now() - began;
+        self.record.facts().convergences.push((began, took));
+
+        // Faults and healing cause relists, which repair what a lost trigger left. None follows this.
+        let taken = self.world.burst(&mut self.bursts).await?;
+        self.record.facts().changes += taken;
+        self.settle().await.context("after a burst of changes")?;
+        let (facts, took) = (self.record.facts(), took.as_secs_f64());
         println!(
             "[{}] bout {number}: {}; converged in {took:.1} s; so far {} changes, {} syncs, {} dropped",
             clock(self.record.now()),
@@ -154,36 +182,52 @@ impl<'a, R: Rig> Run<'a, R> {
         Ok(())
     }
 
-    /// Waits until the objects are right, the queues idle, and a quiet spell has passed with no write.
+    /// Waits until the objects are right, the queues idle, and a resync has passed with no write.
     ///
     /// A late write, such as an Event that waited out a fault, only starts the wait again.
     async fn settle(&mut self) -> Result<Leader> {
-        let (began, healed) = (self.record.now(), Timestamp::now());
-        let (mut converged, mut last_write) = (None, None);
+        let (healed, mut last_write) = (Timestamp::now(), None);
         let settled = async |run: &mut Self| {
-            if run.record.facts().drops > run.drops_revived {
-                run.change_version().await?;
-            }
             let outcome = run.converged(healed).await;
             outcome.with_context(|| last_write.clone().unwrap_or("not converged".to_owned()))?;
-            converged.get_or_insert(run.record.now());
             run.rig.supervise().await.context(Final)?;
             run.rig.take_writes();
+            run.record.facts().last_sync = None;
+            run.rig.force_resync().await;
             sleep(QUIET).await;
             run.rig.supervise().await.context(Final)?;
             if let Some(write) = run.rig.take_writes() {
-                converged = None;
                 bail!(last_write.insert(format!("once converged, a replica sent {write}")).clone());
             }
+            let resynced = run.record.facts().last_sync.is_some();
+            ensure!(resynced || !R::ISOLATED, "the forced resync caused no sync");
             run.leader().await
         };
-        let leader = self.until("did not settle", settled).await?;
-        let took = converged.map_or(Duration::ZERO, |at| at - began);
-        self.record.facts().convergences.push((began, took));
-        Ok(leader)
+        self.until("did not settle", settled).await
     }
 
     async fn converged(&mut self, healed: Timestamp) -> Result<()> {
+        // It is put back only if this look finds the leader idle and an object wrong.
+        let mut stall = std::mem::take(&mut self.stall);
+        if self.record.facts().drops > self.drops_revived {
+            self.change_version().await?;
+        }
+        self.idle().await?;
+        let seen = self.world.look().await?;
+        self.world.check_lasting(&seen).context(Final)?;
+        let now = Moment { version: self.version.clone(), healed };
+        let Err(wrong) = self.world.judge(&seen, &now).await else { return Ok(()) };
+        if stall.extend() < R::LONGEST_LAG {
+            self.stall = stall;
+            return Err(wrong);
+        }
+        let lost =
+            format!("a trigger was lost, as the leader has been idle for {:?}", R::LONGEST_LAG);
+        Err(wrong.context(lost).context(Final))
+    }
+
+    /// Fails unless both replicas are ready, and the leader has no work and no trouble.
+    async fn idle(&self) -> Result<()> {
         let leader = self.leader().await?;
         let replicas = self.rig.replicas();
         ensure!(replicas.len() == 2, "there are {} replicas", replicas.len());
@@ -194,10 +238,24 @@ impl<'a, R: Rig> Run<'a, R> {
             let count = leader.metrics.sum(&format!("watchkeep_informer_{gauge}"), &[]);
             ensure!(count == 0.0, "the leader has {count} {gauge}");
         }
-        queues::idle(&self.rig.page(&leader.name, Endpoint::Debug, "/debug/queues").await?)?;
-        let seen = self.world.look().await?;
-        self.world.check_lasting(&seen).context(Final)?;
-        self.world.judge(&seen, &Moment { version: self.version.clone(), healed })
+        self.rig.example_is_idle().await?;
+        queues::idle(&self.rig.page(&leader.name, Endpoint::Debug, "/debug/queues").await?)
+    }
+
+    /// Fails if a timer fires so often that it would end every stall before that counts as one.
+    async fn find_short_timers(&mut self) -> Result<()> {
+        let still = async |run: &mut Self| {
+            run.record.facts().last_sync = None;
+            let began = Instant::now();
+            while began.elapsed() < R::LONGEST_LAG {
+                sleep(POLL).await;
+                if let Some(sync) = run.record.facts().last_sync.take() {
+                    bail!("nothing changed, but {sync}");
+                }
+            }
+            Ok(())
+        };
+        self.until("a timer could hide a lost trigger: the syncs did not stop", still).await
     }
 
     /// Settles on the fixtures alone, and reads what the leader uses then.

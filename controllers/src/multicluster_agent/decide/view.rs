@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use crate::multicluster_agent::wrapper::{Project, Wrapper};
+use crate::multicluster_agent::{
+    item::Kind,
+    wrapper::{Project, Wrapper},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum View {
@@ -19,6 +22,34 @@ pub enum View {
 impl View {
     pub fn is_certain(self) -> bool {
         matches!(self, Self::Known | Self::Withdrawn)
+    }
+}
+
+/// For each kind that the agent looks after in one namespace, its views of the admin and local side.
+#[derive(Clone, PartialEq)]
+pub struct Views(Arc<[(Kind, (View, View))]>);
+
+impl Views {
+    pub fn has(&self, kind: Kind) -> bool {
+        self.find(kind).is_some()
+    }
+
+    pub fn admin(&self, kind: Kind) -> View {
+        self.find(kind).map_or(View::Pending, |(admin, _)| admin)
+    }
+
+    pub fn local(&self, kind: Kind) -> View {
+        self.find(kind).map_or(View::Pending, |(_, local)| local)
+    }
+
+    fn find(&self, kind: Kind) -> Option<(View, View)> {
+        self.0.iter().find(|(other, _)| *other == kind).map(|&(_, sides)| sides)
+    }
+}
+
+impl FromIterator<(Kind, (View, View))> for Views {
+    fn from_iter<I: IntoIterator<Item = (Kind, (View, View))>>(kinds: I) -> Self {
+        Self(kinds.into_iter().collect())
     }
 }
 

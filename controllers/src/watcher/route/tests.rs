@@ -143,3 +143,20 @@ fn ownership_is_set_and_other_metadata_kept() {
         assert_eq!(planned.map(|to| to["metadata"].clone()), expected.map_err(String::from));
     }
 }
+
+#[test]
+fn the_manager_comes_from_the_spec_first_and_stays_one_path_segment() {
+    let invalid = r#"invalid watcher: spec.manager "../a" is not a valid label value"#;
+    for (manager, labels, expected) in [
+        ("own", json!({MANAGED_BY: "klm"}), Ok("/v1/own/event")),
+        ("own", json!({}), Ok("/v1/own/event")),
+        ("", json!({MANAGED_BY: "klm"}), Ok("/v1/klm/event")),
+        ("../a", json!({MANAGED_BY: "klm"}), Err(invalid)),
+    ] {
+        let mut watcher = watcher();
+        (watcher["spec"]["manager"], watcher["metadata"]["labels"]) = (json!(manager), labels);
+        let planned = plan(&watcher, &Flags::default(), &one_gateway(), Value::Null);
+        let prefix = planned.map(|to| to["spec"]["http"][0]["match"][0]["uri"]["prefix"].clone());
+        assert_eq!(prefix, expected.map(Value::from).map_err(String::from));
+    }
+}

@@ -1,10 +1,11 @@
-//! Follows one process's JSON log: panics, and the count of failures before a drop.
+//! Follows one process's JSON log: panics, undeclared reads, and the count of failures before a drop.
 
 use std::{collections::HashMap, net::SocketAddr};
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
+use super::HEARTBEAT;
 use crate::record::Facts;
 
 const FAILURES_TO_DROP: u32 = 31;
@@ -33,6 +34,10 @@ enum Message {
     Dropped,
     #[serde(rename = "stopped leading")]
     StoppedLeading,
+    #[serde(
+        rename = "this sync reads an informer that its controller does not wait for: pass it to `reads`"
+    )]
+    UndeclaredRead,
     #[serde(other)]
     Other,
 }
@@ -87,6 +92,7 @@ impl Log {
             ensure!(!text.contains("panicked at"), "a panic: {text}");
             return Ok(());
         };
+        ensure!(message != Message::UndeclaredRead, "an undeclared read: {text}");
         self.endpoints.extend(endpoint.zip(address));
         self.stopped_leading |= message == Message::StoppedLeading;
         match (message, span) {
@@ -102,6 +108,9 @@ impl Log {
         let this = *failures + 1;
         *failures = if *outcome == Message::Failed { this } else { 0 };
         facts.syncs += 1;
+        if controller != HEARTBEAT {
+            facts.last_sync = Some(format!("{controller} synced {key:?}"));
+        }
         facts.failed_syncs += u64::from(*outcome != Message::Synced);
         facts.drops += u64::from(*outcome == Message::Dropped);
 

@@ -4,3 +4,7 @@ pub mod leadership;
 pub mod leaks;
 pub mod log;
 pub mod queues;
+pub mod stall;
+
+/// The one queue that a timer is meant to feed.
+const HEARTBEAT: &str = "multicluster-agent-heartbeat";

@@ -36,11 +36,12 @@ const ROLE: Kind = Kind::new("rbac.authorization.k8s.io/v1", "ClusterRole", "clu
 const ROLE_PREFIX: &str = "watchkeep-soak-";
 /// For how long after a change of version the Pods are nudged.
 const NUDGING: Duration = Duration::from_secs(2);
-const NOT_RUN: [&str; 4] = [
+const NOT_RUN: [&str; 5] = [
     "cut, silent and slow connections",
     "429, 500, 503, 410 and API server restarts",
     "SIGKILL and SIGSTOP",
     "the checks by audit log, for writes after settling and writes by a standby",
+    "the check for timers that could hide a lost trigger",
 ];
 
 pub struct Cluster {
@@ -205,6 +206,9 @@ impl Cluster {
 
 impl Rig for Cluster {
     const FAULTS: &[Fault] = &[Fault::DeletePod, Fault::Rollout, Fault::Drop, Fault::Rights];
+    /// The version comes through the kubelet.
+    const LONGEST_LAG: Duration = Duration::from_secs(90);
+    const ISOLATED: bool = false;
 
     fn describe(fault: Fault, _: Side) -> String {
         fault.to_string()
@@ -283,9 +287,7 @@ impl Rig for Cluster {
                 let pod = leader.split(' ').next().unwrap_or(leader);
                 self.api().delete(&POD.at(NAMESPACE, pod).path()).await.map(drop)
             }
-            Fault::Rollout => {
-                self.roll_out(if rng.bool() { Pace::Triggered } else { Pace::Resyncing }).await
-            }
+            Fault::Rollout => self.roll_out(Pace::Quick).await,
             Fault::Drop => {
                 self.keep_rules(|rule| rule["resources"][0] != "clusteroperators/status").await
             }

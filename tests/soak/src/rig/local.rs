@@ -4,6 +4,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -14,6 +15,7 @@ use watchkeep_testkit::{Request, Signal, http_get};
 
 use super::{
     NAMESPACE, Pace, Rig,
+    fleet::FleetOperator,
     plane::Plane,
     replica::{Binary, Replica, controllers},
 };
@@ -28,6 +30,7 @@ use crate::{
 pub struct Local {
     /// First, so that the processes go before their servers.
     crew: Mutex<Crew>,
+    fleet: FleetOperator,
     planes: [Plane; 2],
     clusters: Clusters,
     /// Held while the audit logs are read, which must happen in order.
@@ -65,6 +68,7 @@ impl Local {
         record.facts().audited_writes = Some(0);
         Ok(Self {
             crew: Mutex::default(),
+            fleet: local.install_fleet_operator().await?,
             clusters: Clusters { local: local.api()?, admin: Some(admin_side) },
             kubeconfig: local.replicas_access().kubeconfig_file()?,
             planes: [local, admin],
@@ -98,11 +102,7 @@ impl Local {
         }
         while crew.replicas.len() < crew.wanted {
             crew.started += 1;
-            let pace = match crew.started % 2 {
-                _ if crew.steady => Pace::Steady,
-                0 => Pace::Resyncing,
-                _ => Pace::Triggered,
-            };
+            let pace = if crew.steady { Pace::Steady } else { Pace::Quick };
             let mut command = self.binary.command();
             command
                 .envs(pace.variables())
@@ -141,6 +141,9 @@ impl Local {
                 *self.last_write.lock() = Some(format!("{write:?}"));
             }
         }
+        if let Some(write) = self.fleet.take_write().await? {
+            *self.last_write.lock() = Some(format!("{write:?}"));
+        }
         Ok(())
     }
 }
@@ -151,6 +154,9 @@ impl Rig for Local {
         Terminate, Kill, Freeze, Drop, Rights, Answer(429), Answer(500), Answer(503), Slow, Cut,
         Silence, Expire, Restart,
     ];
+    /// Four times what the replicas take to notice a silent connection.
+    const LONGEST_LAG: Duration = Duration::from_secs(20);
+    const ISOLATED: bool = true;
 
     fn describe(fault: Fault, side: Side) -> String {
         format!("{fault}{}", if side == Side::Admin { " (admin)" } else { "" })
@@ -176,7 +182,11 @@ impl Rig for Local {
     async fn start_replicas(&self) -> Result<()> {
         tokio::try_join!(self.planes[0].grant_all(), self.planes[1].grant_all())?;
         self.crew.lock().wanted = 2;
-        Ok(())
+        self.fleet.restart().await
+    }
+
+    async fn example_is_idle(&self) -> Result<()> {
+        self.fleet.idle().await
     }
 
     async fn supervise(&self) -> Result<()> {
@@ -186,6 +196,10 @@ impl Rig for Local {
 
     fn take_writes(&self) -> Option<String> {
         self.last_write.lock().take()
+    }
+
+    async fn force_resync(&self) {
+        tokio::join!(self.planes[0].force_relist(), self.planes[1].force_relist());
     }
 
     async fn set_version(&self, version: &str) -> Result<()> {
@@ -208,7 +222,7 @@ impl Rig for Local {
             _ => return self.plane(side).begin(fault, rng).await,
         };
         self.signal(signal, |replica| replica.name == leader);
-        Ok(())
+        self.fleet.restart().await
     }
 
     fn go_on(&self, fault: Fault, side: Side, rng: &mut Rng) {

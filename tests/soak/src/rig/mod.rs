@@ -1,9 +1,15 @@
 //! What the replicas run on.
 
 mod cluster;
+mod fleet;
+// A link to `runtime/examples/fleet.rs`.
+#[expect(dead_code, reason = "the soak has a `main` of its own")]
+mod fleet_example;
 mod local;
 mod plane;
 mod replica;
+
+use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
@@ -23,6 +29,12 @@ const NAMESPACE: &str = "watchkeep-soak";
 pub trait Rig {
     const FAULTS: &[Fault];
 
+    /// The longest that a replica which reports no trouble may take to hear of a change.
+    const LONGEST_LAG: Duration;
+
+    /// Whether every sync is the soak's doing: it decides when to resync, and nobody else changes objects.
+    const ISOLATED: bool;
+
     fn describe(fault: Fault, side: Side) -> String;
 
     fn clusters(&self) -> &Clusters;
@@ -40,11 +52,19 @@ pub trait Rig {
     /// Called once the namespaces and the version are there.
     async fn start_replicas(&self) -> Result<()>;
 
+    /// Fails while the `fleet` example has work. Only an isolated rig runs it.
+    async fn example_is_idle(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Catches up on logs and exits, and fails if a replica has done something wrong.
     async fn supervise(&self) -> Result<()>;
 
     /// The last write seen since the last call, other than a heartbeat or the Lease.
     fn take_writes(&self) -> Option<String>;
+
+    /// Makes the replicas list again and so sync every key, if their writes can be seen.
+    async fn force_resync(&self) {}
 
     async fn set_version(&self, version: &str) -> Result<()>;
 
@@ -75,27 +95,25 @@ pub fn leads(metrics: &Metrics) -> bool {
     metrics.sum("leader_election_master_status", &[]) > 0.0
 }
 
-/// The election's timings, and how often keys are synced with no trigger.
+/// The election's timings.
 #[derive(Clone, Copy, PartialEq)]
 enum Pace {
-    /// A quick election, and no resync that could cover for a lost trigger.
-    Triggered,
-    /// A quick election, and resyncs within every quiet spell.
-    Resyncing,
-    /// The same resyncs, and a Lease that outlasts any fault.
+    Quick,
+    /// A Lease that outlasts any fault.
     Steady,
 }
 
 impl Pace {
+    /// They also put off the resyncs, which would cover for a lost trigger.
     fn variables(self) -> [(&'static str, &'static str); 5] {
+        const A_YEAR: &str = "8760h";
         let (lease, renew) = if self == Self::Steady { ("15m", "14m") } else { ("8s", "6s") };
-        let resync = if self == Self::Triggered { "1h" } else { "2s" };
         [
             ("WATCHKEEP_LEADER_ELECT_LEASE_DURATION", lease),
             ("WATCHKEEP_LEADER_ELECT_RENEW_DEADLINE", renew),
             ("WATCHKEEP_LEADER_ELECT_RETRY_PERIOD", "1s"),
-            ("WATCHKEEP_AGENT_RESYNC", resync),
-            ("WATCHKEEP_WATCHER_REQUEUE_SUCCESS_INTERVAL", resync),
+            ("WATCHKEEP_AGENT_RESYNC", A_YEAR),
+            ("WATCHKEEP_WATCHER_REQUEUE_SUCCESS_INTERVAL", A_YEAR),
         ]
     }
 }

@@ -12,7 +12,7 @@ use watchkeep_testkit::{
     Request, Scope, TcpProxy, parse_yaml, rule,
 };
 
-use super::NAMESPACE;
+use super::{NAMESPACE, fleet::FleetOperator};
 use crate::{
     api::{Api, Kind},
     schedule::Fault,
@@ -46,12 +46,17 @@ impl Plane {
                 .into_iter()
                 .for_each(|scope| rights.entry(scope).or_default().extend(rules.clone()));
         }
-        let (identity, http) = (servers.identity([]).await?, HttpProxy::start(&servers).await?);
+        let (identity, http) =
+            (servers.identity([]).await?, HttpProxy::start(&servers).await?.transparent());
         Ok(Self { tcp: TcpProxy::start(&http).await?, servers, identity, rights, http })
     }
 
     pub fn api(&self) -> Result<Api> {
         Ok(Api(self.servers.client()?))
+    }
+
+    pub async fn install_fleet_operator(&self) -> Result<FleetOperator> {
+        FleetOperator::install(&self.servers, &self.tcp).await
     }
 
     pub fn replicas_access(&self) -> Access {
@@ -72,6 +77,15 @@ impl Plane {
     pub async fn take_writes(&self) -> Result<Vec<Request>> {
         self.http.clear_seen();
         Ok(self.identity.take_requests().await?.into_iter().filter(Request::is_write).collect())
+    }
+
+    /// Tells each open watch that its version has expired.
+    pub async fn force_relist(&self) {
+        let status =
+            json!({"kind": "Status", "status": "Failure", "reason": "Expired", "code": 410});
+        self.http
+            .inject(Match::any(), json!({"type": "ERROR", "object": status}).to_string())
+            .await;
     }
 
     pub async fn begin(&self, fault: Fault, rng: &mut Rng) -> Result<()> {

@@ -1,10 +1,10 @@
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::{
     Change, LONG_AGO, Moment, Part, come_or_go, grid, pick,
-    snapshot::{Snapshot, expect_condition, text},
+    snapshot::{Snapshot, condition, expect_condition, text},
 };
 use crate::api::{Kind, Side, Target};
 
@@ -14,12 +14,15 @@ const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments");
 const NAMES: [&str; 3] = ["soak-k0", "soak-k1", "soak-k2"];
 /// Shared by all the Klusterlets that are not hosted.
 const SHARED: &str = "open-cluster-management-soak";
-const AGENTS: [&str; 2] = ["registration", "work"];
+/// The endings of the Deployments' names: one for each agent, and the one that stands for both.
+const AGENTS: [&str; 3] = ["registration-agent", "work-agent", "agent"];
+const MODES: [&str; 6] = ["Default", "Default", "Hosted", "Singleton", "SingletonHosted", UNKNOWN];
+const UNKNOWN: &str = "FromALaterRelease";
 
 pub struct Klusterlets;
 
 fn deployment(namespace: &str, klusterlet: &str, agent: &str) -> Target {
-    DEPLOYMENT.at(namespace, &format!("{klusterlet}-{agent}-agent"))
+    DEPLOYMENT.at(namespace, &format!("{klusterlet}-{agent}"))
 }
 
 fn deployments() -> Vec<Target> {
@@ -36,7 +39,7 @@ impl Part for Klusterlets {
         let (klusterlet, agent) = (KLUSTERLET.at("", pick(rng, &NAMES)), pick(rng, &deployments()));
         match rng.u8(..16) {
             0..4 => {
-                let mode = pick(rng, &["Default", "Default", "Hosted"]);
+                let mode = pick(rng, &MODES);
                 let spec = json!({"namespace": SHARED, "deployOption": {"mode": mode}});
                 come_or_go(rng, klusterlet, json!({"spec": spec}))
             }
@@ -73,15 +76,25 @@ impl Part for Klusterlets {
     fn judge(&self, seen: &Snapshot, _: &Moment) -> Result<()> {
         for (target, klusterlet) in seen.all(Side::Local, KLUSTERLET) {
             let (name, spec) = (target.name.as_str(), &klusterlet["spec"]);
-            let hosted = spec["deployOption"]["mode"] == "Hosted";
-            let home = if hosted { name } else { text(&spec["namespace"]) };
-            let [registration, work] = AGENTS.map(|agent| Agent::read(seen, home, name, agent));
+            let mode = text(&spec["deployOption"]["mode"]);
+            if mode == UNKNOWN {
+                // Whatever it shows is from an earlier spec, or from the churn.
+                let generation = &klusterlet["metadata"]["generation"];
+                let judged =
+                    condition(klusterlet, "Available")["observedGeneration"] == *generation;
+                ensure!(!judged, "{target} was judged in a mode that is not known");
+                continue;
+            }
+            let home = if mode.ends_with("Hosted") { name } else { text(&spec["namespace"]) };
+            let single = mode.starts_with("Singleton");
+            let agents = if single { [AGENTS[2]; 2] } else { [AGENTS[0], AGENTS[1]] };
+            let [registration, work] = agents.map(|agent| Agent::read(seen, home, name, agent));
             let available = match registration.outage().or_else(|| work.outage()) {
                 Some((reason, message)) => ("False", reason, message),
                 None => (
                     "True",
                     "klusterletAvailable",
-                    format!("deployments are ready: {name}-registration-agent,{name}-work-agent"),
+                    format!("deployments are ready: {name}-{},{name}-{}", agents[0], agents[1]),
                 ),
             };
             for (kind, (status, reason, message)) in [

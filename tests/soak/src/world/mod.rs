@@ -6,6 +6,7 @@
 mod agent;
 mod change;
 mod cluster_operator;
+mod fleet;
 mod klusterlet;
 mod openstack;
 mod snapshot;
@@ -15,6 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail};
 use fastrand::Rng;
+use futures::future::try_join_all;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -23,6 +25,7 @@ use self::{change::Change, snapshot::Snapshot};
 use crate::api::{Clusters, Kind, NAMESPACE, Outcome, Side, Target};
 
 const LONG_AGO: &str = "2020-01-01T00:00:00Z";
+const BURST_DRAWS: usize = 12;
 
 trait Part {
     /// Every object that the churn or the controller may make. Nothing else is touched or judged.
@@ -39,6 +42,11 @@ trait Part {
     }
 
     fn churn(&self, rng: &mut Rng) -> Change;
+
+    /// Changes to make back to back, so that they arrive during each other's syncs. None needs mending.
+    fn burst(&self, rng: &mut Rng) -> Vec<Change> {
+        harmless_churn(self, rng)
+    }
 
     /// The oracle: fails on the first object that is not as it should be.
     fn judge(&self, seen: &Snapshot, now: &Moment) -> Result<()>;
@@ -64,7 +72,7 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(clusters: Clusters) -> Self {
+    pub fn new(clusters: Clusters, has_fleets: bool) -> Self {
         let mut parts: Vec<(Box<dyn Part>, _)> = vec![
             (Box::new(cluster_operator::ClusterOperators), 1),
             (Box::new(klusterlet::Klusterlets), 4),
@@ -73,6 +81,9 @@ impl World {
         ];
         if let Some((_, kubeconfig)) = &clusters.admin {
             parts.push((Box::new(agent::Agent::new(kubeconfig)), 8));
+        }
+        if has_fleets {
+            parts.push((Box::new(fleet::Fleets), 4));
         }
         let universe = parts.iter().flat_map(|(part, _)| part.universe()).collect();
         let (mends, uids, made) = Default::default();
@@ -114,6 +125,19 @@ impl World {
         Ok(taken)
     }
 
+    /// Makes each part's burst, all at once, and tells how many changes the servers took.
+    pub async fn burst(&self, rng: &mut Rng) -> Result<u64> {
+        let make = async |changes: Vec<Change>| {
+            let mut taken = 0;
+            for change in changes {
+                taken += u64::from(change.apply(&self.clusters).await? == Outcome::Done);
+            }
+            anyhow::Ok(taken)
+        };
+        let bursts = self.parts.iter().map(|(part, _)| make(part.burst(rng)));
+        Ok(try_join_all(bursts).await?.into_iter().sum())
+    }
+
     /// Mends all that was spoiled.
     pub async fn heal(&mut self) -> Result<()> {
         for mend in std::mem::take(&mut self.mends) {
@@ -138,8 +162,9 @@ impl World {
         Snapshot::take(&self.clusters, &self.universe).await
     }
 
-    pub fn judge(&self, seen: &Snapshot, now: &Moment) -> Result<()> {
-        self.parts.iter().try_for_each(|(part, _)| part.judge(seen, now))
+    pub async fn judge(&self, seen: &Snapshot, now: &Moment) -> Result<()> {
+        self.parts.iter().try_for_each(|(part, _)| part.judge(seen, now))?;
+        fleet::judge_by_dry_runs(&self.clusters.local, seen).await
     }
 
     /// Fails if an object that was wanted all along has been deleted, even if it was made again.
@@ -180,6 +205,10 @@ impl World {
         }
         Ok(())
     }
+}
+
+fn harmless_churn(part: &(impl Part + ?Sized), rng: &mut Rng) -> Vec<Change> {
+    (0..BURST_DRAWS).map(|_| part.churn(rng)).filter(|change| change.mend().is_none()).collect()
 }
 
 fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {

@@ -33,6 +33,8 @@ const IMAGES: [&str; 6] = [
 ];
 /// Known only to a version whose status remembers it.
 const EARLIER: &str = "1.0.0";
+/// An image that only a later release of the original knows. The churn publishes it.
+const LATER_IMAGE: &str = "cloudkittyAPIImage";
 /// The gates that wait for one service: its section, image and condition.
 const SERVICES: [(&str, &str, &str); 5] = [
     ("ovn", "ovnControllerImage", "OpenStackControlPlaneOVNReady"),
@@ -118,7 +120,7 @@ impl Part for Versions {
             ),
             21 => Change::MergeStatus(
                 version,
-                json!({"conditions": [mostly_true(rng, "Foreign")], "containerImages": {"novaAPIImage": "damaged"}}),
+                json!({"conditions": [mostly_true(rng, "Foreign")], "containerImages": {"novaAPIImage": "damaged", LATER_IMAGE: "later"}}),
             ),
             22 => Change::Merge(version, json!({"metadata": {"finalizers": null}})),
             _ => {
@@ -222,6 +224,9 @@ impl Site<'_> {
         let mut conditions = vec![("Initialized", if known { State::Completed } else { unknown })];
         if known {
             status["containerImages"] = images.clone();
+            if let Some(later) = stored["containerImages"].get(LATER_IMAGE) {
+                status["containerImages"][LATER_IMAGE] = later.clone();
+            }
         }
         let undeployed = |object: &Value| text(&object["status"]["deployedVersion"]).is_empty();
         let installing =

@@ -49,7 +49,9 @@ fn any_watcher(rng: &mut Rng) -> Value {
         0 => json!({"matchExpressions": [{"key": TIER, "operator": "In", "values": TIERS}]}),
         _ => json!({"matchLabels": {TIER: pick(rng, &TIERS)}}),
     };
-    watcher(pick(rng, &["klm", "other"]), rng.u16(1..), selector)
+    let mut watcher = watcher(pick(rng, &["klm", "other"]), rng.u16(1..), selector);
+    watcher["spec"]["manager"] = pick(rng, &["", "", "own"]).into();
+    watcher
 }
 
 impl Part for Watchers {
@@ -88,7 +90,10 @@ impl Part for Watchers {
             }
             12 => Change::Delete(route),
             13 => Change::Merge(route, json!({"spec": {"hosts": ["drift"], "exportTo": ["."]}})),
-            14 => Change::Status(either, json!({"state": pick(rng, &["Deleting", "Error", ""])})),
+            14 => Change::Status(
+                either,
+                json!({"state": pick(rng, &["Deleting", "Error", "", "Warning"])}),
+            ),
             15..18 => {
                 let port = |port: Value| json!({"spec": {"serviceInfo": {"port": port}}});
                 let selector =
@@ -157,7 +162,11 @@ fn judge_route(seen: &Snapshot, target: &Target, watcher: &Value) -> Result<()> 
         }
     }
     let key = format!("{}/{}", target.namespace, target.name);
-    let prefix = format!("/v1/{}/event", text(&watcher["metadata"]["labels"][MANAGED_BY]));
+    let manager = match text(&watcher["spec"]["manager"]) {
+        "" => text(&watcher["metadata"]["labels"][MANAGED_BY]),
+        manager => manager,
+    };
+    let prefix = format!("/v1/{manager}/event");
     let port = &watcher["spec"]["serviceInfo"]["port"];
     let destination = json!({"host": "events.kcp.svc.cluster.local", "port": {"number": port}});
     let http = json!({"name": key, "match": [{"uri": {"prefix": prefix}}], "route": [{"destination": destination}]});

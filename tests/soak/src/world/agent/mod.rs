@@ -7,7 +7,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::{Change, LONG_AGO, Moment, Part, Snapshot, come_or_go, grid, pick};
+use super::{Change, LONG_AGO, Moment, Part, Snapshot, come_or_go, grid, harmless_churn, pick};
 use crate::api::{Kind, NAMESPACE, Side, Target};
 
 const fn multicluster(name: &'static str, plural: &'static str) -> Kind {
@@ -35,6 +35,9 @@ const MANAGED: &str = "verrazzano-managed";
 pub const APPS: [&str; 2] = ["soak-apps-0", "soak-apps-1"];
 const NAMES: [&str; 2] = ["soak-0", "soak-1"];
 const LASTING: &str = "soak-lasting";
+/// In a burst, each group of app configs comes to name one of twice as many Secrets and Components.
+const GROUPS: usize = 4;
+const GROUP_SIZE: usize = 3;
 const INGRESSES: [&str; 3] = ["verrazzano-ingress", "vmi-system-prometheus", "thanos-query-store"];
 
 pub struct Agent {
@@ -59,6 +62,22 @@ fn copied_kinds() -> impl Iterator<Item = Kind> {
 
 fn lasting_copy(kind: Kind) -> Target {
     kind.at(homes(kind)[0], LASTING)
+}
+
+fn grouped_app(number: usize) -> Target {
+    APP.at(APPS[1], &format!("soak-grouped-{number}"))
+}
+
+fn shared(number: usize) -> [Target; 2] {
+    [SECRET, COMPONENT].map(|kind| kind.at(APPS[1], &format!("soak-shared-{number}")))
+}
+
+/// Every copy that there may be.
+fn copies() -> impl Iterator<Item = Target> {
+    (copied_kinds().flat_map(|kind| grid(kind, homes(kind), &NAMES)))
+        .chain(copied_kinds().map(lasting_copy))
+        .chain((0..GROUPS * GROUP_SIZE).map(grouped_app))
+        .chain((0..2 * GROUPS).flat_map(shared))
 }
 
 fn agent_secret() -> Target {
@@ -109,8 +128,7 @@ fn source(kind: Kind, cluster: &str, content: u16, uses: &[&str]) -> Value {
 
 impl Part for Agent {
     fn universe(&self) -> Vec<Target> {
-        let copies = |kind| [grid(kind, homes(kind), &NAMES), vec![lasting_copy(kind)]].concat();
-        let both = copied_kinds().flat_map(copies).flat_map(|copy| [copy.on(Side::Admin), copy]);
+        let both = copies().flat_map(|copy| [copy.on(Side::Admin), copy]);
         both.chain(grid(INGRESS, &[SYSTEM], &INGRESSES))
             .chain(grid(NAMESPACE, &[""], &APPS))
             .chain([agent_secret(), managed_cluster(), install(), by_hand()])
@@ -207,6 +225,20 @@ impl Part for Agent {
                 )
             }
         }
+    }
+
+    fn burst(&self, rng: &mut Rng) -> Vec<Change> {
+        let put = |copy: &Target, content, uses: &[&str]| {
+            Change::Put(copy.on(Side::Admin), source(copy.kind, CLUSTER, content, uses))
+        };
+        let (mut changes, mut apps) = (harmless_churn(self, rng), Vec::new());
+        for group in 0..GROUPS {
+            let (needed, content) = (shared(2 * group + rng.usize(..2)), rng.u16(..));
+            changes.extend(needed.iter().map(|copy| put(copy, content, &[])));
+            let members = (group * GROUP_SIZE..).take(GROUP_SIZE).map(grouped_app);
+            apps.extend(members.map(|app| put(&app, content, &[&needed[0].name])));
+        }
+        [changes, apps].concat()
     }
 
     fn judge(&self, seen: &Snapshot, now: &Moment) -> Result<()> {

@@ -3,13 +3,13 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
-    APP, CLUSTER, COMPONENT, INGRESS, INGRESSES, MANAGED, MC_COMPONENT, NAMES, PROJECT, SYSTEM,
-    WRAPPERS, copied_kinds, homes, install, lasting_copy, managed_cluster,
+    APP, CLUSTER, COMPONENT, INGRESS, INGRESSES, MANAGED, MC_COMPONENT, PROJECT, SYSTEM, WRAPPERS,
+    copies, install, managed_cluster,
 };
 use crate::{
     api::{Side, Target},
     world::{
-        Moment, grid,
+        Moment,
         snapshot::{Snapshot, condition, entry, expect, is_terminating, items, text},
     },
 };
@@ -17,13 +17,11 @@ use crate::{
 const USERS: &str = "verrazzano.io/mc-app-configs";
 
 pub fn judge(seen: &Snapshot, now: &Moment) -> Result<()> {
-    for kind in copied_kinds() {
-        for copy in grid(kind, homes(kind), &NAMES).iter().chain([&lasting_copy(kind)]) {
-            ensure!(!seen.get(copy).is_some_and(is_terminating), "{copy} is stuck terminating");
-            match WRAPPERS.contains(&kind) {
-                true => wrapper(seen, copy)?,
-                false => dependency(seen, copy)?,
-            }
+    for copy in copies() {
+        ensure!(!seen.get(&copy).is_some_and(is_terminating), "{copy} is stuck terminating");
+        match WRAPPERS.contains(&copy.kind) {
+            true => wrapper(seen, &copy)?,
+            false => dependency(seen, &copy)?,
         }
     }
     heartbeat(seen, now)

@@ -1,0 +1,85 @@
+//! The objects that a ClusterOperator lists as related, and how a flag names them.
+
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use watchkeep::flags;
+
+use super::{Flags, MACHINE_APPROVER};
+use crate::BadSetting;
+
+/// An entry of `status.relatedObjects`, parsed from `RESOURCE[.GROUP][[/NAMESPACE]/NAME]`.
+///
+/// Without a name it stands for every object of that resource: `roles.rbac.authorization.k8s.io/mine/`.
+// The CRD requires `group` and `name` even when they are empty.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RelatedObject {
+    group: String,
+    resource: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<String>,
+    name: String,
+}
+
+impl FromStr for RelatedObject {
+    type Err = BadSetting;
+
+    fn from_str(text: &str) -> Result<Self, BadSetting> {
+        let (kind, namespace, name) = match Vec::from_iter(text.trim().split('/'))[..] {
+            [kind] => (kind, None, ""),
+            [kind, name] => (kind, None, name),
+            [kind, namespace, name] => (kind, Some(namespace), name),
+            _ => return Err(BadSetting::new("expected", "RESOURCE[.GROUP][[/NAMESPACE]/NAME]")),
+        };
+        let invalid =
+            |part| move |rule: flags::InvalidValue| BadSetting::new(part, &rule.to_string());
+        flags::name(kind).map_err(invalid("RESOURCE.GROUP"))?;
+        let namespace =
+            namespace.map(flags::namespace).transpose().map_err(invalid("NAMESPACE"))?;
+        // Wider than most kinds allow, for the names of roles.
+        if !name.chars().all(|c| c.is_ascii_alphanumeric() || "-._:@".contains(c)) {
+            return Err(BadSetting::new("NAME", "must be letters, digits and any of -._:@"));
+        }
+        let (resource, group) = kind.split_once('.').unwrap_or((kind, ""));
+        Ok(Self { group: group.into(), resource: resource.into(), namespace, name: name.into() })
+    }
+}
+
+/// The list that was given, or else the original's.
+pub fn related_objects(flags: &Flags) -> Vec<RelatedObject> {
+    if !flags.cluster_operator_related_objects.is_empty() {
+        return flags.cluster_operator_related_objects.clone();
+    }
+    let related = |group: &str, resource: &str, name: &str| RelatedObject {
+        group: group.into(),
+        resource: resource.into(),
+        namespace: None,
+        name: name.into(),
+    };
+    let mut objects = vec![related("", "namespaces", &flags.cluster_operator_namespace)];
+    if flags.cluster_operator_name == MACHINE_APPROVER {
+        objects.push(related("certificates.k8s.io", "certificatesigningrequests", ""));
+    }
+    objects
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_malformed_entry_is_told_which_part_is_wrong() {
+        for (text, part) in [
+            ("", "RESOURCE.GROUP"),
+            ("Pods/a", "RESOURCE.GROUP"),
+            ("'pods/a'", "RESOURCE.GROUP"),
+            ("pods//a", "NAMESPACE"),
+            ("pods/a.b/c", "NAMESPACE"),
+            ("pods/a secrets", "NAME"),
+            ("apps/deployments/ns/a", "expected"),
+        ] {
+            assert_eq!(text.parse::<RelatedObject>().unwrap_err().setting, part, "{text}");
+        }
+    }
+}
