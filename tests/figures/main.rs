@@ -5,6 +5,7 @@
 #[path = "../scenarios/harness.rs"]
 mod harness;
 
+mod children;
 mod cluster_operator;
 mod klusterlet;
 mod multicluster_agent;
@@ -14,6 +15,14 @@ mod watcher;
 use anyhow::Context;
 
 use self::harness::Outcome;
+
+/// This process's, in user and in kernel mode, which Linux counts in hundredths of a second.
+fn cpu_seconds() -> Outcome<f64> {
+    let stat = std::fs::read_to_string("/proc/self/stat")?;
+    let (_, fields) = stat.rsplit_once(')').context("no process name")?;
+    let ticks = fields.split_whitespace().skip(11).take(2).map(str::parse::<f64>);
+    Ok(ticks.sum::<Result<f64, _>>()? / 100.0)
+}
 
 /// A process's resident memory in MiB.
 #[derive(Debug)]

@@ -19,7 +19,7 @@ use serde_json::Value;
 use watchkeep::{Key, Manager, Settings, informer::InformerBuilder, kubeconfig};
 use watchkeep_testkit::{ControlPlane, Process, ensure_eq, eventually_within};
 
-use crate::{Memory, harness::Outcome};
+use crate::{Memory, cpu_seconds, harness::Outcome};
 
 /// Set in the child only.
 const KUBECONFIG: &str = "WATCHKEEP_FIGURE_KUBECONFIG";
@@ -104,12 +104,4 @@ async fn sync_and_relist(
     let Memory { peak, .. } = Memory::of(std::process::id())?;
     println!("reading each: {:.1?} a Pod, peak {peak:.1} MiB", started.elapsed() / count as u32);
     Ok([synced, relisted])
-}
-
-/// In user and in kernel mode, which Linux counts in hundredths of a second.
-fn cpu_seconds() -> Outcome<f64> {
-    let stat = std::fs::read_to_string("/proc/self/stat")?;
-    let (_, fields) = stat.rsplit_once(')').context("no process name")?;
-    let ticks = fields.split_whitespace().skip(11).take(2).map(str::parse::<f64>);
-    Ok(ticks.sum::<Result<f64, _>>()? / 100.0)
 }

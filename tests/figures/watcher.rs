@@ -81,3 +81,57 @@ async fn a_gateway_change_among_1000_watchers_writes_only_its_own_routes() -> Ou
     assert_eq!(writes.len(), concerned.len());
     Ok(())
 }
+
+/// In user and kernel mode together.
+fn cpu_time(operator: &Operator) -> Outcome<Duration> {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", operator.process.pid()))?;
+    let ticks = stat.split(' ').skip(13).take(2).map(str::parse::<u64>);
+    Ok(Duration::from_millis(10 * ticks.sum::<Result<u64, _>>()?))
+}
+
+/// The CPU time of one check of a Ready Watcher, when each of `count` has a Gateway of its own.
+async fn cpu_per_check(count: usize) -> Outcome<Duration> {
+    let stage = stage().await?;
+    let labels = |n: usize| json!({"app": "shared", "gw": format!("g{n}")});
+    let pairs = (0..count).flat_map(|n| {
+        let mut gateway = gateway(&format!("default/g{n}"), &["a.example"]);
+        let mut watcher = watcher(&format!("default/w{n}"));
+        gateway["metadata"]["labels"] = labels(n);
+        watcher["spec"]["gateway"]["selector"]["matchLabels"] = labels(n);
+        [gateway, watcher]
+    });
+    stage.plane.create_all(pairs).await?;
+    let flags = ["--kube-api-qps=1000", "--max-concurrent-watcher-reconciles=4"];
+    settles_after(&stage, &stage.launch().args(flags).start().await?, 4 * count).await;
+
+    // The same number of checks a second, whatever the count.
+    let interval = format!("--watcher-requeue-success-interval={count}ms");
+    let operator = stage.launch().args([interval]).start().await?;
+    let after = async |syncs: f64| -> Outcome<(f64, Duration)> {
+        let started = Instant::now();
+        // Polled slowly, as a scrape costs CPU too.
+        while operator.syncs().await? < syncs {
+            anyhow::ensure!(
+                started.elapsed() < Duration::from_secs(120),
+                "the checks have stalled"
+            );
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        Ok((operator.syncs().await?, cpu_time(&operator)?))
+    };
+    let (warm, before) = after(2.0 * count as f64).await?;
+    let (syncs, cpu) = after(warm + 10_000.0).await?;
+    Ok((cpu - before).div_f64(syncs - warm))
+}
+
+#[tokio::test]
+async fn a_check_costs_no_more_among_many_gateways() -> Outcome {
+    let (few, many) = (cpu_per_check(100).await?, cpu_per_check(1100).await?);
+    let growth = 11.0 * many.div_duration_f64(few);
+    println!(
+        "watcher: a check takes {few:.0?} of CPU among 100 Watchers and Gateways, and {many:.0?} among \
+         1,100; 11 times the objects cost {growth:.0} times the CPU"
+    );
+    assert!(growth < 20.0);
+    Ok(())
+}

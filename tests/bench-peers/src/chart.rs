@@ -5,13 +5,19 @@ use std::fmt::Write;
 use anyhow::{Context, Result};
 
 use crate::{
-    contender::Contender::{self, Compact, Kube, KubeTuned, Typed},
+    contender::Contender::{self, ClientGo, ClientGoList, Compact, Kube, KubeTuned, Typed},
     data::Data,
     results::{CPU, MEMORY, Measure, Results, Trial},
 };
 
-const BARS: [(Contender, &str); 4] =
-    [(Kube, "#8c959f"), (KubeTuned, "#8c959f"), (Typed, "#0969da"), (Compact, "#0969da")];
+const BARS: [(Contender, &str); 6] = [
+    (ClientGo, "#8c959f"),
+    (ClientGoList, "#8c959f"),
+    (Kube, "#8c959f"),
+    (KubeTuned, "#8c959f"),
+    (Typed, "#0969da"),
+    (Compact, "#0969da"),
+];
 const ROWS: [(Data, &str); 2] =
     [(Data::Copies, "Copies of one Pod"), (Data::Varied, "Varied Pods")];
 /// A title, what it shows, its unit and its decimals.

@@ -1,9 +1,11 @@
-//! `cargo bench-peers`: watchkeep's caches and kube-runtime's, side by side on a real API server.
+//! `cargo bench-peers`: watchkeep, client-go, controller-runtime and kube-runtime, side by side on a real API server.
 
 mod chart;
 mod checksum;
 mod contender;
 mod data;
+mod go;
+mod plan;
 mod queue;
 mod report;
 mod results;
@@ -17,9 +19,9 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 
-use crate::{rounds::Plan, server::Server};
+use crate::{contender::Sample, plan::Plan, queue::Trip, results::Results, server::Server};
 
-/// Measures watchkeep's caches against kube-runtime's, on a local API server of its own.
+/// Measures watchkeep against client-go, controller-runtime and kube-runtime, on a local API server of its own.
 #[derive(Parser)]
 #[command(name = "cargo bench-peers", args_conflicts_with_subcommands = true)]
 struct Arguments {
@@ -33,7 +35,7 @@ struct Arguments {
     /// Draw the first sync as an SVG in this file.
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
-    /// Pods in each large set. The small sets have a tenth as many.
+    /// Pods in each large set, and custom resources. The small sets have a tenth as many, and the controller a quarter.
     #[arg(long, default_value_t = 20_000, global = true)]
     #[arg(value_parser = clap::value_parser!(u32).range(10..))]
     pods: u32,
@@ -51,35 +53,51 @@ enum Command {
     },
     /// Be one contender for one run, and print its sample. Useful under a profiler.
     Contend(contender::Job),
+    /// Pass keys through a queue on one thread, and print the sample.
+    QueueAlone {
+        #[arg(long, default_value_t = queue::TRIPS)]
+        objects: usize,
+    },
+    /// The same, with several producers and workers.
+    QueueContended {
+        #[arg(long, default_value_t = queue::TRIPS)]
+        objects: usize,
+    },
 }
 
 #[tokio::main]
 async fn main() -> Result<ExitCode> {
     let arguments = Arguments::parse();
-    let pods = arguments.pods as usize;
+    let (plan, pods) = (&arguments.plan, arguments.pods as usize);
     match arguments.command {
-        Some(Command::Contend(job)) => {
-            // On a worker, as a controller's tasks are.
-            let sample = tokio::spawn(job.run()).await??;
-            println!("{}", serde_json::to_string(&sample)?);
-            // Without dropping the runtime, under which a controller that is still running may panic.
-            std::process::exit(0);
+        // On a worker, as a controller's tasks are.
+        Some(Command::Contend(job)) => exit_with(&tokio::spawn(job.run()).await??)?,
+        Some(Command::QueueAlone { objects }) => {
+            exit_with(&tokio::spawn(Trip::Alone.run(objects)).await??)?
+        }
+        // Not on a worker, which would be blocked while the producers run.
+        Some(Command::QueueContended { objects }) => {
+            exit_with(&Trip::Contended.run(objects).await?)?
         }
         Some(Command::Serve { file }) => {
-            let server = Server::start(pods).await?;
+            let server = Server::start(pods, plan.sets(pods)).await?;
             server.describe(&file)?;
             eprintln!("serving; run with --server {}", file.display());
             tokio::signal::ctrl_c().await?;
             std::fs::remove_file(&file)?;
         }
         None => {
-            let server = match &arguments.server {
-                Some(file) => Server::described(file)?,
-                None => Server::start(pods).await?,
-            };
-            let results = arguments.plan.run(&server).await?;
+            if plan.needs_go() {
+                go::peers()?;
+            }
+            let mut results = Results::default();
+            let outcome = measure(&arguments, &mut results).await;
+            // Also after a failure, so that a long run is not lost.
             let targets = targets::all(&results);
-            report::print(&results, &targets);
+            if outcome.is_ok() || !results.samples.is_empty() {
+                report::print(&results, &targets);
+            }
+            outcome?;
             if let Some(file) = &arguments.chart {
                 std::fs::write(file, chart::draw(&results)?)
                     .with_context(|| format!("cannot write {}", file.display()))?;
@@ -90,4 +108,22 @@ async fn main() -> Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+async fn measure(arguments: &Arguments, results: &mut Results) -> Result<()> {
+    let (plan, pods) = (&arguments.plan, arguments.pods as usize);
+    if !plan.heats(pods).is_empty() {
+        let server = match &arguments.server {
+            Some(file) => Server::described(file).await?,
+            None => Server::start(pods, plan.sets(pods)).await?,
+        };
+        plan.run_on(&server, results).await?;
+    }
+    plan.run_queues(results).await
+}
+
+/// Does not drop the runtime, under which a controller that is still running may panic.
+fn exit_with(sample: &Sample) -> Result<()> {
+    println!("{}", serde_json::to_string(sample)?);
+    std::process::exit(0)
 }

@@ -1,20 +1,95 @@
-//! How a queue's cost for each key grows with the number of keys.
+//! A queue's time for each key, and how it grows with the number of keys. `go/queue.go` has client-go's side.
 
-use std::{hint::black_box, time::Duration};
+use std::{hint::black_box, thread, time::Duration};
 
 use anyhow::Result;
 use prometheus::Registry;
+use tokio::task::JoinSet;
 use watchkeep::{
     Key,
     workqueue::{Queue, QueueMetrics},
 };
 
-use crate::usage::cpu;
+use crate::{
+    checksum::Checksum,
+    contender::Sample,
+    usage::{Meter, cpu},
+};
 
 pub const SIZES: [usize; 2] = [2_000, 20_000];
 /// How many keys are timed in one sample, whatever the size.
-const TRIPS: usize = 400_000;
+pub const TRIPS: usize = 400_000;
 const HOUR: Duration = Duration::from_secs(3600);
+const CYCLED_KEYS: usize = 1000;
+const PRODUCERS: usize = 2;
+const WORKERS: usize = 8;
+
+fn keys(count: usize) -> Vec<Key> {
+    Vec::from_iter((0..count).map(|n| Key::new("default", &format!("pod-{n}"))))
+}
+
+/// How keys are added, got and finished.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Trip {
+    Alone,
+    /// The keys are distinct, so that deduplication saves no work.
+    Contended,
+}
+
+impl Trip {
+    pub const ALL: [Self; 2] = [Self::Alone, Self::Contended];
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Alone => "one thread",
+            Self::Contended => "2 producers and 8 workers",
+        }
+    }
+
+    /// The subcommand, of this program and of the Go one.
+    pub fn command(self) -> &'static str {
+        match self {
+            Self::Alone => "queue-alone",
+            Self::Contended => "queue-contended",
+        }
+    }
+
+    pub async fn run(self, count: usize) -> Result<Sample> {
+        let metrics = QueueMetrics::register(&Registry::new())?;
+        let queue = Queue::builder().metrics(&metrics, "bench").lanes().build();
+        let keys = keys(if self == Self::Alone { CYCLED_KEYS } else { count });
+        let mut workers = JoinSet::new();
+        for queue in vec![queue.clone(); if self == Self::Alone { 0 } else { WORKERS }] {
+            workers.spawn(async move {
+                let mut got = 0;
+                while queue.get().await.is_some() {
+                    got += 1;
+                }
+                got
+            });
+        }
+        let (meter, mut objects) = (Meter::start(None)?, 0);
+        match self {
+            Self::Alone => {
+                for key in keys.iter().cycle().take(count) {
+                    queue.add(key.clone());
+                    objects += usize::from(queue.get().await.is_some());
+                }
+            }
+            Self::Contended => {
+                thread::scope(|scope| {
+                    for batch in keys.chunks(count.div_ceil(PRODUCERS).max(1)) {
+                        scope.spawn(|| batch.iter().for_each(|key| queue.add(key.clone())));
+                    }
+                });
+                queue.shut_down();
+                objects = workers.join_all().await.into_iter().sum();
+            }
+        }
+        let checksum = Checksum { objects, ..Checksum::default() };
+        Ok(Sample { cost: meter.stop()?, checksum, ..Sample::default() })
+    }
+}
 
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Backlog {
@@ -34,7 +109,7 @@ impl Backlog {
 
     /// CPU seconds for each key, to fill a new queue with `size` keys and empty it again.
     pub async fn cost(self, size: usize) -> Result<f64> {
-        let keys = Vec::from_iter((0..size).map(|n| Key::new("default", &format!("pod-{n}"))));
+        let keys = keys(size);
         let metrics = QueueMetrics::register(&Registry::new())?;
         let mut rng = fastrand::Rng::with_seed(0);
         let began = cpu()?;

@@ -1,23 +1,26 @@
 //! The results as Markdown tables.
 
 use crate::{
-    queue::{self, Backlog},
+    contender::Contender::{ClientGo, Typed},
+    queue::{self, Backlog, Trip},
     results::{
-        CPU, MEMORY, Measure, PER_CPU_SECOND, RELIST_DECODED, RELIST_PEAK, Results, Spread, Trial,
-        WALL,
+        CPU, MEMORY, Measure, PER_CPU_SECOND, RELIST_DECODED, RELIST_PEAK, REQUESTS, Results,
+        SERVER_CPU, Spread, Trial, WALL,
     },
-    targets::Target,
+    targets::{Figure, Target},
 };
 
 /// A heading, what it shows, and with how many decimals.
 type Column = (&'static str, Measure, usize);
 
-const SYNC: [Column; 4] = [
+const SYNC: [Column; 5] = [
     ("Wall, s", WALL, 2),
     ("CPU, s", CPU, 2),
     ("Peak, MiB", MEMORY, 0),
+    ("Server's CPU, s", SERVER_CPU, 2),
     ("`get`, µs", |sample| Some(sample.read? * 1e6), 1),
 ];
+const CONTROLLER: [Column; 5] = [SYNC[0], SYNC[1], SYNC[2], SYNC[3], ("Requests", REQUESTS, 0)];
 const RELIST: [Column; 3] = [
     ("CPU, s", |sample| Some(sample.relist?.cost.cpu), 2),
     ("Peak / before", RELIST_PEAK, 2),
@@ -31,45 +34,80 @@ const UPDATES: [Column; 3] = [
 
 pub fn print(results: &Results, targets: &[Target]) {
     println!("Each figure is the median, with the least and the most in brackets.");
-    println!("Load average: {}.", cell(Spread::of(results.loads.iter().copied()), 1));
-    let (large, small) = (results.pods, results.pods / 10);
-    samples(results, &format!("First sync of {large} Pods"), Trial::Large, &SYNC);
-    samples(results, &format!("First sync of {small} Pods"), Trial::Small, &SYNC);
+    if let Some(load) = Spread::of(results.loads.iter().copied()) {
+        println!("Load average: {}.", cell(Some(load), 1));
+    }
+    let (pods, owners) = (results.pods, results.pods / 4);
+    samples(results, &format!("First sync of {pods} Pods"), Trial::Large, &SYNC);
     samples(results, "Relist with nothing changed", Trial::Large, &RELIST);
     samples(results, "Updates, from write to sync", Trial::Updates, &UPDATES);
+    samples(results, &format!("First sync of {pods} custom resources"), Trial::Custom, &SYNC[..4]);
+    let title = format!("A whole controller: {owners} owners with 2 children each");
+    samples(results, &title, Trial::Controller, &CONTROLLER);
+    queues(results);
 
+    let (on_pods, others): (Vec<_>, Vec<_>) =
+        targets.iter().partition(|target| target.figures.len() > 1);
+    let rows = |targets: Vec<&Target>| Vec::from_iter(targets.into_iter().map(target_row));
+    table("Targets on Pods", &["Figure", "Target", "Copies", "Varied"], &rows(on_pods));
+    table("Other targets", &["Figure", "Target", "Measured"], &rows(others));
+    let met = targets.iter().filter(|target| target.is_met()).count();
+    println!("\n{met} of {} targets are met.", targets.len());
+}
+
+fn target_row(target: &Target) -> Vec<String> {
+    let mut bounds = Vec::from_iter(target.figures.iter().map(|figure| figure.bound.to_string()));
+    bounds.dedup();
+    let shown = |figure: &Figure| match figure.value {
+        Some(value) if figure.is_met() => format!("{value:.3}"),
+        Some(value) => format!("{value:.3} **missed**"),
+        None => "not measured".into(),
+    };
+    [target.what.clone(), bounds.join(", ")]
+        .into_iter()
+        .chain(target.figures.iter().map(shown))
+        .collect()
+}
+
+fn queues(results: &Results) {
+    let nanoseconds = |seconds: Option<&Vec<f64>>| {
+        cell(Spread::of(seconds.into_iter().flatten().map(|seconds| seconds * 1e9)), 0)
+    };
     let mut rows = Vec::new();
+    for trip in Trip::ALL {
+        let [ours, theirs] =
+            [Typed, ClientGo].map(|who| nanoseconds(results.trips.get(&(trip, who))));
+        rows.push(vec![format!("Add, get and done, {}", trip.label()), ours, theirs]);
+    }
     for backlog in Backlog::ALL {
         for size in queue::SIZES {
-            let Some(seconds) = results.queue.get(&(backlog, size)) else { continue };
-            let spread = Spread::of(seconds.iter().map(|seconds| seconds * 1e9));
-            rows.push(vec![format!("{size} {}", backlog.label()), cell(spread, 0)]);
+            let ours = nanoseconds(results.queue.get(&(backlog, size)));
+            rows.push(vec![
+                format!("Fill and empty, {size} {}", backlog.label()),
+                ours,
+                String::new(),
+            ]);
         }
     }
-    table("Queue", &["Backlog", "CPU for each, ns"], &rows);
-
-    let rows = targets.iter().map(|target| {
-        let figure = |index| match target.figures.get(index) {
-            Some(&Some(figure)) if target.bound.admits(figure) => format!("{figure:.3}"),
-            Some(Some(figure)) => format!("{figure:.3} MISSED"),
-            Some(None) => "not measured".into(),
-            None => String::new(),
-        };
-        vec![target.what.clone(), target.bound.to_string(), figure(0), figure(1)]
-    });
-    table("Targets", &["Figure", "Target", "Copies", "Varied"], &Vec::from_iter(rows));
+    rows.retain(|row| row[1..].iter().any(|cell| !cell.is_empty()));
+    table("Queue", &["Case", "watchkeep, ns a key", "client-go, ns a key"], &rows);
 }
 
 fn samples(results: &Results, title: &str, trial: Trial, columns: &[Column]) {
+    // Custom resources come in one set only.
+    let hidden = usize::from(matches!(trial, Trial::Custom | Trial::Controller));
     let mut rows = Vec::new();
     for &(_, data, who) in results.samples.keys().filter(|(of, ..)| *of == trial) {
         let spread = |measure| results.spread(trial, data, who, measure);
         if columns.iter().any(|&(_, measure, _)| spread(measure).is_some()) {
             let cells = columns.iter().map(|&(_, measure, places)| cell(spread(measure), places));
-            rows.push([data.to_string(), who.to_string()].into_iter().chain(cells).collect());
+            rows.push(
+                [data.to_string(), who.to_string()].into_iter().skip(hidden).chain(cells).collect(),
+            );
         }
     }
-    let headings = ["Data", "Contender"].into_iter().chain(columns.iter().map(|column| column.0));
+    let headings =
+        ["Data", "Contender"].into_iter().skip(hidden).chain(columns.iter().map(|column| column.0));
     table(title, &Vec::from_iter(headings), &rows);
 }
 

@@ -5,16 +5,20 @@ use std::collections::BTreeMap;
 use crate::{
     contender::{Contender, Sample},
     data::Data,
-    queue::Backlog,
+    queue::{Backlog, Trip},
 };
 
-#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Trial {
     /// The first sync of the large set, and perhaps a relist.
     Large,
     /// The first sync of the small set.
     Small,
     Updates,
+    /// The first sync of custom resources.
+    Custom,
+    /// A whole controller, from its start until it has converged.
+    Controller,
 }
 
 #[derive(Default)]
@@ -23,6 +27,8 @@ pub struct Results {
     pub samples: BTreeMap<(Trial, Data, Contender), Vec<Sample>>,
     /// CPU seconds for each key, by the number of keys.
     pub queue: BTreeMap<(Backlog, usize), Vec<f64>>,
+    /// Seconds for each key.
+    pub trips: BTreeMap<(Trip, Contender), Vec<f64>>,
     /// The machine's load average after each run.
     pub loads: Vec<f64>,
 }
@@ -33,6 +39,8 @@ pub type Measure = fn(&Sample) -> Option<f64>;
 pub const WALL: Measure = |sample| Some(sample.cost.wall);
 pub const CPU: Measure = |sample| Some(sample.cost.cpu);
 pub const MEMORY: Measure = |sample| Some(sample.cost.memory_peak);
+pub const SERVER_CPU: Measure = |sample| sample.cost.server_cpu;
+pub const REQUESTS: Measure = |sample| sample.requests;
 pub const CPU_EACH: Measure = |sample| Some(sample.cost.cpu / sample.checksum.objects as f64);
 pub const MEMORY_EACH: Measure = |Sample { cost, checksum, .. }| {
     Some((cost.memory_peak - cost.memory_before) / checksum.objects as f64)
@@ -66,6 +74,10 @@ impl Results {
 
     pub fn median(&self, trial: Trial, data: Data, who: Contender, of: Measure) -> Option<f64> {
         Some(self.spread(trial, data, who, of)?.median)
+    }
+
+    pub fn trip_spread(&self, trip: Trip, who: Contender) -> Option<Spread> {
+        Spread::of(self.trips.get(&(trip, who))?.iter().copied())
     }
 
     pub fn queue_spread(&self, backlog: Backlog, size: usize) -> Option<Spread> {

@@ -3,11 +3,8 @@
 use std::{process::Command, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use clap::{Args, ValueEnum, value_parser};
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::core::v1::Pod;
 use kube::{
-    Resource,
     api::{Patch, PatchParams},
     core::Request,
 };
@@ -17,12 +14,14 @@ use watchkeep_testkit::Process;
 
 use crate::{
     contender::{
-        Contender::{self, Compact, Floor, Kube, KubeTuned, Typed},
-        Sample,
+        Contender::{ClientGo, Kube, Typed},
+        Job, Sample,
         tally::{self, READY, SENT},
     },
     data::{Data, Set},
-    queue::{self, Backlog},
+    go,
+    plan::{Heat, Plan, Work},
+    queue::{self, Backlog, Trip},
     results::{Results, Trial},
     server::Server,
     usage,
@@ -31,105 +30,91 @@ use crate::{
 const RUN_DEADLINE: Duration = Duration::from_secs(600);
 const PARALLEL_UPDATES: usize = 16;
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Work {
-    FirstSync,
-    Relist,
-    Scale,
-    Updates,
-}
-
-#[derive(Args)]
-pub struct Plan {
-    /// How often each contender does each piece of work.
-    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
-    runs: u32,
-    /// Updates in a run. No Pod of the small set gets more than one.
-    #[arg(long, default_value_t = 1000, value_parser = value_parser!(u32).range(1..))]
-    updates: u32,
-    /// Updates sent in a second, if the server keeps up.
-    #[arg(long, default_value_t = 250, value_parser = value_parser!(u32).range(1..))]
-    rate: u32,
-    /// Only this work. Default: all.
-    #[arg(long, value_delimiter = ',')]
-    work: Vec<Work>,
-    /// Only these contenders. Default: all.
-    #[arg(long, value_delimiter = ',')]
-    contenders: Vec<Contender>,
-    /// Only this data set. Default: both.
-    #[arg(long)]
-    data: Option<Data>,
-}
-
 impl Plan {
-    fn has(&self, work: Work) -> bool {
-        self.work.is_empty() || self.work.contains(&work)
+    pub async fn run_on(&self, server: &Server, results: &mut Results) -> Result<()> {
+        server.require(&self.sets(server.pods))?;
+        results.pods = server.pods;
+        for heat in self.heats(server.pods) {
+            self.hold(heat, server, results).await?;
+        }
+        Ok(())
     }
 
-    fn relists(&self, trial: Trial, who: Contender) -> bool {
-        trial == Trial::Large && self.has(Work::Relist) && matches!(who, Kube | Typed | Compact)
-    }
-
-    fn enters(&self, trial: Trial, who: Contender) -> bool {
-        let scales = self.has(Work::Scale) && matches!(who, Typed | Compact);
-        let wanted = match trial {
-            Trial::Large => self.has(Work::FirstSync) || self.relists(trial, who) || scales,
-            Trial::Small => scales,
-            Trial::Updates => {
-                self.has(Work::Updates) && matches!(who, Kube | KubeTuned | Typed | Compact | Floor)
-            }
-        };
-        wanted && (self.contenders.is_empty() || self.contenders.contains(&who))
-    }
-
-    pub async fn run(&self, server: &Server) -> Result<Results> {
-        let mut results = Results { pods: server.pods, ..Results::default() };
-        for &data in Data::value_variants() {
-            if self.data.is_none_or(|only| only == data) {
-                for trial in [Trial::Large, Trial::Small, Trial::Updates] {
-                    self.hold(trial, data, server, &mut results).await?;
+    pub async fn run_queues(&self, results: &mut Results) -> Result<()> {
+        for _ in 0..self.runs {
+            for trip in Trip::ALL {
+                for who in
+                    [ClientGo, Typed].into_iter().filter(|&who| self.enters(Work::Queue, who))
+                {
+                    let mut command = Command::new(if who.is_go() {
+                        go::peers()?.into()
+                    } else {
+                        std::env::current_exe()?
+                    });
+                    command.args([trip.command(), &format!("--objects={}", queue::TRIPS)]);
+                    let sample = finish(&Process::spawn(&mut command)?)
+                        .await
+                        .with_context(|| format!("{who}'s queue"))?;
+                    let keys = sample.checksum.objects;
+                    ensure!(
+                        keys == queue::TRIPS,
+                        "{who}'s queue gave {keys} of {} keys",
+                        queue::TRIPS
+                    );
+                    results
+                        .trips
+                        .entry((trip, who))
+                        .or_default()
+                        .push(sample.cost.wall / keys as f64);
                 }
             }
-        }
-        for _ in (0..self.runs).filter(|_| self.has(Work::Scale)) {
-            for backlog in Backlog::ALL {
+            for backlog in Backlog::ALL.into_iter().filter(|_| self.enters(Work::Queue, Typed)) {
                 for size in queue::SIZES {
                     let cost = backlog.cost(size).await?;
                     results.queue.entry((backlog, size)).or_default().push(cost);
                 }
             }
         }
-        Ok(results)
+        Ok(())
     }
 
-    async fn hold(
-        &self,
-        trial: Trial,
-        data: Data,
-        server: &Server,
-        all: &mut Results,
-    ) -> Result<()> {
-        let mut field = Contender::value_variants().to_vec();
-        field.retain(|who| self.enters(trial, *who));
-        if field.is_empty() {
-            return Ok(());
-        }
-        let set = if trial == Trial::Large { server.large(data) } else { server.small(data) };
-        let updates = (trial == Trial::Updates).then(|| set.pods.min(self.updates as usize));
-        let expected = set.checksum(updates.unwrap_or(set.pods))?;
-        for _ in 0..self.runs {
+    async fn hold(&self, heat: Heat, server: &Server, all: &mut Results) -> Result<()> {
+        let Heat { trial, set, mut field } = heat;
+        let updates = (trial == Trial::Updates).then(|| set.size.min(self.updates as usize));
+        let loaded = set.checksum(updates.unwrap_or(set.size))?;
+        for round in 0..self.runs {
             for &who in &field {
-                let run = self.once(who, server, set, self.relists(trial, who), updates);
-                let sample = run.await.with_context(|| format!("{who} on {}", set.namespace()))?;
-                let (found, expected) = (sample.checksum, who.sees(expected));
-                ensure!(found == expected, "{who} has {found:?}, and not {expected:?}");
-                let cost = sample.cost;
-                let (namespace, what) = (set.namespace(), updates.map_or("sync", |_| "updates"));
+                let job = Job {
+                    contender: who,
+                    kubeconfig: server.kubeconfig.clone(),
+                    namespace: set.namespace(),
+                    objects: set.size,
+                    // kube-runtime's relist is slow, and no target depends on it.
+                    relist: trial == Trial::Large
+                        && self.enters(Work::Relist, who)
+                        && (who != Kube || round == 0),
+                    updates,
+                    apps: set.data == Data::Apps,
+                    revision: (trial == Trial::Controller).then(|| tally::now().to_string()),
+                    server_pid: Some(server.pid),
+                };
+                let mut expected = who.sees(loaded);
+                if let Some(revision) = &job.revision {
+                    expected = set.converged_checksum(revision)?;
+                    server.delete_children(set).await?;
+                }
+                if !matches!(trial, Trial::Small | Trial::Updates) {
+                    server.collect_garbage().await?;
+                }
+                let what = format!("{trial:?} on {}, {who}", set.namespace());
+                let sample = self.once(&job, server, set).await.context(what.clone())?;
+                let Sample { cost, checksum, .. } = sample;
+                ensure!(checksum == expected, "{what}: it has {checksum:?}, and not {expected:?}");
                 eprintln!(
-                    "{namespace} {what}, {who}: {:.2} s, {:.3} s of CPU, {:.0} MiB",
+                    "{what}: {:.2} s, {:.3} s of CPU, {:.0} MiB",
                     cost.wall, cost.cpu, cost.memory_peak
                 );
-                all.samples.entry((trial, data, who)).or_default().push(sample);
+                all.samples.entry((trial, set.data, who)).or_default().push(sample);
                 all.loads.push(usage::load()?);
             }
             // So that nobody always follows the same contender.
@@ -138,29 +123,11 @@ impl Plan {
         Ok(())
     }
 
-    async fn once(
-        &self,
-        who: Contender,
-        server: &Server,
-        set: Set,
-        relist: bool,
-        updates: Option<usize>,
-    ) -> Result<Sample> {
-        let name = who.to_possible_value().context("a contender has no name")?;
-        let mut command = Command::new(std::env::current_exe()?);
-        command
-            .args(["contend", name.get_name(), "--namespace", &set.namespace()])
-            .args([format!("--objects={}", set.pods), "--kubeconfig".into()])
-            .arg(&server.kubeconfig)
-            .args(relist.then_some("--relist"))
-            .args(updates.map(|updates| format!("--updates={updates}")));
-        if set.pods == server.pods {
-            server.collect_garbage().await?;
-        }
-        let process = Process::spawn(&mut command)?;
-        if let Some(updates) = updates {
+    async fn once(&self, job: &Job, server: &Server, set: Set) -> Result<Sample> {
+        let process = Process::spawn(&mut job.command()?)?;
+        if let Some(updates) = job.updates {
             let ready = async {
-                while !process.output().contains(READY) {
+                while !process.output().lines().any(|line| line == READY) {
                     process.ensure_running()?;
                     sleep(Duration::from_millis(50)).await;
                 }
@@ -169,18 +136,15 @@ impl Plan {
             timeout(RUN_DEADLINE, ready).await.context("it never got ready")??;
             self.send_updates(server, set, updates).await?;
         }
-        let (status, output) = (process.wait(RUN_DEADLINE).await?, process.output());
-        ensure!(status.success(), "it ended with {status}: {output}");
-        serde_json::from_str(output.lines().last().unwrap_or_default())
-            .with_context(|| format!("it printed no sample: {output}"))
+        finish(&process).await
     }
 
     /// Stamps the first `count` Pods with the time, at a steady rate.
     async fn send_updates(&self, server: &Server, set: Set, count: usize) -> Result<()> {
         let client = server.client().await?;
-        let requests = Request::new(Pod::url_path(&(), Some(&set.namespace())));
+        let requests = Request::new(set.path());
         let names =
-            Vec::from_iter((0..count).map(|index| set.pod(index)["metadata"]["name"].take()));
+            Vec::from_iter((0..count).map(|index| set.object(index)["metadata"]["name"].take()));
         let began = Instant::now();
         let update = async |index: usize| {
             sleep_until(began + Duration::from_secs(index as u64) / self.rate).await;
@@ -192,4 +156,12 @@ impl Plan {
         };
         stream::iter(0..count).map(Ok).try_for_each_concurrent(PARALLEL_UPDATES, &update).await
     }
+}
+
+async fn finish(process: &Process) -> Result<Sample> {
+    let (status, output) = (process.wait(RUN_DEADLINE).await?, process.output());
+    ensure!(status.success(), "it ended with {status}: {output}");
+    // A log line may follow it.
+    let sample = output.lines().rev().find_map(|line| serde_json::from_str(line).ok());
+    sample.with_context(|| format!("it printed no sample: {output}"))
 }

@@ -16,19 +16,16 @@ use super::{
     Job, Sample,
     tally::{SENT, Tally},
 };
-use crate::{
-    checksum::{Checksum, Summed},
-    usage::Meter,
-};
+use crate::checksum::{Checksum, Summed};
 
-/// The default of both other contenders.
+/// The default of the other contenders.
 const PAGE_SIZE: u32 = 500;
 
 pub async fn run(job: &Job, config: kube::Config) -> Result<Sample> {
     let client = Client::try_from(config)?;
     let requests = Request::new(Pod::url_path(&(), Some(&job.namespace)));
 
-    let meter = Meter::start()?;
+    let meter = job.meter()?;
     let (mut pages, mut parameters) = (Vec::new(), ListParams::default().limit(PAGE_SIZE));
     let version = loop {
         let page = send(&client, requests.list(&parameters)?).await?.collect_bytes().await?;

@@ -14,7 +14,7 @@ use kube_runtime::{
 };
 
 use super::{Contender, Job, Relist, Sample, tally::Tally};
-use crate::{checksum::Summed, usage::Meter};
+use crate::checksum::Summed;
 
 pub async fn run(job: &Job, config: kube::Config) -> Result<Sample> {
     let api = Api::<Pod>::namespaced(Client::try_from(config)?, &job.namespace);
@@ -41,13 +41,13 @@ pub async fn run(job: &Job, config: kube::Config) -> Result<Sample> {
         return tally.measure().await;
     }
 
-    let meter = Meter::start()?;
+    let meter = job.meter()?;
     list(events(), &mut writer).await?;
     let mut sample = Sample { cost: meter.stop()?, ..Sample::default() };
     sample.checksum = store.state().iter().map(|pod| pod.checksum()).sum();
     if job.relist {
         // After a 410, a watcher starts over just as a new one does.
-        let meter = Meter::start()?;
+        let meter = job.meter()?;
         let decoded = list(events(), &mut writer).await?;
         sample.relist = Some(Relist { cost: meter.stop()?, decoded });
     }

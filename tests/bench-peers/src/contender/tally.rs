@@ -77,7 +77,7 @@ impl Tally {
     pub async fn measure(&self) -> Result<Sample> {
         self.ready.notified().await;
         println!("{READY}");
-        let meter = Meter::start()?;
+        let meter = Meter::start(None)?;
         self.finished.notified().await;
         let cost = meter.stop()?;
         let mut seen = self.seen.lock();

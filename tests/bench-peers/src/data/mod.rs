@@ -1,5 +1,6 @@
-//! The Pods that the server is loaded with. They are the same on every run.
+//! The objects that the server is loaded with. They are the same on every run.
 
+pub mod app;
 mod status;
 mod words;
 mod workload;
@@ -9,20 +10,30 @@ use std::{fmt, sync::LazyLock};
 use anyhow::Result;
 use clap::ValueEnum;
 use k8s_openapi::api::core::v1::Pod;
+use kube::Resource;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
+use self::app::{App, AppStatus};
 use crate::checksum::{Checksum, Summed};
 
 static POD: LazyLock<Value> = LazyLock::new(|| {
     serde_json::from_str(include_str!("../../../vectors/pod.json")).expect("the vector is JSON")
 });
 
-#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd, ValueEnum)]
+#[derive(Clone, Copy, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize, ValueEnum)]
 pub enum Data {
     /// Copies of one Pod, which has never run.
     Copies,
     /// The Pods of 400 different workloads, with a kubelet's statuses.
     Varied,
+    /// Custom resources.
+    #[value(skip)]
+    Apps,
+}
+
+impl Data {
+    pub const PODS: [Self; 2] = [Self::Copies, Self::Varied];
 }
 
 impl fmt::Display for Data {
@@ -30,24 +41,30 @@ impl fmt::Display for Data {
         f.pad(match self {
             Self::Copies => "copies",
             Self::Varied => "varied",
+            Self::Apps => "apps",
         })
     }
 }
 
-/// The Pods of one namespace.
-#[derive(Clone, Copy)]
+/// The objects of one namespace.
+#[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
 pub struct Set {
     pub data: Data,
-    pub pods: usize,
+    pub size: usize,
 }
 
 impl Set {
     pub fn namespace(self) -> String {
-        format!("{}-{}", self.data, self.pods)
+        format!("{}-{}", self.data, self.size)
     }
 
-    pub fn pod(self, index: usize) -> Value {
-        let mut pod = match self.data {
+    pub fn path(self) -> String {
+        let path = if self.data == Data::Apps { App::url_path } else { Pod::url_path };
+        path(&(), Some(&self.namespace()))
+    }
+
+    pub fn object(self, index: usize) -> Value {
+        let mut object = match self.data {
             Data::Copies => {
                 let mut pod = POD.clone();
                 pod["metadata"]["name"] = json!(format!("checkout-{index:05}"));
@@ -55,15 +72,34 @@ impl Set {
                 pod
             }
             Data::Varied => workload::pod(index),
+            Data::Apps => app::generate(index),
         };
-        pod["metadata"]["namespace"] = json!(self.namespace());
-        pod
+        object["metadata"]["namespace"] = json!(self.namespace());
+        object
     }
 
-    /// Of the first `count` Pods, from the generator and not from the server.
+    fn typed<K: DeserializeOwned>(self, index: usize) -> Result<K> {
+        Ok(serde_json::from_slice(self.object(index).to_string().as_bytes())?)
+    }
+
+    /// Of the first `count` objects, from the generator and not from the server.
     pub fn checksum(self, count: usize) -> Result<Checksum> {
-        let read =
-            |index| Ok(serde_json::from_slice::<Pod>(self.pod(index).to_string().as_bytes())?);
-        (0..count).map(|index| read(index).map(|pod| pod.checksum())).sum()
+        let of = |index| match self.data {
+            Data::Apps => Ok(self.typed::<App>(index)?.checksum()),
+            _ => Ok(self.typed::<Pod>(index)?.checksum()),
+        };
+        (0..count).map(of).sum()
+    }
+
+    /// Of all Apps and their children, once a controller has brought them to `revision`.
+    pub fn converged_checksum(self, revision: &str) -> Result<Checksum> {
+        let of = |index| {
+            let mut app = self.typed::<App>(index)?;
+            // Without a UID, its children would name no owner.
+            app.metadata.uid = Some(index.to_string());
+            app.status = Some(AppStatus { observed_generation: 1, revision: revision.into() });
+            Ok(app.checksum().plus(app.config_map().checksum()).plus(app.deployment().checksum()))
+        };
+        (0..self.size).map(of).sum()
     }
 }
