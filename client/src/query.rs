@@ -12,13 +12,14 @@ const NAME: &str = "metadata.name";
 #[must_use]
 pub struct Query {
     namespace: Option<String>,
+    is_cluster_wide: bool,
     labels: Selector,
     /// Path, whether it must equal or differ, and value.
     fields: BTreeSet<(String, bool, String)>,
 }
 
 impl Query {
-    /// Every object, in all namespaces.
+    /// Every object, in all namespaces, or in all those that the program is confined to.
     pub fn all() -> Self {
         Self::default()
     }
@@ -27,6 +28,11 @@ impl Query {
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
         self.namespace = Some(namespace.into());
         self
+    }
+
+    /// Not confined by `--namespace`. A dynamic kind that is cluster-scoped needs this, since its scope is not known.
+    pub fn cluster_wide(self) -> Self {
+        Self { is_cluster_wide: true, ..self }
     }
 
     /// Only objects with this name. A role limited by `resourceNames` allows such a list.
@@ -55,6 +61,7 @@ impl Query {
     /// Selects what both select, in the namespace of `other` if it has one.
     pub fn and(mut self, other: Self) -> Self {
         self.namespace = other.namespace.or(self.namespace);
+        self.is_cluster_wide |= other.is_cluster_wide;
         self.fields.extend(other.fields);
         self.labels(other.labels)
     }
@@ -62,6 +69,17 @@ impl Query {
     /// The namespace that it is limited to, if any.
     pub fn only_namespace(&self) -> Option<&str> {
         self.namespace.as_deref()
+    }
+
+    /// Whether [`cluster_wide`](Self::cluster_wide) was called.
+    pub fn is_cluster_wide(&self) -> bool {
+        self.is_cluster_wide
+    }
+
+    /// The name that it is limited to, if any.
+    pub fn only_name(&self) -> Option<&str> {
+        let named = self.fields.iter().find(|(path, equal, _)| path == NAME && *equal);
+        named.map(|(.., name)| &**name)
     }
 
     /// The query with no selector but the name, which a role limited by `resourceNames` demands.

@@ -35,6 +35,11 @@ impl Kind {
         }
     }
 
+    /// Whether its objects are known to have no namespace. That is not known of a dynamic kind.
+    pub fn is_cluster_scoped(&self) -> bool {
+        self.cluster_scoped
+    }
+
     /// `key` as the server knows it. A cluster-scoped kind ignores a namespace, as kubectl does.
     pub fn key(&self, key: &Key) -> Key {
         if self.cluster_scoped { Key::named(key.name()) } else { key.clone() }
@@ -93,12 +98,42 @@ fn is_confidential(plural: &str) -> bool {
 
 /// As [`Kind::confidential`], for a request that may come from `kube::Api`.
 pub(crate) fn is_confidential_path(path: &str) -> bool {
-    match Vec::from_iter(path.split('/').skip(1))[..] {
-        ["api", _, "namespaces", _, plural, ..] | ["apis", _, _, "namespaces", _, plural, ..] => {
-            is_confidential(plural)
-        }
-        ["api", _, plural, ..] | ["apis", _, _, plural, ..] => is_confidential(plural),
-        _ => false,
+    ResourcePath::parse(path).is_some_and(|path| path.is_confidential())
+}
+
+/// What the path of a request names.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct ResourcePath<'a> {
+    /// The path up to the plural, with it.
+    pub collection: &'a str,
+    pub group: &'a str,
+    pub plural: &'a str,
+    pub namespace: Option<&'a str>,
+    pub name: Option<&'a str>,
+    pub subresource: Option<&'a str>,
+}
+
+impl<'a> ResourcePath<'a> {
+    pub fn parse(path: &'a str) -> Option<Self> {
+        let segments = Vec::from_iter(path.split('/').skip(1));
+        let (group, rest) = match segments[..] {
+            ["api", _, ref rest @ ..] => ("", rest),
+            ["apis", group, _, ref rest @ ..] => (group, rest),
+            _ => return None,
+        };
+        let (namespace, rest) = match rest {
+            ["namespaces", _, "status" | "finalize"] => (None, rest),
+            ["namespaces", namespace, rest @ ..] if !rest.is_empty() => (Some(*namespace), rest),
+            _ => (None, rest),
+        };
+        let (plural, tail) = rest.split_first()?;
+        let end = path.len() - tail.iter().map(|segment| segment.len() + 1).sum::<usize>();
+        let (name, subresource) = (tail.first().copied(), tail.get(1).copied());
+        Some(Self { collection: &path[..end], group, plural, namespace, name, subresource })
+    }
+
+    pub fn is_confidential(&self) -> bool {
+        is_confidential(self.plural)
     }
 }
 
@@ -116,6 +151,27 @@ mod tests {
     use k8s_openapi::api::apps::v1::Deployment;
 
     use super::*;
+
+    #[test]
+    fn a_namespace_in_a_path_is_told_from_an_object_in_one() {
+        let parts = |path| {
+            let path = ResourcePath::parse(path).unwrap();
+            (path.collection, path.namespace, path.name, path.subresource)
+        };
+        let namespaces = "/api/v1/namespaces";
+        assert_eq!(parts("/api/v1/namespaces/a"), (namespaces, None, Some("a"), None));
+        assert_eq!(
+            parts("/api/v1/namespaces/a/status"),
+            (namespaces, None, Some("a"), Some("status"))
+        );
+        let jobs = "/apis/batch/v1/namespaces/a/jobs";
+        assert_eq!(parts(jobs), (jobs, Some("a"), None, None));
+        assert_eq!(
+            parts("/apis/batch/v1/namespaces/a/jobs/b/status"),
+            (jobs, Some("a"), Some("b"), Some("status"))
+        );
+        assert_eq!(ResourcePath::parse("/version"), None);
+    }
 
     #[test]
     fn names_stay_one_path_segment() {

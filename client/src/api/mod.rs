@@ -21,7 +21,7 @@ pub use self::{
 };
 use crate::{
     ApiError, ConfigError, Encoding, Kind, Limits, Query,
-    layers::{self, ClientMetrics, CredentialsProblem, Layer},
+    layers::{self, ClientMetrics, CredentialsProblem, DryRun, Layer},
     service::Service,
     transport,
 };
@@ -55,6 +55,7 @@ pub struct Collection<'a> {
 #[must_use]
 pub struct ClientBuilder {
     limits: Limits,
+    dry_run: Option<DryRun>,
     request_limit: Option<Layer>,
     own_layers: Vec<Layer>,
     metrics: Option<ClientMetrics>,
@@ -65,6 +66,11 @@ impl ClientBuilder {
     /// Limits requests to `per_second`, after a burst. Default: no limit.
     pub fn request_limit(self, per_second: f64, burst: NonZeroU32) -> Self {
         Self { request_limit: Some(layers::limit(per_second, burst)), ..self }
+    }
+
+    /// Sends each write as a dry run, and logs what it would change.
+    pub fn dry_run(self, dry_run: &DryRun) -> Self {
+        Self { dry_run: Some(dry_run.clone()), ..self }
     }
 
     /// Adds a layer, which sees each request once that has passed the request limit.
@@ -106,12 +112,24 @@ impl ClientBuilder {
         self.stack(transport::through(client), None, namespace)
     }
 
+    /// A client with no server. A call fails at once. A list or a watch gets no answer, so an informer has no failure to log.
+    pub fn offline(self) -> Client {
+        let transport = tower::service_fn(async |request: layers::Request| {
+            if request.extensions().get::<Encoding>().is_some() {
+                std::future::pending::<()>().await;
+            }
+            Err(ApiError::not_sent("this client is not connected to a cluster"))
+        });
+        self.stack(Service::new(transport), None, String::new())
+    }
+
     /// `host` is `None` for a finished client of kube's, which neither tells where it points nor pings.
     fn stack(self, transport: Service, host: Option<&str>, default_namespace: String) -> Client {
         let default_namespace =
             Some(default_namespace).filter(|name| !name.is_empty()).unwrap_or("default".into());
         let (limits, credentials_problem) = (self.limits, CredentialsProblem::default());
-        let outermost_first = (self.request_limit.into_iter())
+        let outermost_first = (self.dry_run.map(|dry_run| dry_run.layer(limits)).into_iter())
+            .chain(self.request_limit)
             .chain(self.own_layers)
             .chain([
                 layers::timeout(limits.response_timeout(), host.is_some()),
@@ -136,12 +154,24 @@ impl Client {
     /// Describes a client.
     pub fn builder(limits: Limits) -> ClientBuilder {
         let own_layers = Vec::new();
-        ClientBuilder { limits, request_limit: None, own_layers, metrics: None, user_agent: None }
+        ClientBuilder {
+            limits,
+            dry_run: None,
+            request_limit: None,
+            own_layers,
+            metrics: None,
+            user_agent: None,
+        }
     }
 
     /// The limits that it was made with.
     pub fn limits(&self) -> &Limits {
         &self.limits
+    }
+
+    /// The Pod's namespace, or the kubeconfig context's.
+    pub fn default_namespace(&self) -> &str {
+        &self.default_namespace
     }
 
     /// Why credentials could not be had or were refused, until a later request gets past them.

@@ -1,8 +1,9 @@
 //! What every request passes through, as tower layers.
 //!
-//! From the outside in: the request limit, the program's own layers, the response timeout, the notes on
+//! From the outside in: the dry run, the request limit, the program's own layers, the response timeout, the notes on
 //! credentials and warnings, the metrics and the User-Agent.
 
+mod dry_run;
 mod limit;
 mod metrics;
 mod refusal;
@@ -12,21 +13,21 @@ mod warnings;
 use http::{HeaderValue, header};
 use tower::{ServiceExt, layer::layer_fn, service_fn, util::BoxCloneSyncServiceLayer};
 
-pub use self::{limit::Unlimited, metrics::ClientMetrics};
+pub use self::{dry_run::DryRun, limit::Unlimited, metrics::ClientMetrics};
 pub(crate) use self::{
     limit::limit,
     refusal::{CredentialsProblem, watch_credentials},
     timeout::{ResponseTimeout, SLOWEST_RESPONSE, timeout},
     warnings::warnings,
 };
-use crate::ApiError;
 pub use crate::service::{Request, Response, Service};
+use crate::{ApiError, resource::ResourcePath};
 
 /// One layer of a client. See [`ClientBuilder::layer`](crate::ClientBuilder::layer).
 pub type Layer = BoxCloneSyncServiceLayer<Service, Request, Response, ApiError>;
 
 /// The layers below a layer.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Next(Service);
 
 impl Next {
@@ -45,6 +46,15 @@ where
         let handle = handle.clone();
         service_fn(move |request| handle(request, Next(inner.clone())))
     }))
+}
+
+/// Whether a request may change anything. A review of a token or a right is a POST, but only asks.
+pub fn is_write(request: &Request) -> bool {
+    let is_review = || {
+        let group = ResourcePath::parse(request.uri().path()).map(|path| path.group);
+        matches!(group, Some("authentication.k8s.io" | "authorization.k8s.io"))
+    };
+    !request.method().is_safe() && !is_review()
 }
 
 pub(crate) fn user_agent(agent: HeaderValue) -> Layer {

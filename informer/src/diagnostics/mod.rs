@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use watchkeep_client::Unreadable;
+use watchkeep_client::{Kind, Unreadable};
 
 pub(crate) use self::{
     metrics::Counters,
@@ -64,6 +64,8 @@ pub struct ScopeReport {
 
 /// A running informer of any type.
 pub(crate) trait Reporting: fmt::Debug + Send + Sync {
+    fn kind(&self) -> &Kind;
+
     fn scopes(&self) -> &Scopes;
 
     fn report(&self) -> Report;
@@ -74,6 +76,11 @@ pub(crate) trait Reporting: fmt::Debug + Send + Sync {
 pub struct Monitor(pub(crate) Arc<dyn Reporting>);
 
 impl Monitor {
+    /// The kind of its objects.
+    pub fn kind(&self) -> &Kind {
+        self.0.kind()
+    }
+
     /// As [`Informer::synced`](crate::Informer::synced).
     pub async fn synced(&self) {
         self.0.scopes().synced().await;

@@ -75,12 +75,12 @@ impl<K: Object> InformerBuilder<K> {
     /// # Panics
     /// Outside a tokio runtime.
     pub fn start(self) -> Informer<K> {
-        let scope = self.spec.query.only_namespace().map(Into::into);
+        let scopes = self.factory.scopes(&self.spec.kind, &self.spec.query);
         let encoding = self.factory.encoding::<K>(&self.spec.kind);
         let decoder = decoder(&self.spec.kind, self.transform);
         let informer =
             Informer::new(self.factory.obtain(self.spec, encoding, decoder, self.shareable));
-        informer.running.set_scopes([scope].into());
+        informer.running.set_scopes(scopes);
         informer
     }
 

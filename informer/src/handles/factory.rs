@@ -1,5 +1,6 @@
 use std::{
     any::TypeId,
+    collections::BTreeSet,
     fmt,
     sync::{Arc, Weak},
     time::Duration,
@@ -37,6 +38,8 @@ pub struct Options {
     pub protobuf: bool,
     /// Whether lists are streamed over a watch, where the server serves that. Default: true.
     pub streaming_lists: bool,
+    /// Confines each query that names no namespace to these, unless it is cluster-wide or its kind cluster-scoped. Default: all.
+    pub namespaces: BTreeSet<String>,
     /// Where to record metrics. Default: nowhere.
     pub metrics: Option<InformerMetrics>,
 }
@@ -53,6 +56,7 @@ impl Default for Options {
             max_object_size,
             protobuf: true,
             streaming_lists: true,
+            namespaces: BTreeSet::new(),
             metrics: None,
         }
     }
@@ -119,6 +123,20 @@ impl Informers {
 
     pub(super) fn encoding<K: Object>(&self, kind: &Kind) -> Encoding {
         if self.options().protobuf { Encoding::best_for::<K>(kind) } else { Encoding::Json }
+    }
+
+    /// The namespaces in which to run `query`. `None` is the whole cluster.
+    pub(super) fn scopes(&self, kind: &Kind, query: &Query) -> BTreeSet<Option<String>> {
+        let confined = &self.options().namespaces;
+        match query.only_namespace() {
+            None if !confined.is_empty()
+                && !kind.is_cluster_scoped()
+                && !query.is_cluster_wide() =>
+            {
+                confined.iter().cloned().map(Some).collect()
+            }
+            namespace => [namespace.map(Into::into)].into(),
+        }
     }
 
     pub(super) fn obtain(
@@ -231,8 +249,12 @@ impl Informers {
         query: &Query,
     ) -> Result<Listing<K>, ApiError> {
         let mut take = |item: &Item| Ok((item.key(), item.decode(kind).map(Arc::new)));
-        let objects = Collection { kind, query, encoding: self.encoding::<K>(kind) };
-        let mut items = self.0.client.list(objects, Default::default(), &mut take).await?.items;
+        let mut items = Vec::new();
+        for namespace in self.scopes(kind, query) {
+            let query = &namespace.into_iter().fold(query.clone(), Query::namespace);
+            let objects = Collection { kind, query, encoding: self.encoding::<K>(kind) };
+            items.extend(self.0.client.list(objects, Default::default(), &mut take).await?.items);
+        }
         items.sort_by(|(a, _), (b, _)| a.cmp(b));
         let gaps = items
             .iter()

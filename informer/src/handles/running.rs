@@ -108,6 +108,10 @@ impl Drop for Running {
 }
 
 impl Reporting for Running {
+    fn kind(&self) -> &Kind {
+        &self.spec.kind
+    }
+
     fn scopes(&self) -> &Scopes {
         &self.shared.scopes
     }
