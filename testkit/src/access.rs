@@ -12,6 +12,8 @@ pub struct Access {
     pub(crate) addr: SocketAddr,
     pub(crate) token: Option<String>,
     pub(crate) token_file: Option<PathBuf>,
+    /// The default of clients. In a Pod it would be the Pod's.
+    pub(crate) namespace: Option<String>,
     pub(crate) pki: Arc<Pki>,
     pub(crate) scratch: Arc<Scratch>,
 }
@@ -38,6 +40,7 @@ impl Access {
         let mut config =
             Config::new(self.url().parse().expect("a socket address is a valid authority"));
         config.default_retry = false;
+        config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
         config.root_cert = Some(vec![self.pki.ca.to_vec()]);
         config.auth_info.token = self.token.clone().map(Into::into);
         config.auth_info.token_file = self.token_file_text();
@@ -57,13 +60,17 @@ impl Access {
             Some(path) => json!({"tokenFile": path}),
             None => json!({"token": self.token}),
         };
+        let mut context = json!({"cluster": "test", "user": "test"});
+        if let Some(namespace) = &self.namespace {
+            context["namespace"] = json!(namespace);
+        }
         let kubeconfig = json!({
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": "test",
             "clusters": [{"name": "test", "cluster": cluster}],
             "users": [{"name": "test", "user": user}],
-            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+            "contexts": [{"name": "test", "context": context}],
         });
         format!("{kubeconfig:#}\n")
     }

@@ -54,6 +54,8 @@ pub struct Request {
     pub received: Timestamp,
     /// The path and query.
     pub uri: String,
+    /// Whether the authorizer refused it. Admission can answer 403 too.
+    pub lacks_right: bool,
 }
 
 impl Request {
@@ -90,6 +92,14 @@ struct Event {
     object_ref: ObjectRef,
     response_status: Option<ResponseStatus>,
     request_received_timestamp: Timestamp,
+    #[serde(default)]
+    annotations: Annotations,
+}
+
+#[derive(Default, Deserialize)]
+struct Annotations {
+    #[serde(rename = "authorization.k8s.io/decision")]
+    decision: Option<String>,
 }
 
 #[derive(Deserialize, PartialEq)]
@@ -232,6 +242,7 @@ impl Record {
             user_agent,
             received,
             uri,
+            lacks_right: event.annotations.decision.as_deref() == Some("forbid"),
         };
         if event.stage == Stage::RequestReceived {
             self.unanswered.insert(id, (self.requests.len(), Instant::now()));

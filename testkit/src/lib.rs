@@ -37,6 +37,7 @@
 //! |---|---|
 //! | Get an API server | [`Pool`], or [`ControlPlane`] for one of your own |
 //! | Arrange and inspect objects, install CRDs, force a 410, restore etcd | the methods of [`ControlPlane`] |
+//! | Run with the CRDs, roles and webhooks of your manifests | [`ControlPlane::install_operator`] |
 //! | Run with given rights, and count what was sent | [`Identity`], [`Access`] |
 //! | Break connections | [`TcpProxy`] |
 //! | Break requests and watch events | [`HttpProxy`] |
@@ -81,7 +82,7 @@ pub use http_proxy::{Answer, Fault, HttpProxy, Match, Rule, Seen};
 pub use identity::{Identity, Scope, rule};
 pub use metrics::Metrics;
 pub use net::free_addr;
-pub use plane::{Builder, ControlPlane, Crds, Kind, Snapshot, parse_yaml};
+pub use plane::{Builder, ControlPlane, Crds, Installation, Kind, Snapshot, parse_yaml};
 pub use pool::{Lease, Pool};
 pub use process::{Process, Signal};
 pub use reply::{Reply, http_get};

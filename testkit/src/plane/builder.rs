@@ -99,7 +99,14 @@ impl Builder {
             resources: Mutex::default(),
             parsed_crds: Mutex::default(),
             served_crds: Mutex::default(),
-            access: Access { addr, token: Some(token), token_file: None, pki, scratch },
+            access: Access {
+                addr,
+                token: Some(token),
+                token_file: None,
+                namespace: None,
+                pki,
+                scratch,
+            },
         }));
         plane.start_server().await?;
         // The server makes these itself, but may be ready first.

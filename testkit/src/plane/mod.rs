@@ -6,9 +6,11 @@ mod crds;
 mod etcd;
 mod expire;
 mod garbage;
+mod installation;
 mod objects;
 mod pki;
 mod rest;
+mod webhooks;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -28,6 +30,7 @@ pub use self::{
     builder::Builder,
     crds::Crds,
     etcd::Snapshot,
+    installation::Installation,
     objects::{Kind, parse_yaml},
 };
 pub(crate) use self::{cleanup::KEEP_LABEL, pki::Pki};
