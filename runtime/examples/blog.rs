@@ -4,15 +4,13 @@
 //! ConfigMap named `directory`, the Blog is listed there for as long as it exists.
 //!
 //! ```sh
-//! cargo run -p watchkeep --example blog -- crd | kubectl apply -f -
+//! cargo run -p watchkeep --example blog -- manifests --only crds | kubectl apply -f -
 //! cargo run -p watchkeep --example blog -- --leader-elect
 //! kubectl create configmap pages --from-literal=index.html=Hello
 //! kubectl apply -f - <<END
 //! {apiVersion: example.com/v1, kind: Blog, metadata: {name: news}, spec: {pages: pages}}
 //! END
 //! ```
-
-use std::io::Write;
 
 use k8s_openapi::api::{
     apps::v1::Deployment,
@@ -25,6 +23,7 @@ use serde_json::{Value, from_value, json};
 use watchkeep::{
     Controller, Cx, Informer, Key, Manager, Next, Result, Severity,
     conditions::{Condition, Conditions, Timestamp},
+    manifests::{Rule, Verb::*},
 };
 
 const FINALIZER: &str = "example.com/directory";
@@ -47,23 +46,22 @@ pub struct BlogStatus {
     pub conditions: Conditions,
 }
 
-/// Prints the CRD, or runs the operator.
+/// Runs the operator, or prints its manifests.
 #[tokio::main]
 pub async fn main() -> Result<()> {
-    if std::env::args_os().nth(1).is_some_and(|word| word == "crd") {
-        return Ok(writeln!(std::io::stdout(), "{:#}", json!(Blog::crd()))?);
-    }
     Ok(operator(Manager::from_args("blog").await?).run().await?)
 }
 
 /// Adds the operator to a manager, which is `main`'s or a test's.
 pub fn operator(mut manager: Manager) -> Manager {
+    manager.add_crd(Blog::crd());
     let (blogs, maps) = (manager.informer::<Blog>(), manager.informer::<ConfigMap>());
     let controller = Controller::named("blog")
         .reconciles(&blogs)
         .owns(&manager.informer::<Deployment>())
         .owns(&manager.informer::<Service>())
-        .reads(&maps);
+        .reads(&maps)
+        .needs([Rule::on::<Blog>(&[Patch]), Rule::on::<ConfigMap>(&[Get, Update])]);
     manager.add(controller.sync(async move |key, cx| sync(key, cx, blogs, maps).await));
     manager
 }

@@ -3,14 +3,12 @@
 //! Each member of a `Fleet` gets a ConfigMap and a Service of its name. `Ready` is false while a name is another's.
 //!
 //! ```sh
-//! cargo run -p watchkeep --example fleet -- crd | kubectl apply -f -
+//! cargo run -p watchkeep --example fleet -- manifests --only crds | kubectl apply -f -
 //! cargo run -p watchkeep --example fleet
 //! kubectl apply -f - <<END
 //! {apiVersion: example.com/v1, kind: Fleet, metadata: {name: north}, spec: {members: [a, b], port: 80}}
 //! END
 //! ```
-
-use std::io::Write;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use kube::{CustomResource, CustomResourceExt};
@@ -40,17 +38,15 @@ pub struct FleetStatus {
     pub conditions: Conditions,
 }
 
-/// Prints the CRD, or runs the operator.
+/// Runs the operator, or prints its manifests.
 #[tokio::main]
 pub async fn main() -> Result<()> {
-    if std::env::args_os().nth(1).is_some_and(|word| word == "crd") {
-        return Ok(writeln!(std::io::stdout(), "{:#}", json!(Fleet::crd()))?);
-    }
     Ok(operator(Manager::from_args("fleet").await?).run().await?)
 }
 
 /// Adds the operator to a manager, which is `main`'s or a test's.
 pub fn operator(mut manager: Manager) -> Manager {
+    manager.add_crd(Fleet::crd());
     let fleets = manager.informer::<Fleet>();
     let (maps, services) = (manager.informer::<ConfigMap>(), manager.informer::<Service>());
     let controller = Controller::named("fleet").reconciles(&fleets).owns(&maps).owns(&services);

@@ -8,7 +8,10 @@ use std::{
 use futures::future::join_all;
 use parking_lot::Mutex;
 use prometheus::{IntCounter, Registry};
-use watchkeep_client::{Client, ClientBuilder, layers::ClientMetrics};
+use watchkeep_client::{
+    Client, ClientBuilder,
+    layers::{ClientMetrics, DryRun},
+};
 use watchkeep_informer::{InformerMetrics, Informers, Options};
 
 use crate::{
@@ -26,6 +29,7 @@ pub(crate) struct Parts {
     pub client: Client,
     for_kube: kube::Client,
     pub recorder: Recorder,
+    pub is_dry_run: bool,
 }
 
 impl Cluster {
@@ -56,6 +60,7 @@ pub struct Connector {
     user_agent: String,
     fence: Fence,
     client_metrics: ClientMetrics,
+    dry_run: Option<DryRun>,
     dropped_events: IntCounter,
     pub(crate) informer_metrics: InformerMetrics,
     clusters: Arc<Mutex<Vec<Weak<Parts>>>>,
@@ -72,6 +77,7 @@ impl Connector {
         let informer_metrics = InformerMetrics::register(registry)?;
         let dropped_events = register_dropped_events(registry)?;
         Ok(Self {
+            dry_run: settings.dry_run.then(|| DryRun::register(registry)).transpose()?,
             settings,
             user_agent,
             fence,
@@ -84,14 +90,16 @@ impl Connector {
 
     /// Prepares a connection; nothing is sent yet. `name` labels its logs and informer metrics.
     ///
+    /// `--dry-run` applies to it, and `--namespace` does not.
     /// Its connections and request metrics go when the cluster and its informers have been dropped.
     pub fn connect(&self, name: &str, config: kube::Config) -> Result<Cluster, SetupError> {
-        self.add(name, |client| Ok(client.connect(config)?))
+        self.add(name, &[], |client| Ok(client.connect(config)?))
     }
 
     pub(crate) fn add(
         &self,
         name: &str,
+        namespaces: &[String],
         connect: impl FnOnce(ClientBuilder) -> Result<Client, SetupError>,
     ) -> Result<Cluster, SetupError> {
         let mut options = Options::default();
@@ -101,10 +109,13 @@ impl Connector {
         options.max_object_size = self.settings.max_object_size;
         options.protobuf = !self.settings.disable_protobuf;
         options.streaming_lists = !self.settings.disable_streaming_lists;
+        options.namespaces = namespaces.iter().cloned().collect();
         options.metrics = Some(self.informer_metrics.clone());
 
         let client = connect(
-            Client::builder((&options).into())
+            self.dry_run
+                .iter()
+                .fold(Client::builder((&options).into()), ClientBuilder::dry_run)
                 .request_limit(self.settings.kube_api_qps, self.settings.kube_api_burst)
                 .layer(self.fence.layer())
                 .metrics(&self.client_metrics)
@@ -114,6 +125,7 @@ impl Connector {
             informers: Informers::with_client(client.clone(), options),
             recorder: Recorder::new(client.clone(), self.dropped_events.clone()),
             for_kube: client.to_kube(),
+            is_dry_run: self.settings.dry_run,
             client,
         });
         let mut clusters = self.clusters.lock();

@@ -215,6 +215,21 @@ pub enum RunError {
     /// A controller's worker or trigger stream, or a background task, panicked.
     #[error("a task failed: {0}")]
     Task(#[source] tokio::task::JoinError),
+    /// A [leader task](crate::Manager::add_leader_task) returned an error.
+    #[error("the task {name} failed: {source}")]
+    #[non_exhaustive]
+    LeaderTask {
+        /// The task's name.
+        name: String,
+        /// Its error.
+        source: StdError,
+    },
+    /// The webhooks could not be started, or the manifests not be made.
+    #[error(transparent)]
+    Setup(#[from] SetupError),
+    /// The manifests could not be written to standard output.
+    #[error("cannot print the manifests: {0}")]
+    Print(#[source] std::io::Error),
     /// The signal handlers could not be installed.
     #[error("cannot listen for signals: {0}")]
     Signals(#[source] std::io::Error),

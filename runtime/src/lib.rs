@@ -28,10 +28,12 @@
 //! A sync is told *which* key needs attention, never why: one call may follow many changes, or none. So decide from the
 //! current state alone. No two workers ever sync the same key at once.
 //!
+//! Each program can print the [`manifests`] that install it. The cargo feature `webhooks` adds the module `webhook`.
+//!
 //! The underlying crates can also be used on their own: see [`workqueue`], [`informer`] and [`client`].
 //!
 //! Your program also depends on `kube`, and on `k8s-openapi` with a version feature such as `v1_34`:
-//! this crate picks none. `docs/guide.md` has a whole `Cargo.toml`, and shows how to test a controller.
+//! this crate picks none. `watchkeep new` writes a whole operator with its test, and `docs/guide.md` explains it.
 
 mod child;
 mod cluster;
@@ -44,6 +46,10 @@ mod endpoints;
 mod error;
 mod events;
 mod manager;
+pub mod manifests;
+mod tls;
+#[cfg(feature = "webhooks")]
+pub mod webhook;
 
 pub use child::child_of;
 pub use cluster::{Cluster, Connector};
@@ -54,6 +60,7 @@ pub use controller::{
 pub use cx::{
     Addressable, Children, CleanUp, ConflictRetry, Cx, NotOwned, RecordedEvent, SentWrite, Writable,
 };
+pub use election::Leadership;
 pub use error::{Error, Result, RunError, SetupError, StdError};
 pub use events::Severity;
 pub use manager::{Addresses, Manager, ManagerBuilder, ManagerHandle, StepError, Stepper};

@@ -11,7 +11,8 @@ use clap::{Args, FromArgMatches};
 use tokio::net::TcpListener;
 use watchkeep_client::name::is_dns_subdomain;
 
-pub use super::command_line::parse;
+pub use super::command_line::{command, parse};
+use crate::SetupError;
 
 /// Longer than any sensible setting, and short enough that adding it to a clock cannot overflow.
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
@@ -76,7 +77,17 @@ pub enum Address {
 }
 
 impl Address {
-    pub(crate) async fn bind(self) -> std::io::Result<Option<TcpListener>> {
+    /// The port, if other Pods can reach it.
+    pub(crate) fn exposed_port(self) -> Option<u16> {
+        match self {
+            Self::Port(port) => Some(port),
+            Self::Socket(address) if !address.ip().is_loopback() => Some(address.port()),
+            _ => None,
+        }
+        .filter(|port| *port != 0)
+    }
+
+    pub(crate) async fn bind(self, flag: &'static str) -> Result<Option<TcpListener>, SetupError> {
         match self {
             Self::Off => return Ok(None),
             Self::Socket(address) => TcpListener::bind(address).await,
@@ -89,6 +100,13 @@ impl Address {
             },
         }
         .map(Some)
+        .map_err(|source| SetupError::Listen { flag, address: self.to_string(), source })
+    }
+}
+
+impl From<SocketAddr> for Address {
+    fn from(address: SocketAddr) -> Self {
+        Self::Socket(address)
     }
 }
 

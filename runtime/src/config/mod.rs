@@ -2,10 +2,12 @@
 
 pub(crate) mod command_line;
 pub mod flags;
+mod install;
 pub(crate) mod logging;
 mod settings;
 pub(crate) mod variables;
 
+pub(crate) use self::install::{Install, Part};
 pub use self::{
     logging::{LogFormat, Logging},
     settings::Settings,

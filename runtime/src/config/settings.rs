@@ -2,13 +2,18 @@ use std::{num::NonZeroU32, path::PathBuf, time::Duration};
 
 use clap::Args;
 
-use super::flags::{self, Address};
+use super::{
+    Install,
+    flags::{self, Address},
+};
 use crate::SetupError;
 
 /// The standard flags of a controller process.
 ///
 /// [`Manager::from_args`](crate::Manager::from_args) reads them. To add flags, flatten this into your own clap parser:
 /// see [`flags::parse`]. To configure the manager in code, change the fields of `Settings::default()`.
+// A flag that programs may have already, such as `--dry-run`, is declared with the prefix `watchkeep-`.
+// `flags::parse` takes the prefix away if the plain name is free.
 #[derive(Args, Clone, Debug)]
 #[command(about = None, long_about = None)]
 #[non_exhaustive]
@@ -41,15 +46,65 @@ pub struct Settings {
     #[arg(long, help_heading = "Connection")]
     pub disable_streaming_lists: bool,
 
+    /// Watch only these namespaces, with commas between. Default: all
+    #[arg(id = "watchkeep-namespace", long = "watchkeep-namespace", value_name = "NAMESPACE", value_delimiter = ',', value_parser = listed_namespace, help_heading = "Scope")]
+    pub namespaces: Vec<String>,
+    /// Store nothing: send each write as a dry run, and log what it would change
+    #[arg(id = "watchkeep-dry-run", long = "watchkeep-dry-run", help_heading = "Scope")]
+    pub dry_run: bool,
+
     /// Where /metrics listens; 0 for nowhere
     #[arg(long, value_name = "ADDRESS", default_value = ":8080", help_heading = "Endpoints")]
     pub metrics_bind_address: Address,
+    /// Serve /metrics over TLS, to callers that the cluster allows to get that path
+    #[arg(
+        id = "watchkeep-metrics-secure",
+        long = "watchkeep-metrics-secure",
+        help_heading = "Endpoints"
+    )]
+    pub metrics_secure: bool,
+    /// A folder with the tls.crt and tls.key of a secure /metrics. Default: a self-signed certificate
+    #[arg(
+        id = "watchkeep-metrics-cert-dir",
+        long = "watchkeep-metrics-cert-dir",
+        value_name = "FOLDER",
+        help_heading = "Endpoints"
+    )]
+    pub metrics_cert_dir: Option<PathBuf>,
     /// Where /healthz and /readyz listen; 0 for nowhere
     #[arg(long, value_name = "ADDRESS", default_value = ":8081", help_heading = "Endpoints")]
     pub health_probe_bind_address: Address,
     /// Where /debug/queues and /debug/informers listen. They show object names, without authentication
     #[arg(long, value_name = "ADDRESS", default_value = "0", help_heading = "Endpoints")]
     pub debug_bind_address: Address,
+
+    /// Where webhooks listen, if the program has any; 0 for nowhere
+    #[cfg(feature = "webhooks")]
+    #[arg(
+        id = "watchkeep-webhook-bind-address",
+        long = "watchkeep-webhook-bind-address",
+        value_name = "ADDRESS",
+        default_value = ":9443",
+        help_heading = "Webhooks"
+    )]
+    pub webhook_bind_address: Address,
+    /// A folder with their tls.crt and tls.key. Default: the program makes and rotates its own
+    #[cfg(feature = "webhooks")]
+    #[arg(
+        id = "watchkeep-webhook-cert-dir",
+        long = "watchkeep-webhook-cert-dir",
+        value_name = "FOLDER",
+        help_heading = "Webhooks"
+    )]
+    pub webhook_cert_dir: Option<PathBuf>,
+    /// How often the program replaces its own certificate authority
+    #[cfg(feature = "webhooks")]
+    #[arg(id = "watchkeep-webhook-ca-rotation", long = "watchkeep-webhook-ca-rotation", value_name = "DURATION", default_value = "2160h", value_parser = flags::period, help_heading = "Webhooks")]
+    pub webhook_ca_rotation: Duration,
+    /// After SIGTERM, webhooks are served until no request has come for this long
+    #[cfg(feature = "webhooks")]
+    #[arg(id = "watchkeep-webhook-drain-period", long = "watchkeep-webhook-drain-period", value_name = "DURATION", default_value = "5s", value_parser = flags::duration, help_heading = "Webhooks")]
+    pub webhook_drain_period: Duration,
 
     /// Sync only while holding a Lease, so that several replicas can run
     #[arg(long, help_heading = "Leader election")]
@@ -88,6 +143,14 @@ pub struct Settings {
     /// How long running syncs may go on after SIGTERM
     #[arg(long, value_name = "DURATION", default_value = "20s", value_parser = flags::duration, help_heading = "Syncs")]
     pub graceful_shutdown_timeout: Duration,
+
+    /// Set by the `manifests` subcommand.
+    #[arg(id = Install::FLAG, long = Install::FLAG, hide = true, value_parser = Install::from_flag)]
+    pub(crate) install: Option<Install>,
+}
+
+fn listed_namespace(text: &str) -> Result<String, flags::InvalidValue> {
+    flags::namespace(text.trim())
 }
 
 impl Default for Settings {
@@ -100,7 +163,13 @@ impl Settings {
     /// The defaults, but with no endpoint listening.
     pub fn without_endpoints() -> Self {
         let off = Address::Off;
-        Self { metrics_bind_address: off, health_probe_bind_address: off, ..Self::default() }
+        Self {
+            metrics_bind_address: off,
+            health_probe_bind_address: off,
+            #[cfg(feature = "webhooks")]
+            webhook_bind_address: off,
+            ..Self::default()
+        }
     }
 
     pub(crate) fn check(&self) -> Result<(), SetupError> {
@@ -117,6 +186,17 @@ impl Settings {
                 .is_none_or(|(base, max)| base <= max),
             "--failure-base-delay",
             "must not exceed --failure-max-delay",
+        )?;
+        require(
+            self.metrics_secure || self.metrics_cert_dir.is_none(),
+            "--metrics-cert-dir",
+            "needs --metrics-secure",
+        )?;
+        #[cfg(feature = "webhooks")]
+        require(
+            self.webhook_ca_rotation >= second,
+            "--webhook-ca-rotation",
+            "must be at least 1s",
         )?;
         // The Lease stores whole seconds, so it is the rounded-down duration that must exceed the deadline.
         let published = Duration::from_secs(self.leader_elect_lease_duration.as_secs());
@@ -137,7 +217,9 @@ impl Settings {
                 self.leader_election_namespace.as_deref().map(flags::namespace),
             ),
         ];
-        names.into_iter().try_for_each(|(flag, checked)| match checked {
+        let namespaces =
+            self.namespaces.iter().map(|name| ("--namespace", Some(flags::namespace(name))));
+        names.into_iter().chain(namespaces).try_for_each(|(flag, checked)| match checked {
             Some(Err(problem)) => Err(SetupError::Setting { flag, problem: problem.to_string() }),
             _ => Ok(()),
         })

@@ -8,8 +8,8 @@ use futures::{
 use kube::core::{ClusterResourceScope, DynamicResourceScope, ObjectMeta};
 use watchkeep_informer::{Event, Key, Object, Source, diagnostics::Monitor};
 
-use super::{Feed, Next, QueueKey, Retry, Runnable, Syncer, Watch, triggers::Trigger};
-use crate::{Cx, Error, Result, cx::labelled_owner};
+use super::{Feed, Next, QueueKey, Retry, Rights, Runnable, Syncer, Watch, triggers::Trigger};
+use crate::{Cx, Error, Result, cx::labelled_owner, manifests::Rule};
 
 pub(super) type SyncFn<Q> = Box<dyn Fn(Q, Cx) -> BoxFuture<'static, Result<Next>> + Send + Sync>;
 pub(super) type DropHook<Q> = Box<dyn Fn(&Q, &Error) + Send + Sync>;
@@ -37,6 +37,7 @@ pub(super) struct Spec<Q> {
     pub needs: Vec<Monitor>,
     pub streams: Vec<BoxStream<'static, (Q, Trigger)>>,
     pub start_keys: Vec<Q>,
+    pub rights: Rights,
 }
 
 /// Marks a [`Controller`] on which [`reconciles`](Controller::reconciles) has been called, which `owns` requires.
@@ -74,7 +75,9 @@ impl Controller {
             let namespace = child.namespace.as_deref().filter(|_| !cluster_scoped);
             Some(namespace.map_or(bare, |namespace| Key::new(namespace, &owner.name)))
         };
-        let spec = self.watches(source, |event| [event.key()]).spec;
+        let primary = source.informer().as_any();
+        let mut spec = self.watches(source, |event| [event.key()]).spec;
+        spec.rights.primary = Some(primary);
         Controller { spec, primary: Primary(Arc::new(owner_of)) }
     }
 }
@@ -84,8 +87,9 @@ impl Controller<Key, Primary> {
     ///
     /// Short for [`watches`](Self::watches) with a mapper that reads `ownerReferences`, or the marks of a
     /// child that is [held by label](crate::Children::held_by_label). Call [`reconciles`](Controller::reconciles) first.
-    pub fn owns<K: Object>(self, source: impl Into<Source<K>>) -> Self {
-        let owner_of = self.primary.0.clone();
+    pub fn owns<K: Object>(mut self, source: impl Into<Source<K>>) -> Self {
+        let (owner_of, source) = (self.primary.0.clone(), source.into());
+        self.spec.rights.children.push(source.informer().as_any());
         self.watches(source, move |event| Vec::from_iter(event.metadata().filter_map(&*owner_of)))
     }
 }
@@ -106,6 +110,7 @@ impl<Q: QueueKey> Controller<Q> {
             needs: Vec::new(),
             streams: Vec::new(),
             start_keys: Vec::new(),
+            rights: Rights::default(),
         };
         Self { spec, primary: () }
     }
@@ -148,6 +153,19 @@ impl<Q: QueueKey, P> Controller<Q, P> {
         let source = source.into();
         self.spec.feed.declared().declare(&source.informer().as_any());
         self.spec.needs.extend(source.required());
+        self
+    }
+
+    /// Declares rights for the program's manifests, beyond those that are implied:
+    ///
+    /// | By | Rights |
+    /// |---|---|
+    /// | Any informer | `list` and `watch`, in its namespaces and on its name |
+    /// | `reconciles` | `get`. If its CRD was [added](crate::Manager::add_crd) and has a status, `update` and `patch` on that |
+    /// | `owns` | `get`, `create`, `patch` and `delete`, and `update` on the owner's `finalizers` |
+    /// | Any controller | `create` and `patch` on Events, where those about its primary objects go |
+    pub fn needs(mut self, rules: impl IntoIterator<Item = Rule>) -> Self {
+        self.spec.rights.declared.extend(rules);
         self
     }
 

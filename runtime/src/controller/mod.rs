@@ -5,6 +5,7 @@ mod failure_log;
 mod feed;
 mod metrics;
 mod retries;
+mod rights;
 mod run;
 mod self_triggers;
 mod stepping;
@@ -27,6 +28,7 @@ pub use self::{
 pub(crate) use self::{
     failure_log::QueueReport,
     metrics::ControllerMetrics,
+    rights::Rights,
     run::{Environment, Running},
     stepping::Stepping,
 };

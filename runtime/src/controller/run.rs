@@ -16,7 +16,7 @@ use watchkeep_informer::diagnostics::Monitor;
 use watchkeep_workqueue::Queue;
 
 use super::{
-    ControllerMetrics, Feed, QueueKey, QueueReport, Stepping,
+    ControllerMetrics, Feed, QueueKey, QueueReport, Rights, Stepping,
     builder::{Spec, SyncFn},
     failure_log::FailureLog,
     retries::Retries,
@@ -33,6 +33,7 @@ const MOST_PENDING_KEYS: usize = 100_000;
 #[must_use = "add it to a manager"]
 pub struct Runnable {
     pub(crate) name: Arc<str>,
+    pub(crate) rights: Rights,
     prepare: Box<dyn FnOnce(&Environment) -> Running + Send>,
 }
 
@@ -55,9 +56,10 @@ pub(crate) struct Running {
 }
 
 impl Runnable {
-    pub(super) fn new<Q: QueueKey>(spec: Spec<Q>, sync: SyncFn<Q>) -> Self {
+    pub(super) fn new<Q: QueueKey>(mut spec: Spec<Q>, sync: SyncFn<Q>) -> Self {
         Self {
             name: spec.name.clone(),
+            rights: std::mem::take(&mut spec.rights),
             prepare: Box::new(|environment| prepare(spec, sync, environment)),
         }
     }

@@ -30,6 +30,23 @@ use crate::{
     error::RetryPolicy,
 };
 
+/// After a sync whose writes were dry runs, the least wait before a timer or a retry, and before any other trigger.
+const DRY_RUN_DELAY: Duration = Duration::from_secs(60);
+const DRY_RUN_HOLD: Duration = Duration::from_secs(1);
+
+/// A sync that waits for its own writes, or fails for lack of them, would do the same again.
+fn postponed(outcome: Result<Next>) -> Result<Next> {
+    match outcome {
+        Ok(next) => Ok(next.delay().map_or(next, |delay| Next::After(delay.max(DRY_RUN_DELAY)))),
+        Err(error) => Err(match error.then() {
+            RetryPolicy::GiveUp => error,
+            RetryPolicy::RetryAfter(delay) => Error::retry_after(delay.max(DRY_RUN_DELAY), error),
+            RetryPolicy::BackOff => Error::retry_after(DRY_RUN_DELAY, error),
+        }
+        .context("in a dry run, which stored none of this sync's writes")),
+    }
+}
+
 pub(super) struct Workers<Q> {
     pub name: Arc<str>,
     pub queue: Queue<Q>,
@@ -76,7 +93,7 @@ impl<Q: QueueKey> Workers<Q> {
             controller: self.name.clone(),
             home: self.cluster.clone(),
             applies: self.applies.clone(),
-            tracker: self.tracked.for_sync(key.clone()),
+            tracker: Some(self.tracked.for_sync(key.clone())),
             pending: Mutex::default(),
             journal: journal.map(Mutex::new),
         });
@@ -84,10 +101,14 @@ impl<Q: QueueKey> Workers<Q> {
             self.feed.declared().check(self.call(key.clone(), Cx::new(sync.clone()))).await;
         let mut pending = std::mem::take(&mut *sync.pending.lock());
         self.tracked.ended(key, std::mem::take(&mut pending.unseen_children));
-        let outcome = outcome.map(|next| {
+        let mut outcome = outcome.map(|next| {
             let soonest = next.delay().into_iter().chain(pending.look_again).min();
             soonest.map_or(next, Next::After)
         });
+        if self.cluster.0.is_dry_run && pending.has_sent_any() {
+            pending.hold_for(DRY_RUN_HOLD);
+            outcome = postponed(outcome);
+        }
         let journal = sync.journal.as_ref().map(|journal| std::mem::take(&mut *journal.lock()));
         (outcome, pending, journal)
     }

@@ -23,6 +23,8 @@ pub(crate) use self::{
     apply::AcceptedApplies, children::labelled_owner, journal::Journal,
     pending_writes::PendingWrites, track::Tracker,
 };
+#[cfg(feature = "webhooks")]
+pub(crate) use self::{children::ONLY_CREATE, update::apply_edit};
 pub use self::{
     children::{Children, NotOwned},
     conflict::ConflictRetry,
@@ -30,6 +32,8 @@ pub use self::{
     journal::{RecordedEvent, SentWrite},
 };
 use crate::{Cluster, Severity, events::Occurrence};
+
+const REMEMBERED_BY_A_TASK: usize = 4096;
 
 /// A type that a [`Cx`] can write. It need not model the whole object.
 #[diagnostic::on_unimplemented(
@@ -84,7 +88,8 @@ pub(crate) struct SyncState {
     /// The manager's own cluster.
     pub home: Cluster,
     pub applies: Arc<AcceptedApplies>,
-    pub tracker: Box<dyn Tracker>,
+    /// `None` in a leader task, which has no key to sync again.
+    pub tracker: Option<Box<dyn Tracker>>,
     pub pending: Mutex<PendingWrites>,
     /// Kept only for a test that steps.
     pub journal: Option<Mutex<Journal>>,
@@ -94,6 +99,18 @@ impl Cx {
     pub(crate) fn new(sync: Arc<SyncState>) -> Self {
         let (cluster, field_manager) = (sync.home.clone(), sync.controller.clone());
         Self { cluster, field_manager, dry_run: false, sync, dynamic: () }
+    }
+
+    pub(crate) fn for_task(name: Arc<str>, cluster: Cluster) -> Self {
+        let (applies, pending) = Default::default();
+        Self::new(Arc::new(SyncState {
+            controller: name,
+            home: cluster,
+            applies,
+            tracker: None,
+            pending,
+            journal: None,
+        }))
     }
 
     /// The same context for `DynamicObject`s of one kind.
@@ -109,7 +126,19 @@ impl<D: Clone> Cx<D> {
     }
 
     fn pending(&self) -> MutexGuard<'_, PendingWrites> {
-        self.sync.pending.lock()
+        let mut pending = self.sync.pending.lock();
+        // A task has no end at which its writes would be forgotten.
+        if self.sync.tracker.is_none() && pending.len() > REMEMBERED_BY_A_TASK {
+            *pending = PendingWrites::default();
+        }
+        pending
+    }
+
+    /// Whether writes are dry runs, by this context's choice or by `--dry-run`.
+    ///
+    /// watchkeep cannot hold back a call to anything outside Kubernetes, so check this before you make one.
+    pub fn stores_nothing(&self) -> bool {
+        self.dry_run || self.cluster.0.is_dry_run
     }
 
     /// The same context for dry runs. The server checks and answers each write but stores nothing, and no Event is recorded.
@@ -157,7 +186,7 @@ impl<D: Clone> Cx<D> {
         let object = object.as_object();
         let mut about = object.object_ref(&self.dynamic);
         about.resource_version.clone_from(&object.meta().resource_version);
-        if self.dry_run {
+        if self.stores_nothing() {
             return;
         }
         let message = message.into();

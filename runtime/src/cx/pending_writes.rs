@@ -41,7 +41,17 @@ pub(crate) struct PendingWrites {
 }
 
 impl PendingWrites {
-    pub(super) fn hold_for(&mut self, wait: Duration) {
+    /// Roughly how many objects and writes it remembers.
+    pub(super) fn len(&self) -> usize {
+        self.written.len() + self.lagging.len() + self.touched.len() + self.wanted.len()
+    }
+
+    /// Whether a write was sent, whatever came of it.
+    pub fn has_sent_any(&self) -> bool {
+        !self.touched.is_empty()
+    }
+
+    pub fn hold_for(&mut self, wait: Duration) {
         self.not_before = self.not_before.max(Some(Instant::now() + wait.min(LONGEST_HOLD)));
     }
 

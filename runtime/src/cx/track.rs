@@ -31,7 +31,7 @@ impl<D: Clone> Cx<D> {
         key: &Key,
     ) -> Result<Option<Arc<K>>, CacheError> {
         // First, so that a change which the read does not show is reported.
-        self.sync.tracker.track(&informer.as_any(), key);
+        self.sync.tracker.iter().for_each(|tracker| tracker.track(&informer.as_any(), key));
         informer.get(key)
     }
 
@@ -39,6 +39,8 @@ impl<D: Clone> Cx<D> {
     pub(super) fn track_in_all(&self, kind: &Kind, key: &Key) {
         let all = self.cluster.informers().all();
         let of_kind = all.iter().filter(|informer| informer.kind().same_objects(kind));
-        of_kind.for_each(|informer| self.sync.tracker.track(informer, key));
+        if let Some(tracker) = &self.sync.tracker {
+            of_kind.for_each(|informer| tracker.track(informer, key));
+        }
     }
 }

@@ -47,7 +47,7 @@ impl<D: Clone> Cx<D> {
         let kind = Kind::of::<K>(&self.dynamic);
         let (key, body) = (Key::of(object), manifest(&kind, object)?);
         // A retry with `generateName` would create a second object. Count it before sending, as this may be cancelled.
-        let generated = usize::from(key.name().is_empty() && !self.dry_run);
+        let generated = usize::from(key.name().is_empty() && !self.stores_nothing());
         self.pending().ambiguous_creates += generated;
         let created = self.store(Call::new(&kind, &key, Verb::Create(&body))).await;
         if !created.as_ref().is_err_and(ApiError::is_ambiguous) {
@@ -139,7 +139,7 @@ impl<D: Clone> Cx<D> {
     }
 
     pub(super) fn note_deleted(&self, kind: &Kind, meta: &ObjectMeta) {
-        if !self.dry_run {
+        if !self.stores_nothing() {
             self.await_in_caches(kind, &Write::Deleted(meta));
             self.pending().written.extend(meta.uid.clone());
         }
@@ -179,7 +179,7 @@ impl<D: Clone> Cx<D> {
     /// Sends a write that returns the object, and records it so that the next sync waits for the caches to see it.
     pub(super) async fn store(&self, call: Call<'_>) -> Result<Received, ApiError> {
         let (kind, reply) = (call.kind, self.call(call).await?);
-        if self.dry_run {
+        if self.stores_nothing() {
             return Ok(reply);
         }
         let meta = reply.metadata()?;

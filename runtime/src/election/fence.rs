@@ -3,15 +3,20 @@ use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use watchkeep_client::{
-    ApiError,
-    layers::{self, Layer},
+    ApiError, Client,
+    layers::{self, Layer, Unlimited},
 };
 
 const NOT_LEADING: &str = "this replica is not the leader";
 
-/// A request extension that lets a write pass a closed fence. Only the election's own requests have it.
+/// A request extension that lets a write pass a closed fence.
 #[derive(Clone, Copy)]
-pub(super) struct Unfenced;
+struct Unfenced;
+
+/// The same client, but past the fence and the request limit. Only the Lease and the webhooks' CA are written so.
+pub(crate) fn unfenced(client: Client) -> Client {
+    client.with_extension(Unlimited).with_extension(Unfenced)
+}
 
 /// Allows writes only while this process leads. Each check reads the clock, so it closes on time even if tasks stall.
 #[derive(Clone)]
@@ -35,7 +40,7 @@ impl Fence {
         let fence = self.clone();
         layers::from_fn(move |request, next| {
             let is_exempt =
-                request.method().is_safe() || request.extensions().get::<Unfenced>().is_some();
+                !layers::is_write(&request) || request.extensions().get::<Unfenced>().is_some();
             let fence = fence.clone();
             async move {
                 let (mut sending, mut begun) = (pin!(next.send(request)), false);
@@ -52,7 +57,7 @@ impl Fence {
         })
     }
 
-    fn is_open(&self) -> bool {
+    pub fn is_open(&self) -> bool {
         match *self.0.lock() {
             State::Open => true,
             State::OpenUntil(deadline) => Instant::now() < deadline,

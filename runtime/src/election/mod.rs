@@ -5,6 +5,7 @@
 
 mod claim;
 mod fence;
+mod leadership;
 mod lease;
 
 use std::{pin::pin, sync::Arc, time::Duration};
@@ -19,9 +20,10 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until, timeout},
 };
-use watchkeep_client::{ApiError, Client, Key, layers::Unlimited};
+use watchkeep_client::{ApiError, Client, Key};
 
-pub(crate) use self::fence::Fence;
+pub(crate) use self::fence::{Fence, unfenced};
+pub use self::leadership::Leadership;
 use self::{
     claim::RivalClaim,
     lease::{Lock, Record},
@@ -67,7 +69,14 @@ enum Attempt {
 }
 
 /// Why this replica cannot take part in the election, if it cannot.
-pub(crate) type ElectionProblem = Arc<Mutex<Option<String>>>;
+pub(crate) type ElectionProblem = Arc<Mutex<Option<Problem>>>;
+
+#[derive(Clone)]
+pub(crate) enum Problem {
+    Lease(String),
+    /// It leaves the Lease to others until its caches have synced.
+    Caches(String),
+}
 
 pub(crate) struct ElectionMetrics {
     leading: prometheus::IntGaugeVec,
@@ -112,12 +121,14 @@ impl Elector {
         fence: Fence,
         metrics: &ElectionMetrics,
     ) -> Self {
-        let client = client.with_extension(Unlimited).with_extension(fence::Unfenced);
+        let client = unfenced(client);
         let call_timeout = (settings.leader_elect_renew_deadline / 2).max(Duration::from_secs(1));
         Self {
             leading: metrics.leading.with_label_values(&[lease.name()]),
             slow_path: metrics.slow_path.with_label_values(&[lease.name()]),
-            problem: Arc::new(Mutex::new(Some(format!("Lease {lease}: not read yet")))),
+            problem: Arc::new(Mutex::new(Some(Problem::Lease(format!(
+                "Lease {lease}: not read yet"
+            ))))),
             recorder: recorder.through(client.clone()),
             lock: Lock::new(client, lease, call_timeout),
             rival: RivalClaim::new(identity.clone(), settings.leader_elect_lease_duration),
@@ -209,13 +220,16 @@ impl Elector {
         let outcome = self.take_or_renew(readiness).await;
         let lost_a_race = |error: &&ApiError| error.code() == Some(409);
         let error = outcome.as_ref().err().filter(|error| !lost_a_race(error));
-        let mut problem = error.map(|error| format!("Lease {}: {error}", self.lock.key));
-        if let Some(error) = &problem {
+        let error = error.map(|error| format!("Lease {}: {error}", self.lock.key));
+        *self.problem.lock() = if let Some(error) = error {
             tracing::warn!(error, "failed to take or renew the Lease");
-        } else if readiness != Readiness::All && matches!(outcome, Ok(Attempt::Failed)) {
-            problem = Some(format!("Lease {}: left to a replica that is ready", self.lock.key));
-        }
-        *self.problem.lock() = problem;
+            Some(Problem::Lease(error))
+        } else {
+            let defers = readiness != Readiness::All && matches!(outcome, Ok(Attempt::Failed));
+            defers.then(|| {
+                Problem::Caches(format!("Lease {}: left to a replica that is ready", self.lock.key))
+            })
+        };
         outcome.unwrap_or(Attempt::Failed)
     }
 

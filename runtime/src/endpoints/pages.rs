@@ -3,19 +3,21 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderValue, Method, Response, StatusCode, header};
+use http::{HeaderValue, Method, Response, StatusCode, header, request};
 use http_body_util::Full;
 use prometheus::{Registry, TextEncoder};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
+use watchkeep_client::Kind;
 use watchkeep_informer::{
     InformerMetrics, Status,
     diagnostics::{Monitor, Report},
 };
 
+use super::{Authorizer, Checks};
 use crate::{
     controller::QueueReport,
-    election::{ElectionProblem, Fence},
+    election::{ElectionProblem, Fence, Problem},
 };
 
 /// How far past its renew deadline a leader may seem to be before it counts as hung.
@@ -38,22 +40,36 @@ pub(crate) struct Pages {
     pub election: Option<ElectionProblem>,
     pub fence: Fence,
     pub stopping: CancellationToken,
+    /// Their caches may need this replica's conversion webhook, which gets no traffic until it is ready.
+    pub converted: Vec<Kind>,
+    pub readiness: Checks,
+    pub liveness: Checks,
+    pub authorizer: Option<Authorizer>,
 }
 
-type Page = Response<Full<Bytes>>;
+pub(crate) type Page = Response<Full<Bytes>>;
 
 impl Pages {
-    pub fn answer(&self, endpoint: Endpoint, method: &Method, path: &str) -> Page {
-        if method != Method::GET && method != Method::HEAD {
+    pub async fn answer(&self, endpoint: Endpoint, request: &request::Parts) -> Page {
+        if request.method != Method::GET && request.method != Method::HEAD {
             return page(StatusCode::METHOD_NOT_ALLOWED, TEXT, "only GET is served\n".into());
         }
-        match (endpoint, path) {
-            (Endpoint::Metrics, "/metrics") => self.metrics(),
+        match (endpoint, request.uri.path()) {
+            (Endpoint::Metrics, "/metrics") => match &self.authorizer {
+                Some(authorizer) if let Err(status) = authorizer.check(&request.headers).await => {
+                    page(status, TEXT, format!("{status}\n"))
+                }
+                _ => self.metrics(),
+            },
             (Endpoint::Probes, "/healthz") => {
+                let mut problems = self.liveness.problems().await;
                 let hung = self.fence.is_overdue(HUNG_LEADER);
-                probe(Vec::from_iter(hung.then(|| "the leader has not renewed its Lease".into())))
+                problems.extend(hung.then(|| "the leader has not renewed its Lease".into()));
+                probe(problems)
             }
-            (Endpoint::Probes, "/readyz") => probe(self.reasons_not_ready()),
+            (Endpoint::Probes, "/readyz") => {
+                probe([self.readiness.problems().await, self.reasons_not_ready()].concat())
+            }
             (Endpoint::Debug, "/debug/queues") => {
                 json_page(self.queues.iter().map(|report| json!(report())).collect())
             }
@@ -75,9 +91,15 @@ impl Pages {
         let mut reasons = Vec::new();
         reasons.extend(self.stopping.is_cancelled().then(|| "shutting down".to_owned()));
         reasons.extend(self.client.credentials_problem());
-        reasons.extend(self.election.as_ref().and_then(|problem| problem.lock().clone()));
+        match self.election.as_ref().and_then(|problem| problem.lock().clone()) {
+            Some(Problem::Caches(_)) if !self.converted.is_empty() => {}
+            Some(Problem::Lease(reason) | Problem::Caches(reason)) => reasons.push(reason),
+            None => {}
+        }
+        let is_awaited =
+            |cache: &&Monitor| !self.converted.iter().any(|kind| kind.same_objects(cache.kind()));
         for (controller, needs) in &self.needs {
-            for scope in needs.iter().flat_map(Monitor::scopes) {
+            for scope in needs.iter().filter(is_awaited).flat_map(Monitor::scopes) {
                 let cause = match scope.status {
                     Status::Synced => continue,
                     Status::Failing(error) => match error.code() {
@@ -134,7 +156,7 @@ fn json_page(value: Value) -> Page {
     page(StatusCode::OK, "application/json", format!("{value:#}\n"))
 }
 
-fn page(status: StatusCode, content_type: &'static str, body: String) -> Page {
+pub(crate) fn page(status: StatusCode, content_type: &'static str, body: String) -> Page {
     let mut response = Response::new(Full::from(body));
     *response.status_mut() = status;
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));

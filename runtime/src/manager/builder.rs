@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc};
+use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use prometheus::{IntGauge, Opts, Registry};
 use tokio::sync::watch;
@@ -8,14 +8,16 @@ use watchkeep_client::{Client, ClientBuilder, Selector};
 use super::Manager;
 use crate::{
     Connector, Settings, SetupError,
-    config::{logging, variables},
+    config::{Install, logging, variables},
     controller::{ControllerMetrics, Environment},
     election::{ElectionMetrics, Fence, Role},
-    endpoints::Endpoint,
+    endpoints::{Checks, Endpoint, Listener},
     kubeconfig,
+    tls::{Authority, CertificateFiles, FileMetrics, ServingCertificate},
 };
 
 pub(super) const DEFAULT_NAME: &str = "watchkeep";
+const SELF_SIGNED_LIFETIME: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Describes a [`Manager`]. Made by [`Manager::builder`].
@@ -73,15 +75,32 @@ impl ManagerBuilder {
         Self { shard: self.shard.and(shard), ..self }
     }
 
+    /// A manager with no cluster and no endpoints, to be asked for its [`manifests`](Manager::manifests).
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn build_offline(mut self) -> Result<Manager, SetupError> {
+        self.check()?;
+        self.settings.install.get_or_insert_with(Install::default);
+        self.assemble(|builder| Ok(builder.offline()))
+    }
+
+    fn check(&self) -> Result<(), SetupError> {
+        self.settings.check()?;
+        self.name.as_deref().map(crate::flags::name).transpose().map(drop).map_err(|problem| {
+            SetupError::Setting { flag: "the manager's name", problem: problem.to_string() }
+        })
+    }
+
     /// Checks the settings, loads the kubeconfig and binds the endpoints. No server is contacted.
     ///
-    /// Cancelling changes nothing.
+    /// Under the `manifests` subcommand it is [`build_offline`](Self::build_offline). Cancelling changes nothing.
     pub async fn build(mut self) -> Result<Manager, SetupError> {
+        if self.settings.install.is_some() {
+            return self.build_offline();
+        }
+        self.check()?;
         let settings = self.settings.clone();
-        settings.check()?;
-        self.name.as_deref().map(crate::flags::name).transpose().map_err(|problem| {
-            SetupError::Setting { flag: "the manager's name", problem: problem.to_string() }
-        })?;
         let connection = match self.connection.take() {
             Some(given) => given,
             None => Connection::Config(Box::new(
@@ -93,21 +112,26 @@ impl ManagerBuilder {
             Connection::Config(config) => Ok(builder.connect(*config)?),
             Connection::Client(client) => Ok(builder.borrow(client)),
         })?;
+        let mut metrics_tls =
+            manager.load_certificates().await?.map(|certificate| certificate.acceptor());
         for (endpoint, flag, address) in [
             (Endpoint::Metrics, "--metrics-bind-address", settings.metrics_bind_address),
             (Endpoint::Probes, "--health-probe-bind-address", settings.health_probe_bind_address),
             (Endpoint::Debug, "--debug-bind-address", settings.debug_bind_address),
         ] {
-            let refused =
-                |source| SetupError::Listen { flag, address: address.to_string(), source };
-            let listener = address.bind().await.map_err(refused)?;
-            manager.listeners.extend(listener.map(|listener| (endpoint, listener)));
+            let tls = metrics_tls.take_if(|_| endpoint == Endpoint::Metrics);
+            manager.listeners.extend(address.bind(flag).await?.map(|socket| Listener {
+                endpoint,
+                socket,
+                tls,
+            }));
         }
-        tracing::info!(
-            name = manager.name.as_deref().unwrap_or(DEFAULT_NAME),
-            version = VERSION,
-            "starting"
-        );
+        tracing::info!(name = manager.program(), version = VERSION, "starting");
+        if settings.dry_run {
+            tracing::warn!(
+                "this is a dry run: it stores nothing, takes no Lease and serves no webhook"
+            );
+        }
         variables::log_unknown();
         Ok(manager)
     }
@@ -116,7 +140,8 @@ impl ManagerBuilder {
         self,
         connect: impl FnOnce(ClientBuilder) -> Result<Client, SetupError>,
     ) -> Result<Manager, SetupError> {
-        let Self { settings, name, shard, registry, .. } = self;
+        let Self { mut settings, name, shard, registry, .. } = self;
+        settings.leader_elect &= !settings.dry_run;
         let settings = Arc::new(settings);
         let registry = registry.map_or_else(process_registry, Ok)?;
         let host = gethostname::gethostname();
@@ -130,7 +155,7 @@ impl ManagerBuilder {
         let connector = Connector::new(settings.clone(), user_agent, fence.clone(), &registry)?;
         Ok(Manager {
             environment: Environment {
-                cluster: connector.add("local", connect)?,
+                cluster: connector.add("local", &settings.namespaces, connect)?,
                 settings,
                 metrics: ControllerMetrics::register(&registry)?,
                 role: watch::Sender::new(Role::Candidate),
@@ -147,8 +172,52 @@ impl ManagerBuilder {
             fence,
             controllers: Vec::new(),
             tasks: Vec::new(),
+            leader_tasks: Vec::new(),
+            readiness: Checks::default(),
+            liveness: Checks::default(),
+            rules: Vec::new(),
+            crds: Vec::new(),
+            #[cfg(feature = "webhooks")]
+            webhooks: Default::default(),
         })
     }
+}
+
+impl Manager {
+    /// Starts to follow the folders that the settings name. Returns the certificate of a secure `/metrics`.
+    async fn load_certificates(&mut self) -> Result<Option<ServingCertificate>, SetupError> {
+        let (settings, mut metrics) = (self.environment.settings.clone(), None);
+        let mut follow = async |manager: &mut Self, flag, folder: &Option<PathBuf>| {
+            let Some(folder) = folder.clone() else { return Ok(None) };
+            let registered =
+                metrics.take().map_or_else(|| FileMetrics::register(&manager.registry), Ok)?;
+            let files =
+                CertificateFiles::open(flag, folder, metrics.insert(registered).clone()).await?;
+            let certificate = files.certificate.clone();
+            manager.add_task(files.follow());
+            Ok::<_, SetupError>(Some(certificate))
+        };
+        #[cfg(feature = "webhooks")]
+        {
+            self.webhooks.given_certificate =
+                follow(self, "--webhook-cert-dir", &settings.webhook_cert_dir).await?;
+        }
+        match follow(self, "--metrics-cert-dir", &settings.metrics_cert_dir).await? {
+            None if settings.metrics_secure => self_signed().map(Some),
+            given => Ok(given),
+        }
+    }
+}
+
+fn self_signed() -> Result<ServingCertificate, SetupError> {
+    let certificate = ServingCertificate::default();
+    Authority::new(jiff::Timestamp::now(), SELF_SIGNED_LIFETIME)
+        .and_then(|authority| authority.issue(&["localhost".into()], &certificate))
+        .map_err(|error| SetupError::Setting {
+            flag: "--metrics-secure",
+            problem: error.to_string(),
+        })?;
+    Ok(certificate)
 }
 
 fn register_build_info(registry: &Registry, name: &str) -> prometheus::Result<()> {

@@ -2,14 +2,18 @@
 
 mod builder;
 mod handle;
+mod manifests;
 mod run;
 mod stepper;
+#[cfg(feature = "webhooks")]
+mod webhooks;
 
 use std::{fmt, net::SocketAddr};
 
 use futures::{FutureExt, future::BoxFuture};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use prometheus::Registry;
-use tokio::net::TcpListener;
+use tracing::Instrument;
 use watchkeep_informer::{Informer, Informers, Object, Query, Selector};
 
 pub use self::{
@@ -18,11 +22,12 @@ pub use self::{
     stepper::{StepError, Stepper},
 };
 use crate::{
-    Cluster, Connector, Runnable, Settings, SetupError,
+    Cluster, Connector, Cx, Leadership, Result, RunError, Runnable, Settings, SetupError,
     config::command_line::{self, StandardFlags},
     controller::Environment,
     election::{ElectionMetrics, Fence},
-    endpoints::Endpoint,
+    endpoints::{Checks, Endpoint, Listener},
+    manifests::Rule,
 };
 
 /// Runs controllers with shared informers, metrics, probes, leader election and a graceful stop.
@@ -30,15 +35,25 @@ pub struct Manager {
     environment: Environment,
     connector: Connector,
     registry: Registry,
-    listeners: Vec<(Endpoint, TcpListener)>,
+    listeners: Vec<Listener>,
     name: Option<String>,
     identity: String,
     shard: Selector,
     fence: Fence,
     election_metrics: ElectionMetrics,
     controllers: Vec<Runnable>,
-    tasks: Vec<BoxFuture<'static, ()>>,
+    tasks: Vec<Task>,
+    leader_tasks: Vec<Task>,
+    readiness: Checks,
+    liveness: Checks,
+    rules: Vec<Rule>,
+    crds: Vec<CustomResourceDefinition>,
+    #[cfg(feature = "webhooks")]
+    webhooks: crate::webhook::Webhooks,
 }
+
+/// If it fails or panics, the manager stops.
+type Task = BoxFuture<'static, Result<(), RunError>>;
 
 /// Where a manager's endpoints listen. Useful after asking for port 0.
 #[derive(Clone, Copy, Debug)]
@@ -114,8 +129,12 @@ impl Manager {
     /// Where the endpoints listen.
     pub fn addresses(&self) -> Addresses {
         let of = |wanted| {
-            let (_, listener) = self.listeners.iter().find(|(endpoint, _)| *endpoint == wanted)?;
-            listener.local_addr().ok()
+            self.listeners
+                .iter()
+                .find(|listener| listener.endpoint == wanted)?
+                .socket
+                .local_addr()
+                .ok()
         };
         let (metrics, probes) = (of(Endpoint::Metrics), of(Endpoint::Probes));
         Addresses { metrics, probes, debug: of(Endpoint::Debug) }
@@ -130,7 +149,72 @@ impl Manager {
     ///
     /// It is cancelled after the last sync has ended. If it panics, the manager stops with an error.
     pub fn add_task(&mut self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.push(task.boxed());
+        self.tasks.push(task.map(Ok).boxed());
+    }
+
+    /// Adds a task that starts when this replica becomes the leader. It writes and records Events under `name`.
+    ///
+    /// It is cancelled when the shutdown begins or leadership is lost. If it fails or panics, the manager stops with
+    /// an error. It has no key, so its `Cx` tracks nothing, cannot prune, and does not wait for caches to see a write.
+    ///
+    /// ```no_run
+    /// # use {k8s_openapi::api::core::v1::Namespace, std::time::Duration, watchkeep::*};
+    /// # fn example(mut manager: Manager) {
+    /// manager.add_leader_task("census", async move |cx| {
+    ///     loop {
+    ///         let namespaces = cx.list::<Namespace>(&Query::all()).await?;
+    ///         println!("{} namespaces", namespaces.readable().len());
+    ///         tokio::time::sleep(Duration::from_secs(60)).await;
+    ///     }
+    /// });
+    /// # }
+    /// ```
+    pub fn add_leader_task<F>(&mut self, name: &str, task: impl FnOnce(Cx) -> F + Send + 'static)
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let (leadership, stop) = (self.leadership(), self.environment.stop.clone());
+        let (cx, name) = (Cx::for_task(name.into(), self.cluster().clone()), name.to_owned());
+        let run = async move {
+            leadership.acquired().await;
+            let outcome = task(cx).instrument(tracing::error_span!("task", name)).await;
+            outcome.map_err(|error| RunError::LeaderTask { name, source: error.into_std() })
+        };
+        self.leader_tasks
+            .push(stop.run_until_cancelled_owned(run).map(|ended| ended.unwrap_or(Ok(()))).boxed());
+    }
+
+    /// A handle that tells whether this replica leads.
+    pub fn leadership(&self) -> Leadership {
+        Leadership { role: self.environment.role.subscribe(), fence: self.fence.clone() }
+    }
+
+    /// Fails `/readyz`, with `name` and the error, while `check` fails, panics or takes over 3 s.
+    ///
+    /// The closure is cloned and called for each probe, on every replica. It has no say in the election.
+    pub fn add_readiness_check<F>(
+        &mut self,
+        name: &str,
+        check: impl FnOnce() -> F + Clone + Send + 'static,
+    ) where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        self.readiness.add(name, check);
+    }
+
+    /// As [`add_readiness_check`](Self::add_readiness_check), for `/healthz`. Fail it only if a restart would help.
+    pub fn add_liveness_check<F>(
+        &mut self,
+        name: &str,
+        check: impl FnOnce() -> F + Clone + Send + 'static,
+    ) where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        self.liveness.add(name, check);
+    }
+
+    fn program(&self) -> &str {
+        self.name.as_deref().unwrap_or(builder::DEFAULT_NAME)
     }
 }
 

@@ -12,7 +12,7 @@ use crate::{
     Connector, RunError,
     controller::{Environment, Running},
     election::{Elector, Readiness, Role},
-    endpoints::{self, Pages},
+    endpoints::{self, Authorizer, Pages},
 };
 
 impl Manager {
@@ -26,10 +26,18 @@ impl Manager {
     /// Runs until `shutdown` completes, or leadership is lost.
     ///
     /// On shutdown it starts no more syncs, gives the running ones and their Events the graceful shutdown
-    /// timeout, releases the Lease, and closes the endpoints last. An unreachable server or a cache that
+    /// timeout, releases the Lease, waits for the webhooks' traffic to leave, and closes the endpoints last. An unreachable server or a cache that
     /// does not sync never ends it. Cancelling stops everything at once, and leaves the Lease to expire.
-    pub async fn run_until(self, shutdown: impl Future<Output = ()>) -> Result<(), RunError> {
+    ///
+    /// Under the `manifests` subcommand it prints the manifests and returns.
+    #[cfg_attr(not(feature = "webhooks"), expect(unused_mut))]
+    pub async fn run_until(mut self, shutdown: impl Future<Output = ()>) -> Result<(), RunError> {
         let mut elector = self.elector()?;
+        if let Some(install) = &self.environment.settings.install {
+            return self.print_manifests(install);
+        }
+        #[cfg(feature = "webhooks")]
+        let webhooks = self.start_webhooks().await?;
         let Self { environment, connector, registry, listeners, fence, controllers, tasks, .. } =
             self;
         let _stop_on_cancel = environment.stop.clone().drop_guard();
@@ -43,27 +51,41 @@ impl Manager {
             election: elector.as_ref().map(|elector| elector.problem.clone()),
             fence,
             stopping: environment.stop.clone(),
+            converted: Vec::new(),
+            readiness: self.readiness,
+            liveness: self.liveness,
+            authorizer: environment
+                .settings
+                .metrics_secure
+                .then(|| Authorizer::new(environment.cluster.0.client.clone())),
         };
-        let mut controller_tasks = JoinSet::new();
+        let (mut controller_tasks, mut controller_needs) =
+            (JoinSet::from_iter(self.leader_tasks), Vec::new());
         for controller in controllers {
             let name = controller.name.clone();
             let Running { needs, report, task, .. } = controller.prepare(&environment);
-            pages.needs.push((name, needs));
+            controller_needs.push((name, needs));
             pages.queues.push(report);
-            controller_tasks.spawn(task);
+            controller_tasks.spawn(task.map(Ok));
+        }
+        pages.needs.clone_from(&controller_needs);
+        #[cfg(feature = "webhooks")]
+        if let Some(webhooks) = &webhooks {
+            pages.needs.push(("webhooks".into(), webhooks.needs.clone()));
+            pages.converted.clone_from(&webhooks.converted);
         }
         let pages = Arc::new(pages);
         let mut background = JoinSet::from_iter(tasks);
-        for (endpoint, listener) in listeners {
-            background.spawn(endpoints::serve(listener, endpoint, pages.clone()));
+        for listener in listeners {
+            background.spawn(endpoints::serve(listener, pages.clone()).map(Ok));
         }
 
         let lose_leadership = async {
             match &mut elector {
                 Some(elector) => {
-                    let informers = pages.needs.iter().flat_map(|(_, needs)| needs);
+                    let informers = controller_needs.iter().flat_map(|(_, needs)| needs);
                     let synced = join_all(informers.map(Monitor::synced)).map(drop);
-                    elector.lead(&environment.role, || readiness(&pages.needs), synced).await;
+                    elector.lead(&environment.role, || readiness(&controller_needs), synced).await;
                 }
                 None => {
                     environment.role.send_replace(Role::Leader);
@@ -84,6 +106,10 @@ impl Manager {
                 elector.release().await;
             }
             elector.flush().await;
+        }
+        #[cfg(feature = "webhooks")]
+        if let Some(webhooks) = webhooks {
+            webhooks.drained.cancelled().await;
         }
         crate::config::logging::flush().await;
         outcome
@@ -144,18 +170,18 @@ fn default_lease_name(
     format!("{}-{}", program.unwrap_or(DEFAULT_NAME), hex::encode(&Sha256::digest(duties)[..5]))
 }
 
-/// Waits for the shutdown or a panic, then for the running syncs.
+/// Waits for the shutdown or a failed task, then for the running syncs.
 async fn supervise(
     shutdown: impl Future<Output = ()>,
     environment: &Environment,
     connector: &Connector,
-    controller_tasks: &mut JoinSet<()>,
-    background: &mut JoinSet<()>,
+    controller_tasks: &mut JoinSet<Result<(), RunError>>,
+    background: &mut JoinSet<Result<(), RunError>>,
 ) -> Result<(), RunError> {
     let outcome = tokio::select! {
         () = shutdown => Ok(()),
-        error = first_panic(controller_tasks) => Err(error),
-        error = first_panic(background) => Err(error),
+        error = first_failure(controller_tasks) => Err(error),
+        error = first_failure(background) => Err(error),
     };
     tracing::info!("shutting down");
     environment.stop.cancel();
@@ -169,10 +195,10 @@ async fn supervise(
     outcome
 }
 
-async fn first_panic(tasks: &mut JoinSet<()>) -> RunError {
+async fn first_failure(tasks: &mut JoinSet<Result<(), RunError>>) -> RunError {
     while let Some(ended) = tasks.join_next().await {
-        if let Err(error) = ended {
-            return RunError::Task(error);
+        if let Err(error) = ended.map_err(RunError::Task).flatten() {
+            return error;
         }
     }
     std::future::pending().await

@@ -2,6 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use tokio::{
     task::JoinSet,
     time::{sleep, timeout},
@@ -28,7 +29,7 @@ const MOST_ROUNDS: usize = 30;
 pub struct Stepper {
     controllers: Vec<(Arc<str>, Arc<dyn Stepping>)>,
     connector: Connector,
-    tasks: JoinSet<()>,
+    tasks: JoinSet<Result<(), RunError>>,
 }
 
 /// Why a [`Stepper`] could not go on. A sync's own failure is its [`Step::result`].
@@ -61,7 +62,7 @@ pub enum StepError {
 }
 
 impl Manager {
-    /// Starts the caches, triggers and tasks, but no workers and no endpoints. It is meant for tests.
+    /// Starts the caches, triggers, tasks and webhooks, but no workers and no endpoints. It is meant for tests.
     ///
     /// ```no_run
     /// # use watchkeep::*;
@@ -72,19 +73,25 @@ impl Manager {
     /// stepper.settle().await?;
     /// # Ok(()) }
     /// ```
-    pub async fn stepped(self) -> Result<Stepper, StepError> {
+    #[cfg_attr(not(feature = "webhooks"), expect(unused_mut))]
+    pub async fn stepped(mut self) -> Result<Stepper, StepError> {
         if self.elector()?.is_some() {
             return Err(StepError::LeaderElection);
         }
-        let Self { mut environment, connector, controllers, tasks, .. } = self;
+        #[cfg(feature = "webhooks")]
+        self.start_webhooks().await.map_err(RunError::from)?;
+        let Self { mut environment, connector, controllers, tasks, leader_tasks, .. } = self;
         environment.is_stepped = true;
         environment.role.send_replace(Role::Leader);
-        let mut stepper =
-            Stepper { controllers: Vec::new(), connector, tasks: JoinSet::from_iter(tasks) };
+        let mut stepper = Stepper {
+            controllers: Vec::new(),
+            connector,
+            tasks: tasks.into_iter().chain(leader_tasks).collect(),
+        };
         for controller in controllers {
             let name = controller.name.clone();
             let Running { needs, stepping, task, .. } = controller.prepare(&environment);
-            stepper.tasks.spawn(task);
+            stepper.tasks.spawn(task.map(Ok));
             if timeout(CACHE_DEADLINE, stepping.started()).await.is_err() {
                 return Err(StepError::CacheBehind(unsynced(&needs)));
             }
@@ -143,7 +150,7 @@ impl Stepper {
 
     async fn catch_up(&mut self) -> Result<(), StepError> {
         while let Some(ended) = self.tasks.try_join_next() {
-            ended.map_err(RunError::Task)?;
+            ended.map_err(RunError::Task)??;
         }
         let clusters = self.connector.clusters();
         for informer in

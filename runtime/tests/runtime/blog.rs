@@ -1,4 +1,4 @@
-//! The `blog` example, under the rights that it needs.
+//! The `blog` example, under the roles of its manifests.
 
 #[path = "../../examples/blog.rs"]
 #[expect(dead_code, reason = "its `main` would take over this process's logging and signals")]
@@ -6,10 +6,9 @@ mod example;
 
 use std::time::Duration;
 
-use kube::CustomResourceExt;
 use serde_json::{Value, json};
-use watchkeep::Settings;
-use watchkeep_testkit::{Check, Kind, consistently, ensure, ensure_eq, eventually, rule};
+use watchkeep::{Manager, Settings};
+use watchkeep_testkit::{Check, Kind, consistently, ensure, ensure_eq, eventually};
 
 use crate::support::{A_WHILE, CONFIG_MAP, DEPLOYMENT, SERVICE, World, manager_on};
 
@@ -39,17 +38,6 @@ async fn serves(world: &World, pages: &Value) {
 #[tokio::test]
 async fn the_blog_operator_follows_its_pages_hands_over_and_cleans_up() -> Check {
     let world = World::new().await?;
-    world.plane.install_crds(example::Blog::crd()).await?;
-    let rules = [
-        rule(&["example.com"], &["blogs"], &["get", "list", "watch", "patch"]),
-        rule(&["example.com"], &["blogs/status"], &["update"]),
-        rule(&["apps"], &["deployments"], &["get", "list", "watch", "create", "patch"]),
-        rule(&[""], &["services"], &["get", "list", "watch", "create", "patch"]),
-        rule(&[""], &["configmaps"], &["get", "list", "watch", "update"]),
-        rule(&[""], &["events"], &["create", "patch"]),
-        rule(&["coordination.k8s.io"], &["leases"], &["get", "create", "update"]),
-    ];
-    let identity = world.plane.identity(rules).await?;
     let mut settings = Settings::without_endpoints();
     settings.leader_elect = true;
     settings.leader_election_id = Some("blog".into());
@@ -58,6 +46,10 @@ async fn the_blog_operator_follows_its_pages_hands_over_and_cleans_up() -> Check
     settings.leader_elect_lease_duration = Duration::from_secs(600);
     settings.leader_elect_renew_deadline = Duration::from_secs(500);
     settings.leader_elect_retry_period = Duration::from_millis(500);
+    let offline = example::operator(Manager::builder(settings.clone()).build_offline()?);
+    let installation =
+        world.plane.install_operator(&offline.manifests(&world.namespace, "image")?).await?;
+    let identity = installation.identity();
     let start = async || -> Check<_> {
         Ok(example::operator(manager_on(identity.access(), settings.clone()).await?).spawn())
     };

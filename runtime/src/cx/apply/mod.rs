@@ -134,7 +134,7 @@ impl<D: Clone> Cx<D> {
             Ok(reply) => reply,
         };
         let applied = self.read::<K>(reply)?;
-        if !self.dry_run
+        if !self.stores_nothing()
             && let Ok(Some(drift)) = self.drift(kind, wanted, &applied)
         {
             self.sync.applies.accept(&self.field_manager, applied.object.meta(), wanted, &drift);

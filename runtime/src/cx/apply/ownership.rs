@@ -49,7 +49,7 @@ impl<D: Clone> Cx<D> {
         let mut paths =
             Vec::from_iter(forbidden.map(|cause| Vec::from_iter(cause.field.split('.'))));
         paths.retain(|path| at(manifest, path).is_null());
-        if paths.is_empty() || self.dry_run {
+        if paths.is_empty() || self.stores_nothing() {
             return Ok(None);
         }
         let stored = match self.fetch(kind, key).await {

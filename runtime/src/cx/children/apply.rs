@@ -5,7 +5,7 @@ use kube::core::{ApiResource, DynamicObject};
 use watchkeep_client::{ApiError, AsObject, Call, Key, Kind, Verb};
 use watchkeep_informer::Write;
 
-use super::Children;
+use super::{Children, ONLY_CREATE};
 use crate::{
     Error, Result,
     cx::{
@@ -15,8 +15,6 @@ use crate::{
     },
 };
 
-/// No object has this resource version, so an apply that names it can only create.
-const ONLY_CREATE: &str = "1";
 /// How often a child is applied while other writers keep changing it.
 const ATTEMPTS: usize = 4;
 
@@ -122,7 +120,7 @@ impl Children {
                         Ok(applied) => return Ok(self.expect_in_caches(wanted, applied)),
                         Err(refusal) if self.needs_replacing(wanted, &stored, &refusal).await => {
                             self.delete_if_ours(kind, stored.object.meta()).await?;
-                            if cx.dry_run {
+                            if cx.stores_nothing() {
                                 return Ok(child);
                             }
                             None
@@ -178,7 +176,7 @@ impl Children {
 
     /// A child that is created and deleted while a watch is broken causes no event, so this looks for it afterwards.
     fn expect_in_caches<K: Writable>(&self, wanted: &Wanted<'_>, stored: Current<K>) -> K {
-        if let Some(reply) = stored.reply.filter(|_| !self.cx.dry_run) {
+        if let Some(reply) = stored.reply.filter(|_| !self.cx.stores_nothing()) {
             let (informers, meta) =
                 (self.cx.cluster.informers().clone(), stored.object.meta().clone());
             let (kind, key) = (wanted.kind.clone(), wanted.key.clone());

@@ -15,6 +15,9 @@ pub(crate) use self::owner::labelled_owner;
 use super::{Addressable, Cx};
 use crate::{Error, Result};
 
+/// No object has this resource version, so an apply that names it can only create.
+pub(crate) const ONLY_CREATE: &str = "1";
+
 /// The children of one owner, during one sync. Made by [`Cx::children_of`].
 ///
 /// [`apply`](Self::apply) each child that should exist, then [`prune`](Self::prune) each kind. Pass the children's

@@ -30,6 +30,11 @@ impl Children {
     pub async fn prune<K: Object>(&self, informer: &Informer<K>) -> Result<()> {
         let (cx, any) = (&self.cx, informer.as_any());
         let kind = any.kind();
+        if cx.sync.tracker.is_none() {
+            return Err(
+                format!("not pruning {kind}: only a sync knows which children it wants").into()
+            );
+        }
         if cx.pending().unfinished_applies > 0 {
             return Err(format!("not pruning {kind}, as an apply has failed or not ended").into());
         }

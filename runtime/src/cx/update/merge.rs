@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::restore::EntryMatcher;
 
 /// Applies the difference between `before` and `after` to `stored`. Fields that are in neither are kept.
-pub(super) fn apply_edit(stored: Value, before: &Value, after: Value) -> Value {
+pub(crate) fn apply_edit(stored: Value, before: &Value, after: Value) -> Value {
     if *before == after {
         return stored;
     }

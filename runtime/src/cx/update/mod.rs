@@ -6,7 +6,8 @@ mod restore;
 use serde_json::Value;
 use watchkeep_client::{ApiError, AsObject, Call, Encoded, Key, Kind, Received, Verb};
 
-use self::{merge::apply_edit, restore::restore};
+pub(crate) use self::merge::apply_edit;
+use self::restore::restore;
 use super::{
     Addressable, Cx, Writable,
     write::{STATUS, manifest, to_json, version_read},

@@ -1,0 +1,57 @@
+//! The flags of the `manifests` subcommand.
+
+use clap::{Args, ValueEnum};
+use serde::{Deserialize, Serialize};
+
+use super::flags;
+
+/// Print the YAML that installs this program. It needs no cluster
+#[derive(Args, Clone, Debug, Default, Deserialize, Serialize)]
+pub(crate) struct Install {
+    /// The namespace to install in, which must exist
+    #[arg(long, value_parser = flags::namespace, required_unless_present = "only")]
+    pub namespace: Option<String>,
+    /// This program's container image
+    #[arg(long, value_parser = image, required_unless_present = "only")]
+    pub image: Option<String>,
+    /// Print only these parts, with commas between
+    #[arg(long, value_name = "PART", value_delimiter = ',')]
+    pub only: Vec<Part>,
+    /// The flags that the Pods run with. The roles and ports follow them
+    #[arg(last = true, value_name = "FLAGS")]
+    pub arguments: Vec<String>,
+    /// The prefix of the program's variables.
+    #[arg(skip)]
+    pub program: String,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize, ValueEnum)]
+pub(crate) enum Part {
+    Crds,
+    Roles,
+    Workload,
+    Webhooks,
+}
+
+impl Install {
+    /// A hidden flag of the settings, which carries this through the program's own parser.
+    pub const FLAG: &str = "install-from-manifests";
+
+    pub fn to_flag(&self) -> String {
+        format!("--{}={}", Self::FLAG, serde_json::json!(self))
+    }
+
+    pub fn from_flag(value: &str) -> serde_json::Result<Self> {
+        serde_json::from_str(value)
+    }
+
+    pub fn has(&self, part: Part) -> bool {
+        self.only.is_empty() || self.only.contains(&part)
+    }
+}
+
+fn image(text: &str) -> Result<String, &'static str> {
+    let is_name = !text.is_empty()
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "./:@_-[]".contains(c));
+    is_name.then(|| text.into()).ok_or("expected an image such as team/operator:1.2")
+}

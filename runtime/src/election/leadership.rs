@@ -1,0 +1,36 @@
+use std::fmt;
+
+use tokio::sync::watch;
+
+use super::{Fence, Role};
+
+/// Tells whether this replica leads. Made by [`Manager::leadership`](crate::Manager::leadership).
+///
+/// Without leader election, a manager leads from the moment that it runs.
+#[derive(Clone)]
+pub struct Leadership {
+    pub(crate) role: watch::Receiver<Role>,
+    pub(crate) fence: Fence,
+}
+
+impl Leadership {
+    /// Whether it leads now. This reads the clock, so it is right even just after the process was frozen.
+    pub fn is_leader(&self) -> bool {
+        self.role.has_changed().is_ok()
+            && *self.role.borrow() == Role::Leader
+            && self.fence.is_open()
+    }
+
+    /// Waits until this replica has become the leader, which may be never. Cancelling changes nothing.
+    pub async fn acquired(&self) {
+        if self.role.clone().wait_for(|role| *role == Role::Leader).await.is_err() {
+            std::future::pending().await
+        }
+    }
+}
+
+impl fmt::Debug for Leadership {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Leadership").field("is_leader", &self.is_leader()).finish()
+    }
+}

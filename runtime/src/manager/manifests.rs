@@ -1,0 +1,172 @@
+//! The YAML that installs a manager's program.
+
+use std::io::{ErrorKind, Write};
+
+use k8s_openapi::{
+    api::core::v1::Event,
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use serde_json::Value;
+use watchkeep_client::{Key, Kind};
+
+use super::Manager;
+use crate::{
+    RunError, SetupError,
+    config::{Install, Part},
+    flags,
+    manifests::{
+        Role, Rule, Verb, to_yaml,
+        workload::{self, Names, Port},
+    },
+};
+
+/// What webhooks add to an install.
+#[derive(Default)]
+pub(super) struct Additions {
+    pub rules: Vec<Rule>,
+    pub port: Option<Port>,
+    pub objects: Vec<Value>,
+}
+
+impl Manager {
+    /// Puts a CRD in the program's manifests, as in `manager.add_crd(Site::crd())`. It is not installed by this.
+    pub fn add_crd(&mut self, crd: CustomResourceDefinition) {
+        self.crds.retain(|other| other.metadata.name != crd.metadata.name);
+        self.crds.push(crd);
+    }
+
+    /// Declares rights for the program's manifests, such as a task's. See [`Controller::needs`](crate::Controller::needs).
+    pub fn needs(&mut self, rules: impl IntoIterator<Item = Rule>) {
+        self.rules.extend(rules);
+    }
+
+    /// Whether it has no cluster, and exists only to make the manifests.
+    ///
+    /// Your `main` runs under the `manifests` subcommand as usual, so skip here what needs a cluster or a database.
+    pub fn is_offline(&self) -> bool {
+        self.environment.settings.install.is_some()
+    }
+
+    /// What `manifests --namespace NAMESPACE --image IMAGE` prints, as for a test to install.
+    ///
+    /// The roles and ports follow this manager's settings. The Pods get no flag but `--leader-elect`, if that is set.
+    pub fn manifests(&self, namespace: &str, image: &str) -> Result<String, SetupError> {
+        let invalid = |problem: flags::InvalidValue| SetupError::Setting {
+            flag: "--namespace",
+            problem: problem.to_string(),
+        };
+        self.render(&Install {
+            namespace: Some(flags::namespace(namespace).map_err(invalid)?),
+            image: Some(image.into()),
+            only: Vec::new(),
+            arguments: Vec::from_iter(
+                self.environment.settings.leader_elect.then(|| "--leader-elect".into()),
+            ),
+            program: self.program().into(),
+        })
+    }
+
+    pub(super) fn print_manifests(&self, install: &Install) -> Result<(), RunError> {
+        match std::io::stdout().write_all(self.render(install)?.as_bytes()) {
+            // A reader that stops early, as `head` does, is no failure.
+            Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(RunError::Print(error)),
+            _ => Ok(()),
+        }
+    }
+
+    fn render(&self, install: &Install) -> Result<String, SetupError> {
+        let settings = &self.environment.settings;
+        let missing =
+            |flag| SetupError::Setting { flag, problem: "these manifests need it".into() };
+        let names = Names {
+            program: self.program().into(),
+            namespace: install.namespace.clone().unwrap_or_default(),
+        };
+        #[cfg(feature = "webhooks")]
+        let (crds, webhooks) = self.webhook_manifests(&names)?;
+        #[cfg(not(feature = "webhooks"))]
+        let (crds, webhooks) = (
+            Vec::from_iter(self.crds.iter().map(|crd| serde_json::json!(crd))),
+            Additions::default(),
+        );
+        let names_a_service = |crd: &Value| !crd["spec"]["conversion"]["webhook"].is_null();
+        if install.only != [Part::Crds] || crds.iter().any(names_a_service) {
+            install.namespace.as_ref().ok_or_else(|| missing("--namespace"))?;
+            names.check()?;
+        }
+
+        let mut objects = Vec::new();
+        // A dry run is made beside an operator whose CRDs must stay.
+        if install.has(Part::Crds) && !settings.dry_run {
+            objects.extend(crds);
+        }
+        if install.has(Part::Roles) {
+            objects.extend(self.roles(&names, webhooks.rules));
+        }
+        if install.has(Part::Workload) {
+            let image = install.image.as_ref().ok_or_else(|| missing("--image"))?;
+            objects.extend(workload::manifests(&names, image, install, settings, webhooks.port));
+        }
+        if install.has(Part::Webhooks) {
+            objects.extend(webhooks.objects);
+        }
+        Ok(to_yaml(&objects))
+    }
+
+    fn roles(&self, names: &Names, of_webhooks: Vec<Rule>) -> Vec<Value> {
+        let settings = &self.environment.settings;
+        let account = Key::new(&names.namespace, &names.program);
+        let rules = self.rules(&names.namespace).into_iter().chain(of_webhooks);
+        let mut objects = Vec::new();
+        for role in Role::gather(rules, &settings.namespaces)
+            .iter()
+            .filter(|role| !role.reach.is_on_admin())
+        {
+            let is_home = role.reach.namespace() == Some(&names.namespace);
+            let name = if is_home { names.program.clone() } else { names.qualified() };
+            objects.extend(role.manifests(&name, Some(&account)));
+        }
+        if settings.metrics_secure {
+            let name = format!("{}-metrics-reader.{}", names.program, names.namespace);
+            objects.extend(
+                Role::gather([Rule::get_url("/metrics")], &[])
+                    .iter()
+                    .flat_map(|role| role.manifests(&name, None)),
+            );
+        }
+        objects
+    }
+
+    fn rules(&self, namespace: &str) -> Vec<Rule> {
+        let (settings, informers) = (&self.environment.settings, self.informers().all());
+        let mut rules = Vec::new();
+        for informer in &informers {
+            let rule =
+                |query| Rule::on_watched(informer.kind(), &query, &[Verb::List, Verb::Watch]);
+            rules.extend(informer.queries().into_iter().map(rule));
+        }
+        for controller in &self.controllers {
+            rules.extend(controller.rights.rules(&informers, |kind| self.defines_status_of(kind)));
+        }
+        rules.extend(self.rules.iter().cloned());
+        if !self.leader_tasks.is_empty() {
+            rules.push(Rule::on::<Event>(&[Verb::Create, Verb::Patch]));
+        }
+        if settings.leader_elect {
+            rules.extend(Rule::for_leader_election(
+                settings.leader_election_namespace.as_deref().unwrap_or(namespace),
+            ));
+        }
+        if settings.metrics_secure {
+            rules.extend(Rule::for_secure_metrics());
+        }
+        rules
+    }
+
+    fn defines_status_of(&self, kind: &Kind) -> bool {
+        let defined = self.crds.iter().filter(|crd| crd.metadata.name == Some(kind.to_string()));
+        let mut subresources =
+            defined.flat_map(|crd| &crd.spec.versions).flat_map(|version| &version.subresources);
+        subresources.any(|subresources| subresources.status.is_some())
+    }
+}

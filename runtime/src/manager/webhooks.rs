@@ -1,0 +1,76 @@
+//! A manager's webhooks.
+
+use serde_json::{Value, json};
+
+use super::{Manager, manifests::Additions};
+use crate::{
+    SetupError,
+    manifests::workload::{Names, Port},
+    webhook::{Conversion, Serving, Webhook},
+};
+
+impl Manager {
+    /// Adds an admission webhook, which every replica serves. Its name must be unique in this manager.
+    pub fn add_webhook(&mut self, webhook: Webhook) {
+        self.webhooks.add_admission(webhook);
+    }
+
+    /// Adds the conversion webhook of a CRD, which every replica serves. Pass that CRD to [`add_crd`](Self::add_crd).
+    pub fn add_conversion<Hub>(&mut self, conversion: Conversion<Hub>) {
+        self.webhooks.add_conversion(conversion);
+    }
+
+    /// Binds the webhooks' port, and adds their tasks and their readiness check.
+    pub(super) async fn start_webhooks(&mut self) -> Result<Option<Serving>, SetupError> {
+        let (webhooks, cluster) = (std::mem::take(&mut self.webhooks), self.cluster().clone());
+        let names = Names {
+            program: self.program().into(),
+            namespace: cluster.0.client.default_namespace().into(),
+        };
+        let (settings, stop) = (self.environment.settings.clone(), self.environment.stop.clone());
+        let Some((serving, task)) =
+            webhooks.start(&names, &cluster, &settings, &self.registry, stop).await?
+        else {
+            return Ok(None);
+        };
+        self.add_task(task);
+        let problem = serving.problem.clone();
+        self.add_readiness_check("webhooks", async move || {
+            problem.lock().clone().map_or(Ok(()), |problem| Err(problem.into()))
+        });
+        Ok(Some(serving))
+    }
+
+    /// The CRDs, with their conversions, and all else that the webhooks need.
+    pub(super) fn webhook_manifests(
+        &self,
+        names: &Names,
+    ) -> Result<(Vec<Value>, Additions), SetupError> {
+        let (settings, webhooks) = (&self.environment.settings, &self.webhooks);
+        let mut crds = Vec::from_iter(self.crds.iter().map(|crd| json!(crd)));
+        if !webhooks.are_served(settings) {
+            return Ok((crds, Additions::default()));
+        }
+        webhooks.check()?;
+        let number =
+            settings.webhook_bind_address.exposed_port().ok_or_else(|| SetupError::Setting {
+                flag: "--webhook-bind-address",
+                problem: "a Service needs a fixed port that is not on loopback".into(),
+            })?;
+        webhooks.configure_conversions(names, &self.crds, &mut crds)?;
+        let additions = Additions {
+            rules: if settings.webhook_cert_dir.is_none() {
+                webhooks.rules(names)
+            } else {
+                Vec::new()
+            },
+            port: Some(Port {
+                name: "webhooks",
+                number,
+                certificate: settings.webhook_cert_dir.clone(),
+            }),
+            objects: webhooks.manifests(names, &settings.namespaces),
+        };
+        Ok((crds, additions))
+    }
+}

@@ -1,0 +1,189 @@
+//! RBAC rules, spelt from the same types that a controller reads and writes.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::{
+    authentication::v1::TokenReview, authorization::v1::SubjectAccessReview,
+    coordination::v1::Lease, core::v1::Event, rbac::v1::PolicyRule,
+};
+use kube::{
+    Resource,
+    core::{ApiResource, DynamicObject},
+};
+use watchkeep_client::{Kind, Query};
+
+use super::Reach;
+
+/// An RBAC verb.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each is RBAC's verb of that name")]
+pub enum Verb {
+    Get,
+    List,
+    Watch,
+    Create,
+    Update,
+    Patch,
+    Delete,
+    DeleteCollection,
+    Approve,
+    Bind,
+    Escalate,
+    Impersonate,
+    Sign,
+    Use,
+}
+
+/// Verbs on one resource.
+///
+/// By default it holds wherever the program works: in the whole cluster, or in the namespaces of `--namespace`.
+///
+/// ```
+/// use k8s_openapi::api::core::v1::{Pod, Secret};
+/// use watchkeep::manifests::{Rule, Verb};
+///
+/// let rules = [
+///     Rule::on::<Secret>(&[Verb::Get]).named("registry").in_namespace("shop"),
+///     Rule::on_subresource::<Pod>("eviction", &[Verb::Create]),
+/// ];
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Rule {
+    pub(super) target: Target,
+    pub(super) verbs: BTreeSet<Verb>,
+    pub(super) reach: Option<Reach>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Target {
+    Objects { group: String, resource: String, name: Option<String> },
+    Url(String),
+}
+
+impl Rule {
+    /// On the objects of `K`.
+    pub fn on<K: Resource<DynamicType = ()>>(verbs: &[Verb]) -> Self {
+        Self::on_kind(&Kind::of::<K>(&()), verbs)
+    }
+
+    /// On their status subresource.
+    pub fn on_status<K: Resource<DynamicType = ()>>(verbs: &[Verb]) -> Self {
+        Self::on_subresource::<K>("status", verbs)
+    }
+
+    /// On another subresource, such as `scale`.
+    pub fn on_subresource<K: Resource<DynamicType = ()>>(
+        subresource: &str,
+        verbs: &[Verb],
+    ) -> Self {
+        Self::on::<K>(verbs).subresource(subresource)
+    }
+
+    /// On a kind that has no Rust type. If it is cluster-scoped, add `within(Reach::Cluster)`.
+    pub fn on_dynamic(resource: &ApiResource, verbs: &[Verb]) -> Self {
+        Self::on_kind(&Kind::of::<DynamicObject>(resource), verbs)
+    }
+
+    /// To read a path that is no resource, such as `/version`.
+    pub fn get_url(path: &str) -> Self {
+        Self {
+            target: Target::Url(path.into()),
+            verbs: [Verb::Get].into(),
+            reach: Some(Reach::Cluster),
+        }
+    }
+
+    /// What `--leader-elect` needs, if the Lease is in this namespace.
+    pub fn for_leader_election(namespace: &str) -> Vec<Self> {
+        let rules = [
+            Self::on::<Lease>(&[Verb::Get, Verb::Create, Verb::Update]),
+            Self::on::<Event>(&[Verb::Create]),
+        ];
+        rules.map(|rule| rule.in_namespace(namespace)).into()
+    }
+
+    /// What `--metrics-secure` needs to check a caller.
+    pub fn for_secure_metrics() -> Vec<Self> {
+        vec![
+            Self::on::<TokenReview>(&[Verb::Create]),
+            Self::on::<SubjectAccessReview>(&[Verb::Create]),
+        ]
+    }
+
+    /// Only on the object with this name. A plain create cannot be limited so, but one by server-side apply can.
+    pub fn named(mut self, object: &str) -> Self {
+        if let Target::Objects { name, .. } = &mut self.target {
+            *name = Some(object.into());
+        }
+        self
+    }
+
+    /// Only in this namespace.
+    pub fn in_namespace(self, namespace: &str) -> Self {
+        self.within(Reach::Namespace(namespace.into()))
+    }
+
+    /// Exactly there, whatever `--namespace` says.
+    pub fn within(self, reach: Reach) -> Self {
+        Self { reach: Some(reach), ..self }
+    }
+
+    pub(crate) fn on_kind(kind: &Kind, verbs: &[Verb]) -> Self {
+        let ApiResource { group, plural, .. } = kind.resource.clone();
+        Self {
+            target: Target::Objects { group, resource: plural, name: None },
+            verbs: verbs.iter().copied().collect(),
+            reach: kind.is_cluster_scoped().then_some(Reach::Cluster),
+        }
+    }
+
+    /// On the objects that a watch covers.
+    pub(crate) fn on_watched(kind: &Kind, query: &Query, verbs: &[Verb]) -> Self {
+        let rule = query.only_name().into_iter().fold(Self::on_kind(kind, verbs), Self::named);
+        query.only_namespace().into_iter().fold(rule.within(Reach::Cluster), Self::in_namespace)
+    }
+
+    pub(crate) fn subresource(mut self, subresource: &str) -> Self {
+        if let Target::Objects { resource, .. } = &mut self.target {
+            *resource = format!("{resource}/{subresource}");
+        }
+        self
+    }
+
+    pub(super) fn into_policy(self) -> PolicyRule {
+        let verbs = self.verbs.into_iter().map(|verb| verb.name().into()).collect();
+        let rule = PolicyRule { verbs, ..PolicyRule::default() };
+        match self.target {
+            Target::Url(path) => PolicyRule { non_resource_urls: Some(vec![path]), ..rule },
+            Target::Objects { group, resource, name } => PolicyRule {
+                api_groups: Some(vec![group]),
+                resources: Some(vec![resource]),
+                resource_names: name.map(|name| vec![name]),
+                ..rule
+            },
+        }
+    }
+}
+
+impl Verb {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Get => "get",
+            Self::List => "list",
+            Self::Watch => "watch",
+            Self::Create => "create",
+            Self::Update => "update",
+            Self::Patch => "patch",
+            Self::Delete => "delete",
+            Self::DeleteCollection => "deletecollection",
+            Self::Approve => "approve",
+            Self::Bind => "bind",
+            Self::Escalate => "escalate",
+            Self::Impersonate => "impersonate",
+            Self::Sign => "sign",
+            Self::Use => "use",
+        }
+    }
+}

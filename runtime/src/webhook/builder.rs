@@ -1,0 +1,146 @@
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::BoxFuture};
+use parking_lot::Mutex;
+use serde_json::{Value, to_value};
+use watchkeep_client::{Kind, Object};
+use watchkeep_informer::{Source, diagnostics::Monitor};
+
+use super::{
+    Operation, Review,
+    admission::Request,
+    failure::{Failure, decode},
+    review::Verdict,
+};
+use crate::{Addressable, Result, Writable, cx::apply_edit};
+
+type Handler =
+    Box<dyn Fn(Arc<Request>) -> BoxFuture<'static, Result<Verdict, Failure>> + Send + Sync>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Phase {
+    Mutating,
+    Validating,
+}
+
+/// An admission webhook for one kind. Pass it to [`Manager::add_webhook`](crate::Manager::add_webhook).
+///
+/// Its closure is cloned for each request, as a [sync's](crate::Controller::sync) is. If it fails, panics or is
+/// late, or the object cannot be decoded, that request alone is refused, with the cause.
+#[must_use = "add it to a manager"]
+pub struct Webhook {
+    pub(super) name: String,
+    pub(super) phase: Phase,
+    pub(super) kind: Kind,
+    pub(super) operations: Vec<Operation>,
+    pub(super) timeout: Duration,
+    pub(super) fails_open: bool,
+    pub(super) needs: Vec<Monitor>,
+    pub(super) handler: Handler,
+}
+
+impl Webhook {
+    /// Checks each object before it is stored, as in `async |site: Site, review| { ... }`.
+    ///
+    /// The name is lower-case letters, digits and `-`. In a delete, the object is the stored one.
+    pub fn validating<K, F>(
+        name: &str,
+        check: impl FnOnce(K, Review<K>) -> F + Clone + Send + 'static,
+    ) -> Self
+    where
+        K: Object + Addressable<()>,
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        Self::new::<K, _>(name, Phase::Validating, async move |request, kind| {
+            let (object, review) = request.open::<K>(&kind)?;
+            check(object, review.clone()).await.map_err(|error| Failure::of(&kind, error))?;
+            Ok(std::mem::take(&mut *review.0.verdict.lock()))
+        })
+    }
+
+    /// Changes each object before it is validated: the closure returns it as it should be.
+    ///
+    /// Only what the closure changed is patched, so the fields that `K` does not model survive, as in
+    /// [`Cx::update`](crate::Cx::update). It may be called twice for one request, if a later webhook changes the object.
+    pub fn mutating<K, F>(
+        name: &str,
+        edit: impl FnOnce(K, Review<K>) -> F + Clone + Send + 'static,
+    ) -> Self
+    where
+        K: Writable + Addressable<()>,
+        F: Future<Output = Result<K>> + Send + 'static,
+    {
+        Self::new::<K, _>(name, Phase::Mutating, async move |request, kind| {
+            let (object, review) = request.open::<K>(&kind)?;
+            let before = to_value(&object).map_err(|error| Failure::of(&kind, error))?;
+            let after = edit(object, review.clone()).await.and_then(|edited| Ok(to_value(edited)?));
+            let after = after.map_err(|error| Failure::of(&kind, error))?;
+            let mut verdict = std::mem::take(&mut *review.0.verdict.lock());
+            if let Some(sent) = request.object.as_ref().filter(|_| before != after) {
+                let sent: Value = decode(&kind, "object", sent)?;
+                verdict.patch = json_patch::diff(&sent, &apply_edit(sent.clone(), &before, after));
+            }
+            Ok(verdict)
+        })
+    }
+
+    fn new<K, F>(
+        name: &str,
+        phase: Phase,
+        handle: impl FnOnce(Arc<Request>, Kind) -> F + Clone + Send + 'static,
+    ) -> Self
+    where
+        K: Addressable<()>,
+        F: Future<Output = Result<Verdict, Failure>> + Send + 'static,
+    {
+        // With the lock, the closure does not have to be `Sync`.
+        let handle = Mutex::new(handle);
+        Self {
+            name: name.into(),
+            phase,
+            kind: Kind::of::<K>(&()),
+            operations: vec![Operation::Create, Operation::Update],
+            timeout: Duration::from_secs(10),
+            fails_open: false,
+            needs: Vec::new(),
+            handler: Box::new(move |request| {
+                let handle = handle.lock().clone();
+                handle(request, Kind::of::<K>(&())).boxed()
+            }),
+        }
+    }
+
+    /// The operations that it is called for. Default: create and update.
+    pub fn on(self, operations: impl IntoIterator<Item = Operation>) -> Self {
+        Self { operations: operations.into_iter().collect(), ..self }
+    }
+
+    /// Keeps the replica unready, and so without traffic, until an informer that the closure reads has synced.
+    pub fn reads<K: Object>(mut self, source: impl Into<Source<K>>) -> Self {
+        self.needs.extend(source.into().required());
+        self
+    }
+
+    /// How long the API server waits, in whole seconds from 1 to 30. Default: 10 s. The closure gets nine tenths of it.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Duration::from_secs(timeout.as_secs().clamp(1, 30)), ..self }
+    }
+
+    /// Allows a request if the webhook fails or cannot be reached. By default such a request is refused.
+    pub fn fail_open(self) -> Self {
+        Self { fails_open: true, ..self }
+    }
+
+    pub(super) fn path(&self) -> String {
+        match self.phase {
+            Phase::Mutating => format!("/mutate/{}", self.name),
+            Phase::Validating => format!("/validate/{}", self.name),
+        }
+    }
+}
+
+impl fmt::Debug for Webhook {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Webhook").field(&self.path()).finish()
+    }
+}

@@ -1,0 +1,108 @@
+//! The objects that tell the API server which authorities to trust for our Service.
+
+use std::fmt;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use kube::core::ObjectMeta;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use watchkeep_client::{ApiError, Call, Client, Key, Kind, Verb};
+
+/// A webhook configuration, or a CRD with a conversion.
+pub(super) struct Holder {
+    pub kind: Kind,
+    pub key: Key,
+}
+
+/// The `caBundle`s for our Service in one version of a [`Holder`].
+#[derive(Default)]
+pub(super) struct Bundles {
+    resource_version: Option<String>,
+    /// The JSON pointer of each, and its base64.
+    fields: Vec<(String, String)>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Object {
+    metadata: ObjectMeta,
+    webhooks: Vec<Entry>,
+    spec: CrdSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CrdSpec {
+    conversion: CrdConversion,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CrdConversion {
+    webhook: Entry,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Entry {
+    client_config: ClientConfig,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClientConfig {
+    service: ObjectMeta,
+    ca_bundle: String,
+}
+
+impl Holder {
+    /// An object that does not exist has none.
+    pub async fn read(&self, client: &Client, service: &Key) -> Result<Bundles, ApiError> {
+        let object: Object = match client.call(Call::new(&self.kind, &self.key, Verb::Get)).await {
+            Err(error) if error.is_not_found() => return Ok(Bundles::default()),
+            reply => reply?.whole()?,
+        };
+        let entries = object
+            .webhooks
+            .into_iter()
+            .enumerate()
+            .map(|(at, entry)| (format!("/webhooks/{at}"), entry));
+        let entries =
+            entries.chain([("/spec/conversion/webhook".into(), object.spec.conversion.webhook)]);
+        let ours = entries.filter(|(_, entry)| Key::from(&entry.client_config.service) == *service);
+        let fields = ours.map(|(path, entry)| {
+            (format!("{path}/clientConfig/caBundle"), entry.client_config.ca_bundle)
+        });
+        Ok(Bundles { resource_version: object.metadata.resource_version, fields: fields.collect() })
+    }
+
+    /// Returns whether it wrote. Fails with a conflict if the object has changed since `read`.
+    pub async fn trust(
+        &self,
+        client: &Client,
+        read: &Bundles,
+        pem: &str,
+    ) -> Result<bool, ApiError> {
+        let wanted = BASE64_STANDARD.encode(pem);
+        if read.fields.iter().all(|(_, bundle)| *bundle == wanted) {
+            return Ok(false);
+        }
+        let unchanged = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": read.resource_version});
+        let edits =
+            read.fields.iter().map(|(path, _)| json!({"op": "add", "path": path, "value": wanted}));
+        let patch = Value::from_iter([unchanged].into_iter().chain(edits));
+        client.call(Call::new(&self.kind, &self.key, Verb::JsonPatch(&patch))).await.map(|_| true)
+    }
+}
+
+impl Bundles {
+    pub fn is_empty(&self) -> bool {
+        self.fields.is_empty()
+    }
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind.resource.kind, self.key)
+    }
+}

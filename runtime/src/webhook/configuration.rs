@@ -1,0 +1,151 @@
+//! The objects and rights with which the API server comes to call the webhooks.
+
+use k8s_openapi::{
+    api::{
+        admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
+        core::v1::Secret,
+    },
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use serde_json::{Value, json};
+use watchkeep_client::{Key, Kind};
+
+use super::{Webhook, Webhooks, builder::Phase, bundles::Holder, set::invalid};
+use crate::{
+    SetupError,
+    manifests::{Rule, Verb::*, without_nulls, workload::Names},
+};
+
+const PORT: u16 = 443;
+/// Our own Pods need objects of these groups to start and to be reached.
+const NEEDED_TO_START: [&str; 4] = ["", "apps", "coordination.k8s.io", "discovery.k8s.io"];
+
+pub(super) fn service(names: &Names) -> Key {
+    Key::new(&names.namespace, &format!("{}-webhooks", names.program))
+}
+
+pub(super) fn secret(names: &Names) -> Key {
+    Key::new(&names.namespace, &format!("{}-webhooks-ca", names.program))
+}
+
+fn client_config(names: &Names, path: &str) -> Value {
+    json!({"service": {"namespace": names.namespace, "name": service(names).name(), "path": path, "port": PORT}})
+}
+
+impl Webhooks {
+    /// The kind of each webhook configuration that is needed, and its webhooks.
+    fn configurations(&self) -> impl Iterator<Item = (Kind, Vec<&Webhook>)> {
+        let of_phase =
+            |phase| Vec::from_iter(self.admissions.iter().filter(|webhook| webhook.phase == phase));
+        let both = [
+            (Kind::of::<MutatingWebhookConfiguration>(&()), of_phase(Phase::Mutating)),
+            (Kind::of::<ValidatingWebhookConfiguration>(&()), of_phase(Phase::Validating)),
+        ];
+        both.into_iter().filter(|(_, webhooks)| !webhooks.is_empty())
+    }
+
+    pub(super) fn holders(&self, names: &Names) -> Vec<Holder> {
+        let configurations = self.configurations().map(|(kind, _)| (kind, names.qualified()));
+        let crds = self.converters.iter().map(|converter| {
+            (Kind::of::<CustomResourceDefinition>(&()), converter.kind.to_string())
+        });
+        configurations
+            .chain(crds)
+            .map(|(kind, name)| Holder { kind, key: Key::named(&name) })
+            .collect()
+    }
+
+    /// What it takes to rotate our own certificates.
+    pub(crate) fn rules(&self, names: &Names) -> Vec<Rule> {
+        let on_holder = |Holder { kind, key }| {
+            Rule::on_kind(&kind, &[Get, List, Watch, Patch]).named(key.name())
+        };
+        let on_secret =
+            Rule::on::<Secret>(&[Get, List, Watch, Create, Patch]).named(secret(names).name());
+        self.holders(names)
+            .into_iter()
+            .map(on_holder)
+            .chain([on_secret.in_namespace(&names.namespace)])
+            .collect()
+    }
+
+    /// The Service and the configurations, for a program that is confined to `namespaces`, or to none.
+    pub(crate) fn manifests(&self, names: &Names, namespaces: &[String]) -> Vec<Value> {
+        let ports = json!([{"name": "webhooks", "port": PORT, "targetPort": "webhooks"}]);
+        let service = names.object(
+            "v1",
+            "Service",
+            service(names).name(),
+            json!({"selector": names.labels(), "ports": ports}),
+        );
+        let configurations = self.configurations().map(|(kind, webhooks)| {
+            without_nulls(json!({
+                "apiVersion": kind.resource.api_version,
+                "kind": kind.resource.kind,
+                "metadata": {"name": names.qualified(), "labels": names.labels()},
+                "webhooks": Value::from_iter(webhooks.iter().map(|webhook| webhook.entry(names, namespaces))),
+            }))
+        });
+        [service].into_iter().chain(configurations).collect()
+    }
+
+    /// Points each converted CRD at its webhook. `manifests` are those of `crds`.
+    pub(crate) fn configure_conversions(
+        &self,
+        names: &Names,
+        crds: &[CustomResourceDefinition],
+        manifests: &mut [Value],
+    ) -> Result<(), SetupError> {
+        for converter in &self.converters {
+            let name = converter.kind.to_string();
+            let at = crds.iter().position(|crd| crd.metadata.name.as_ref() == Some(&name));
+            let at = at.ok_or_else(|| {
+                invalid(format!("{name} has a conversion, so pass its CRD to `add_crd`"))
+            })?;
+            let converts = |version: &str| {
+                converter.versions.values().any(|known| known.kind.resource.version == version)
+            };
+            if let Some(version) =
+                crds[at].spec.versions.iter().find(|version| !converts(&version.name))
+            {
+                return Err(invalid(format!(
+                    "the conversion of {name} lacks the version {}",
+                    version.name
+                )));
+            }
+            let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": client_config(names, &converter.path())});
+            manifests[at]["spec"]["conversion"] =
+                json!({"strategy": "Webhook", "webhook": webhook});
+        }
+        Ok(())
+    }
+}
+
+impl Webhook {
+    fn entry(&self, names: &Names, namespaces: &[String]) -> Value {
+        let resource = &self.kind.resource;
+        let by_name = |operator, values| json!({"key": "kubernetes.io/metadata.name", "operator": operator, "values": values});
+        let confined = (!namespaces.is_empty()).then(|| by_name("In", json!(namespaces)));
+        // Otherwise a webhook that is down would keep its own Pods, or the cluster's, from being started.
+        let spared = NEEDED_TO_START
+            .contains(&&*resource.group)
+            .then(|| by_name("NotIn", json!(["kube-system", names.namespace])));
+        let selector = Vec::from_iter(confined.into_iter().chain(spared));
+        json!({
+            "name": format!("{}.{}", self.name, names.qualified()),
+            "admissionReviewVersions": ["v1"],
+            "clientConfig": client_config(names, &self.path()),
+            "rules": [{
+                "apiGroups": [resource.group],
+                "apiVersions": [resource.version],
+                "resources": [resource.plural],
+                "operations": self.operations,
+            }],
+            "namespaceSelector": (!selector.is_empty()).then(|| json!({"matchExpressions": selector})),
+            "failurePolicy": if self.fails_open { "Ignore" } else { "Fail" },
+            "reinvocationPolicy": (self.phase == Phase::Mutating).then_some("IfNeeded"),
+            "sideEffects": "NoneOnDryRun",
+            "timeoutSeconds": self.timeout.as_secs(),
+        })
+    }
+}

@@ -1,0 +1,194 @@
+//! Keeps the CA's Secret, each `caBundle` and this replica's certificate current.
+//!
+//! Every replica does this, and every write is a compare-and-swap. So none has to lead.
+
+use std::{sync::Arc, time::Duration};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use futures::future::try_join_all;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout},
+};
+use watchkeep_client::{Call, Client, Key, Kind, Query, Verb};
+use watchkeep_informer::Informers;
+
+use super::{
+    authorities::{Authorities, Step},
+    bundles::Holder,
+    metrics::RotationMetrics,
+};
+use crate::{Error, Result, cx::ONLY_CREATE, tls::ServingCertificate};
+
+const AUTHORITIES: &str = "authorities.json";
+const FIELD_MANAGER: &str = "watchkeep-webhooks";
+/// Watches report changes sooner. This covers a clock that jumps.
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
+const AFTER_A_FAILURE: Duration = Duration::from_secs(5);
+/// So that another writer of a `caBundle` and we do not answer each other in a tight loop.
+const BETWEEN_ROUNDS: Duration = Duration::from_millis(100);
+
+/// Why this replica has no certificate that is trusted, if it has none.
+pub(crate) type CertificateProblem = Arc<Mutex<Option<String>>>;
+
+pub(super) struct Rotation {
+    pub client: Client,
+    pub secret: Key,
+    pub service: Key,
+    pub holders: Vec<Holder>,
+    pub period: Duration,
+    pub certificate: ServingCertificate,
+    pub problem: CertificateProblem,
+    pub metrics: RotationMetrics,
+}
+
+#[derive(Default)]
+struct Progress {
+    /// The authorities whose current one has signed our certificate.
+    serving: Option<Authorities>,
+    /// The bundle that every holder has, and since when we have seen that.
+    trusted: Option<(String, Instant)>,
+    /// Holders that do not exist, or do not name our Service.
+    unconfigured: Vec<String>,
+}
+
+impl Rotation {
+    pub async fn run(self, informers: Informers) {
+        let changed = Arc::new(Notify::new());
+        let watched = self.holders.iter().map(|holder| (holder.kind.clone(), &holder.key));
+        let _watches = Vec::from_iter(
+            watched.chain([(Kind::of::<Secret>(&()), &self.secret)]).map(|(kind, key)| {
+                let query = key
+                    .namespace()
+                    .into_iter()
+                    .fold(Query::all().name(key.name()), Query::namespace);
+                let (informer, changed) = (
+                    informers.dynamic(&kind.resource).matching(query.cluster_wide()),
+                    changed.clone(),
+                );
+                informer
+                    .transform(|object| object.data = Default::default())
+                    .start()
+                    .on_event(move |_| changed.notify_one())
+            }),
+        );
+        let (mut progress, mut logged) = (Progress::default(), None);
+        loop {
+            let (wait, problem) = match self.round(&mut progress).await {
+                Ok(wait) => (wait, self.unconfigured(&progress)),
+                Err(error) if error.is_conflict() => (Duration::ZERO, logged.clone()),
+                Err(error) => (AFTER_A_FAILURE, Some(error.to_string())),
+            };
+            if let Some(error) = problem.as_ref().filter(|_| problem != logged) {
+                tracing::warn!(error, "cannot keep the webhooks' certificates current");
+            }
+            self.metrics.failing.set(problem.is_some().into());
+            let is_serving = progress
+                .serving
+                .as_ref()
+                .is_some_and(|serving| serving.current.expires_at > Timestamp::now());
+            *self.problem.lock() =
+                (!is_serving).then(|| problem.clone().unwrap_or("no certificate yet".into()));
+            logged = problem;
+            sleep(BETWEEN_ROUNDS).await;
+            let _ =
+                timeout(wait.saturating_sub(BETWEEN_ROUNDS).min(LONGEST_WAIT), changed.notified())
+                    .await;
+        }
+    }
+
+    /// This leaves the replica ready: deleting one configuration, as in an emergency, must not stop the others.
+    fn unconfigured(&self, Progress { unconfigured, .. }: &Progress) -> Option<String> {
+        let holders = unconfigured.join(", ");
+        (!holders.is_empty())
+            .then(|| format!("{holders}: missing, or not calling the Service {}", self.service))
+    }
+
+    /// Returns how long there is nothing more to do.
+    async fn round(&self, progress: &mut Progress) -> Result<Duration> {
+        // Read before the Secret. A write that depends on this read then never puts an older bundle over a newer one.
+        let read = try_join_all(
+            self.holders.iter().map(|holder| holder.read(&self.client, &self.service)),
+        )
+        .await?;
+        let about_secret = |error: Error| error.context(format!("Secret {}", self.secret));
+        let ((version, stored), now) = (self.read().await.map_err(about_secret)?, Timestamp::now());
+        let Some(authorities) = stored else {
+            // Deleting the Secret asks for a new authority. The one in use goes on until that is trusted.
+            let first = match progress.serving.clone() {
+                Some(serving) => serving.with_next(now, self.period)?,
+                None => Authorities::new(now, self.period)?,
+            };
+            return self.store(&first, &version).await.map_err(about_secret);
+        };
+
+        let (bundle, was_trusted) = (authorities.bundle(), progress.trusted.take());
+        let mut since =
+            was_trusted.filter(|(trusted, _)| *trusted == bundle).map(|(_, since)| since);
+        for (holder, read) in self.holders.iter().zip(&read) {
+            let wrote = holder.trust(&self.client, read, &bundle).await;
+            if wrote.map_err(|error| Error::from(error).context(holder.to_string()))? {
+                since = None;
+            }
+        }
+        let since = progress.trusted.insert((bundle, since.unwrap_or_else(Instant::now))).1;
+        let unconfigured = self.holders.iter().zip(&read).filter(|(_, read)| read.is_empty());
+        progress.unconfigured = unconfigured.map(|(holder, _)| holder.to_string()).collect();
+
+        let current = &authorities.current;
+        if progress.serving.as_ref().is_none_or(|serving| serving.current.name != current.name) {
+            let host = format!(
+                "{}.{}.svc",
+                self.service.name(),
+                self.service.namespace().unwrap_or_default()
+            );
+            current.issue(&[host], &self.certificate).map_err(about_secret)?;
+            self.metrics.expiration.set(current.expires_at.as_second());
+            tracing::info!(authority = current.name, expires = %current.expires_at, "serving a new certificate");
+        }
+        match progress.serving.insert(authorities).step(now, since.elapsed(), self.period)? {
+            Step::Wait(wait) => Ok(wait),
+            Step::Store(changed) => self.store(&changed, &version).await.map_err(about_secret),
+        }
+    }
+
+    /// The version that a write must name, and what the Secret holds.
+    async fn read(&self) -> Result<(String, Option<Authorities>)> {
+        let secret: Secret = match self
+            .client
+            .call(Call::new(&Kind::of::<Secret>(&()), &self.secret, Verb::Get))
+            .await
+        {
+            Err(error) if error.is_not_found() => return Ok((ONLY_CREATE.into(), None)),
+            reply => reply?.decode()?,
+        };
+        let stored = secret.data.as_ref().and_then(|data| data.get(AUTHORITIES));
+        let authorities = stored.map(|json| Authorities::read(&json.0)).transpose()?;
+        Ok((secret.metadata.resource_version.unwrap_or_default(), authorities))
+    }
+
+    /// An apply, since RBAC can limit that to one name even when it creates. Returns no wait.
+    async fn store(&self, authorities: &Authorities, version: &str) -> Result<Duration> {
+        let secret = json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": self.secret.name(), "resourceVersion": version},
+            "data": {
+                AUTHORITIES: BASE64_STANDARD.encode(json!(authorities).to_string()),
+                "ca.crt": BASE64_STANDARD.encode(authorities.bundle()),
+            },
+        });
+        self.client
+            .call(Call::new(
+                &Kind::of::<Secret>(&()),
+                &self.secret,
+                Verb::Apply(&secret, FIELD_MANAGER),
+            ))
+            .await?;
+        Ok(Duration::ZERO)
+    }
+}
