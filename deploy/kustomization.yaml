@@ -15,3 +15,14 @@ images:
   - name: watchkeep
     newName: watchkeep
     newTag: 0.1.0
+# Ends each cluster-wide role's and binding's name with the namespace, so that two installs do not overwrite each other.
+# An overlay of your own that sets another namespace needs a copy of this.
+replacements:
+  - source: {kind: NetworkPolicy, name: watchkeep, fieldPath: metadata.namespace}
+    targets:
+      - select: {kind: ClusterRole}
+        fieldPaths: [metadata.name]
+        options: {delimiter: ., index: 1}
+      - select: {kind: ClusterRoleBinding}
+        fieldPaths: [metadata.name, roleRef.name]
+        options: {delimiter: ., index: 1}

@@ -1,5 +1,7 @@
 //! The command line.
 
+use std::path::PathBuf;
+
 use clap::{
     Args, Parser,
     builder::{PossibleValuesParser, TypedValueParser},
@@ -7,10 +9,14 @@ use clap::{
 use watchkeep::{Logging, Selector, Settings, flags};
 use watchkeep_controllers::{CONTROLLERS, Definition, Flags};
 
+pub const DEFAULT_NAMESPACE: &str = "watchkeep";
+
 /// Runs Kubernetes controllers built on watchkeep
 #[derive(Debug, Parser)]
 #[command(name = "watchkeep", version)]
 pub enum Command {
+    /// Start an operator of your own in a new folder
+    New(New),
     /// Run controllers against a cluster
     Run(Box<Run>),
     /// Start a throwaway local cluster and show the controllers at work
@@ -30,6 +36,27 @@ pub enum Command {
     Rbac(Box<Rbac>),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Debug, Args)]
+pub struct New {
+    /// The folder, which must be empty or absent. Its last part names the operator
+    #[arg(value_name = "NAME")]
+    pub folder: PathBuf,
+    #[command(flatten)]
+    pub source: Source,
+}
+
+/// Where the new operator gets watchkeep from.
+#[derive(Debug, Args)]
+#[group(required = true, multiple = false)]
+pub struct Source {
+    /// The address of watchkeep's git repository
+    #[arg(long, value_name = "URL")]
+    pub git: Option<String>,
+    /// A clone of it on this machine
+    #[arg(long, value_name = "FOLDER")]
+    pub path: Option<PathBuf>,
 }
 
 #[derive(Debug, Args)]
@@ -54,7 +81,7 @@ pub struct Rbac {
     #[arg(required = true, value_name = "NAME", value_delimiter = ',', value_parser = controller())]
     pub controllers: Vec<&'static Definition>,
     /// The namespace of the ServiceAccount and the Lease
-    #[arg(long, value_name = "NAMESPACE", default_value = "watchkeep", value_parser = flags::namespace)]
+    #[arg(long, value_name = "NAMESPACE", default_value = DEFAULT_NAMESPACE, value_parser = flags::namespace)]
     pub namespace: String,
     /// The ServiceAccount to bind the roles to
     #[arg(long, value_name = "NAME", default_value = "watchkeep", value_parser = flags::name)]
@@ -62,6 +89,9 @@ pub struct Rbac {
     /// Add the rights for leader election
     #[arg(long)]
     pub leader_elect: bool,
+    /// Add the rights for --metrics-secure
+    #[arg(long)]
+    pub metrics_secure: bool,
     /// Print the roles needed on the admin cluster instead, without bindings
     #[arg(long)]
     pub admin: bool,
@@ -83,7 +113,7 @@ pub fn completions(shell: clap_complete::Shell) -> String {
     let mut script = Vec::new();
     clap_complete::generate(
         shell,
-        &mut <Command as clap::CommandFactory>::command(),
+        &mut flags::command::<Command>("watchkeep"),
         "watchkeep",
         &mut script,
     );

@@ -4,6 +4,7 @@ mod cli;
 #[cfg(feature = "demo")]
 mod demo;
 mod manifests;
+mod new;
 mod run;
 
 use std::{
@@ -43,6 +44,7 @@ fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result<(), Failure> {
     match command {
+        Command::New(new) => print(&new::create(&new)?),
         Command::Run(run) => block_on(run::run(*run)),
         #[cfg(feature = "demo")]
         Command::Demo { once } => block_on(demo::run(once)),

@@ -1,18 +1,14 @@
 //! `watchkeep crds` and `watchkeep rbac`.
 
-use k8s_openapi::api::rbac::v1::{
-    self as api, ClusterRole, ClusterRoleBinding, RoleBinding, RoleRef, Subject,
+use watchkeep::{
+    Key,
+    manifests::{Reach, Role, Rule},
 };
-use kube::core::ObjectMeta;
-use serde::Serialize;
-use watchkeep_controllers::{
-    CONTROLLERS, Definition,
-    rights::{Reach, Role},
-};
+use watchkeep_controllers::{CONTROLLERS, Definition};
 
 use crate::{
     Failure,
-    cli::{Rbac, distinct},
+    cli::{DEFAULT_NAMESPACE, Rbac, distinct},
 };
 
 const BETWEEN_DOCUMENTS: &str = "---\n";
@@ -28,51 +24,35 @@ pub fn rbac(rbac: &Rbac) -> Result<String, Failure> {
         controller.roles(&rbac.flags).into_iter().map(named)
     });
     // Named for the account, so that two Deployments in a namespace do not overwrite each other's binding.
-    let election = format!("{}-leader-election", rbac.service_account);
-    let election = (election, Role::leader_election(&rbac.namespace));
-    let mut documents = Vec::new();
-    for (name, role) in own.chain(rbac.leader_elect.then_some(election)) {
-        if role.reach.is_on_admin() == rbac.admin {
-            documents.extend(render(&name, role, rbac)?);
-        }
-    }
+    let of_process = [
+        (rbac.leader_elect, "leader-election", Rule::for_leader_election(&rbac.namespace)),
+        (rbac.metrics_secure, "metrics-auth", Rule::for_secure_metrics()),
+    ];
+    let of_process =
+        of_process.into_iter().filter(|(wanted, ..)| *wanted).flat_map(|(_, purpose, rules)| {
+            Role::gather(rules, &[])
+                .into_iter()
+                .map(move |role| (format!("{}-{purpose}", rbac.service_account), role))
+        });
+    let account = (!rbac.admin).then(|| Key::new(&rbac.namespace, &rbac.service_account));
+    let roles = own.chain(of_process).filter(|(_, role)| role.reach.is_on_admin() == rbac.admin);
+    let documents =
+        Vec::from_iter(roles.map(|(name, role)| {
+            role.to_yaml(&(name + &suffix(&role.reach, rbac)), account.as_ref())
+        }));
     if documents.is_empty() {
         return Err(Failure::usage("--admin: none of these controllers uses an admin cluster"));
     }
     Ok(documents.join(BETWEEN_DOCUMENTS))
 }
 
-/// The role and, on the local cluster, its binding.
-fn render(name: &str, role: Role, rbac: &Rbac) -> Result<Vec<String>, Failure> {
-    let suffix = if role.reach == Reach::EachAdminNamespace { "-project" } else { "" };
-    let (name, namespace) = (format!("{name}{suffix}"), role.reach.namespace().map(String::from));
-    let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
-    let role_ref = RoleRef {
-        api_group: "rbac.authorization.k8s.io".to_owned(),
-        kind: kind.into(),
-        name: name.clone(),
-    };
-    let subjects = Some(vec![Subject {
-        kind: "ServiceAccount".into(),
-        name: rbac.service_account.clone(),
-        namespace: Some(rbac.namespace.clone()),
-        api_group: None,
-    }]);
-    let metadata = ObjectMeta { name: Some(name), namespace, ..ObjectMeta::default() };
-    let rules = Some(role.rules);
-    let both = match metadata.namespace {
-        Some(_) => [
-            yaml(&api::Role { metadata: metadata.clone(), rules }),
-            yaml(&RoleBinding { metadata, role_ref, subjects }),
-        ],
-        None => [
-            yaml(&ClusterRole { metadata: metadata.clone(), rules, aggregation_rule: None }),
-            yaml(&ClusterRoleBinding { metadata, role_ref, subjects }),
-        ],
-    };
-    both.into_iter().take(if rbac.admin { 1 } else { 2 }).collect()
-}
-
-fn yaml(object: &impl Serialize) -> Result<String, Failure> {
-    serde_saphyr::to_string(object).map_err(Failure::other)
+/// A role outside the install's namespace is named for that, so that a second install does not overwrite it.
+fn suffix(reach: &Reach, Rbac { namespace, .. }: &Rbac) -> String {
+    if *reach == Reach::EachAdminNamespace {
+        return "-project".into();
+    }
+    let is_plain = reach.is_on_admin()
+        || namespace == DEFAULT_NAMESPACE
+        || reach.namespace() == Some(namespace);
+    if is_plain { String::new() } else { format!(".{namespace}") }
 }

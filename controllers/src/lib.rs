@@ -11,14 +11,19 @@ pub mod watcher;
 
 mod gauge;
 mod resource;
-pub mod rights;
 mod typed;
+
+/// What [`Definition::roles`] returns.
+pub mod rights {
+    pub use watchkeep::manifests::{Reach, Role};
+}
 
 use std::{io, path::Path};
 
-use watchkeep::Manager;
-
-use self::rights::Role;
+use watchkeep::{
+    Manager,
+    manifests::{Role, Rule},
+};
 
 /// Every controller, in the order that help texts list them.
 pub const CONTROLLERS: &[&Definition] = &[
@@ -55,18 +60,30 @@ pub struct Definition {
     pub crds: &'static str,
     /// Whether it serves only the manager's shard of its primary objects.
     pub shardable: bool,
-    roles: fn(&Flags) -> Vec<Role>,
+    /// False if it would take an object outside `--namespace` for one that is missing.
+    confinable: bool,
+    rules: fn(&Flags) -> Vec<Rule>,
     add: fn(&mut Manager, &Flags) -> Result<(), BadSetting>,
 }
 
 impl Definition {
     /// The least rights that it needs.
     pub fn roles(&self, flags: &Flags) -> Vec<Role> {
-        (self.roles)(flags)
+        Role::gather((self.rules)(flags), &[])
     }
 
-    /// Starts its informers and adds it to a manager.
+    /// Starts its informers and adds it to a manager. An offline manager gets only its rights.
     pub fn add_to(&self, manager: &mut Manager, flags: &Flags) -> Result<(), BadSetting> {
+        if !self.confinable && !manager.informers().options().namespaces.is_empty() {
+            return Err(BadSetting::new(
+                "--namespace",
+                &format!("{} needs to see all namespaces", self.name),
+            ));
+        }
+        if manager.is_offline() {
+            manager.needs((self.rules)(flags));
+            return Ok(());
+        }
         (self.add)(manager, flags)
     }
 }

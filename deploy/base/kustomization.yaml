@@ -2,12 +2,5 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: watchkeep
-labels:
-  - pairs:
-      app.kubernetes.io/name: watchkeep
-    includeSelectors: true
 resources:
-  - deployment.yaml
-  - disruption-budget.yaml
-  - service.yaml
-  - service-account.yaml
+  - workload.yaml

@@ -52,6 +52,8 @@ async fn a_bad_flag_exits_2_with_one_line_that_names_it() -> Outcome {
         "--kube-api-qps=NaN",
         "--kube-api-burst=0",
         "--rate-limiter-frequency=-3",
+        "--namespace=a,,b",
+        "--metrics-cert-dir=certs",
         "--log-level=loud",
         "--log-format=xml",
         "--leader-elect=perhaps",

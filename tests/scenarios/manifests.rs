@@ -44,10 +44,16 @@ fn id(object: &Value) -> String {
     format!("{} {} {}", object["kind"], metadata["namespace"], metadata["name"])
 }
 
-/// The roles and bindings, in a fixed order and without the labels that Kustomize adds.
+/// The roles and bindings, in a fixed order and without the labels that Kustomize adds or a namespace in their names.
 fn rights(mut objects: Vec<Value>) -> Vec<Value> {
     objects.retain(|object| object["apiVersion"] == "rbac.authorization.k8s.io/v1");
-    objects.iter_mut().for_each(|object| object["metadata"]["labels"] = Value::Null);
+    for object in &mut objects {
+        object["metadata"]["labels"] = Value::Null;
+        for pointer in ["/metadata/name", "/roleRef/name"] {
+            let Some(Value::String(name)) = object.pointer_mut(pointer) else { continue };
+            name.truncate(name.find('.').unwrap_or(name.len()));
+        }
+    }
     objects.sort_by_key(id);
     objects
 }
@@ -113,6 +119,54 @@ async fn the_whole_install_follows_an_outer_namespace() -> Outcome {
     let names = ["cluster-operator", "klusterlet", "multicluster-agent"];
     let wanted = names.map(|name| wanted_rights(name, "other")).into_iter();
     assert_eq!(rights(objects), rights(wanted.collect::<Outcome<Vec<_>>>()?.concat()));
+    Ok(())
+}
+
+/// Checks that two installs share no object, and that each binding's role is in its own install.
+fn assert_apart(installs: [Vec<Value>; 2]) {
+    let [one, other] = installs.each_ref().map(|all| BTreeSet::from_iter(all.iter().map(id)));
+    assert_eq!(Vec::from_iter(one.intersection(&other)), [""; 0]);
+    for objects in &installs {
+        for role in objects.iter().filter_map(|binding| binding.get("roleRef")) {
+            let is_it =
+                |o: &Value| o["kind"] == role["kind"] && o["metadata"]["name"] == role["name"];
+            assert!(objects.iter().any(is_it), "{role}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn two_installs_in_different_namespaces_share_no_role_or_binding() -> Outcome {
+    let own = tempfile::tempdir()?;
+    std::os::unix::fs::symlink(DEPLOY, own.path().join("deploy"))?;
+    let shipped = parse_yaml(&fs::read_to_string(format!("{DEPLOY}/kustomization.yaml"))?)?;
+    let overlay = json!({"namespace": "other", "resources": ["deploy"], "replacements": shipped[0]["replacements"]});
+    fs::write(own.path().join("kustomization.yaml"), overlay.to_string())?;
+    assert_apart([built(".").await?, built(own.path()).await?]);
+
+    for line in [
+        "rbac watcher,multicluster-agent --leader-elect --metrics-secure --namespace NS",
+        "manifests --namespace NS --image i -- run --controllers=watcher,multicluster-agent",
+    ] {
+        let objects = |namespace| -> Outcome<_> {
+            Ok(parse_yaml(&printed(&Vec::from_iter(line.replace("NS", namespace).split(' ')))?)?)
+        };
+        assert_apart([objects("watchkeep")?, objects("other")?]);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_shared_workload_is_what_manifests_prints() -> Outcome {
+    let image = concat!("watchkeep:", env!("CARGO_PKG_VERSION"));
+    let line = format!(
+        "manifests --namespace watchkeep --image {image} --only workload -- run --controllers=watcher"
+    );
+    let printed = printed(&Vec::from_iter(line.split(' ')))?;
+    let mut wanted = parse_yaml(&printed.replace("- --controllers=watcher", ""))?;
+    let mut shipped = built("base").await?;
+    [&mut wanted, &mut shipped].into_iter().for_each(|objects| objects.sort_by_key(id));
+    assert_eq!(shipped, wanted, "run deploy/update-roles");
     Ok(())
 }
 

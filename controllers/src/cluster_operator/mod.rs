@@ -19,14 +19,12 @@ use jiff::Timestamp;
 use kube::core::PartialObjectMeta;
 use watchkeep::{
     Controller, Cx, Error, Informer, Key, Manager, Next, Query, Result, Syncer, Versions, flags,
+    manifests::{Rule, Verb::*},
 };
 
 pub use self::related::RelatedObject;
 use self::{status::next_status, types::ClusterOperator};
-use crate::{
-    Definition,
-    rights::{Reach, Role, Rule, Verb::*},
-};
+use crate::Definition;
 
 /// The entry of the version store that is reported.
 pub const OPERAND: &str = "operator";
@@ -39,7 +37,8 @@ pub const DEFINITION: Definition = Definition {
     name: "cluster-operator",
     crds: include_str!("crds.yaml"),
     shardable: false,
-    roles: |flags| roles(&flags.cluster_operator),
+    confinable: true,
+    rules: |flags| rules(&flags.cluster_operator),
     add: |manager, flags| {
         let flags = &flags.cluster_operator;
         let versions = version::store(manager, flags.release_version_file.as_deref())?;
@@ -80,15 +79,14 @@ impl Default for Flags {
     }
 }
 
-fn roles(flags: &Flags) -> Vec<Role> {
+fn rules(flags: &Flags) -> Vec<Rule> {
     let name = &flags.cluster_operator_name;
-    let rules = [
+    vec![
         Rule::on::<ClusterOperator>(&[Get, List, Watch]).named(name),
         // A create cannot be limited by name.
         Rule::on::<ClusterOperator>(&[Create]),
         Rule::on_status::<ClusterOperator>(&[Update]).named(name),
-    ];
-    vec![Role::new(Reach::Cluster, rules)]
+    ]
 }
 
 /// Adds the controller, reporting whatever `versions` holds for [`OPERAND`], now and later.

@@ -9,16 +9,16 @@ mod types;
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use watchkeep::{ConflictRetry, Controller, Cx, Informer, Manager, Next, Result, Retry, Runnable};
+use watchkeep::{
+    ConflictRetry, Controller, Cx, Informer, Manager, Next, Result, Retry, Runnable,
+    manifests::{Rule, Verb::*},
+};
 
 use self::{
     health::Agent,
     types::{Deployment, Klusterlet, UnknownMode},
 };
-use crate::{
-    Definition,
-    rights::{Reach, Role, Rule, Verb::*},
-};
+use crate::Definition;
 
 const RESYNC: Duration = Duration::from_secs(5 * 60);
 
@@ -27,7 +27,8 @@ pub const DEFINITION: Definition = Definition {
     name: "klusterlet",
     crds: include_str!("crds.yaml"),
     shardable: true,
-    roles: |_| roles(),
+    confinable: false,
+    rules: |_| rules(),
     add: |manager, _| {
         let controller = controller(manager);
         manager.add(controller);
@@ -35,13 +36,12 @@ pub const DEFINITION: Definition = Definition {
     },
 };
 
-fn roles() -> Vec<Role> {
-    let rules = [
+fn rules() -> Vec<Rule> {
+    vec![
         Rule::on::<Klusterlet>(&[Get, List, Watch]),
         Rule::on_status::<Klusterlet>(&[Update]),
         Rule::on::<Deployment>(&[List, Watch]),
-    ];
-    vec![Role::new(Reach::Cluster, rules)]
+    ]
 }
 
 fn controller(manager: &mut Manager) -> Runnable {

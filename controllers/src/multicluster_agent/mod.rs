@@ -28,7 +28,10 @@ use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use tokio::sync::watch;
-use watchkeep::{Controller, Cx, Key, Manager, Next, Query, QueueKey, Result, Retry, flags};
+use watchkeep::{
+    Controller, Cx, Key, Manager, Next, Query, QueueKey, Result, Retry, flags,
+    manifests::{Reach, Rule, Verb::*},
+};
 
 use self::{
     copier::Copier,
@@ -44,17 +47,15 @@ use self::{
         AppConfig, Project, Wrapped, WrappedComponent, WrappedConfigMap, WrappedSecret, Wrapper,
     },
 };
-use crate::{
-    BadSetting, Definition,
-    rights::{Reach, Role, Rule, Verb::*},
-};
+use crate::{BadSetting, Definition};
 
 /// The `multicluster-agent` controller.
 pub const DEFINITION: Definition = Definition {
     name: "multicluster-agent",
     crds: include_str!("crds.yaml"),
     shardable: false,
-    roles: |_| roles(),
+    confinable: false,
+    rules: |_| rules(),
     add: |manager, flags| add(manager, &flags.multicluster_agent),
 };
 
@@ -81,7 +82,7 @@ impl Default for Flags {
     }
 }
 
-fn roles() -> Vec<Role> {
+fn rules() -> Vec<Rule> {
     fn source<T: Wrapped>() -> [Rule; 2] {
         [Rule::on::<Wrapper<T>>(&[Get, List, Watch]), Rule::on_status::<Wrapper<T>>(&[Update])]
     }
@@ -98,6 +99,7 @@ fn roles() -> Vec<Role> {
         Rule::on::<CustomResourceDefinition>(&[List, Watch]).named(APP_CONFIG_CRD),
         Rule::on::<Verrazzano>(&[List]),
         Rule::get_url("/version"),
+        Rule::on::<Ingress>(&[Get]).in_namespace(SYSTEM),
     ];
     let record = [Rule::on::<ManagedCluster>(&[Get]), Rule::on_status::<ManagedCluster>(&[Update])];
     let in_each = [
@@ -107,15 +109,11 @@ fn roles() -> Vec<Role> {
         source::<AppConfig>(),
         [Rule::on::<Component>(&[List, Watch]), Rule::on::<Secret>(&[List, Watch])],
     ];
-    vec![
-        Role::new(Reach::Cluster, local),
-        Role::new(Reach::Namespace(SYSTEM.into()), [Rule::on::<Ingress>(&[Get])]),
-        Role::new(
-            Reach::AdminNamespace(HOME.into()),
-            source::<Project>().into_iter().chain(record),
-        ),
-        Role::new(Reach::EachAdminNamespace, in_each.into_iter().flatten()),
-    ]
+    let at_home = source::<Project>().into_iter().chain(record);
+    (local.into_iter())
+        .chain(at_home.map(|rule| rule.within(Reach::AdminNamespace(HOME.into()))))
+        .chain(in_each.into_iter().flatten().map(|rule| rule.within(Reach::EachAdminNamespace)))
+        .collect()
 }
 
 fn queue<Q: QueueKey>(suffix: &str, first_retry: Duration) -> Controller<Q> {

@@ -19,6 +19,7 @@ use jiff::Timestamp;
 use watchkeep::{
     CacheError, Controller, Cx, Error, Informer, Key, Manager, Next, Result, Retry, Runnable,
     Syncer,
+    manifests::{Rule, Verb::*},
 };
 
 use self::{
@@ -29,11 +30,7 @@ use self::{
     types::{ControlPlane, NodeSet, Version},
     warnings::Warnings,
 };
-use crate::{
-    Definition,
-    resource::unreadable_and_deleted,
-    rights::{Reach, Role, Rule, Verb::*},
-};
+use crate::{Definition, resource::unreadable_and_deleted};
 
 const FINALIZER: &str = "openstack.org/openstackversion";
 
@@ -42,7 +39,8 @@ pub const DEFINITION: Definition = Definition {
     name: "openstack-version",
     crds: include_str!("crds.yaml"),
     shardable: true,
-    roles: |_| roles(),
+    confinable: true,
+    rules: |_| rules(),
     add: |manager, _| {
         let release = Release::read(std::env::vars_os())?;
         let controller = controller(manager, release);
@@ -51,14 +49,13 @@ pub const DEFINITION: Definition = Definition {
     },
 };
 
-fn roles() -> Vec<Role> {
-    let rules = [
+fn rules() -> Vec<Rule> {
+    vec![
         Rule::on::<Version>(&[List, Watch, Patch]),
         Rule::on_status::<Version>(&[Patch]),
         Rule::on::<ControlPlane>(&[List, Watch]),
         Rule::on::<NodeSet>(&[List, Watch]),
-    ];
-    vec![Role::new(Reach::Cluster, rules)]
+    ]
 }
 
 fn controller(manager: &mut Manager, release: Release) -> Runnable {

@@ -13,25 +13,27 @@ mod types;
 use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1 as core;
-use watchkeep::{Controller, Manager, Query, Retry, Runnable, flags};
+use watchkeep::{
+    Controller, Manager, Query, Retry, Runnable, flags,
+    manifests::{Rule, Verb::*},
+};
 
 use self::{
     selection::Selection,
     sync::Router,
     types::{Gateway, VirtualService, Watcher},
 };
-use crate::{
-    Definition,
-    rights::{Reach, Role, Rule, Verb::*},
-};
+use crate::{BadSetting, Definition};
 
 /// The `watcher` controller.
 pub const DEFINITION: Definition = Definition {
     name: "watcher",
     crds: include_str!("crds.yaml"),
     shardable: true,
-    roles: |flags| roles(&flags.watcher),
+    confinable: true,
+    rules: |flags| rules(&flags.watcher),
     add: |manager, flags| {
+        check_confinement(manager, &flags.watcher)?;
         let controller = controller(manager, flags.watcher.clone());
         manager.add(controller);
         Ok(())
@@ -83,19 +85,26 @@ fn version_or_empty(text: &str) -> Result<Option<String>, &'static str> {
     }
 }
 
-fn roles(flags: &Flags) -> Vec<Role> {
-    let mut rules = vec![
+fn rules(flags: &Flags) -> Vec<Rule> {
+    let gateways = Rule::on::<Gateway>(&[List, Watch]);
+    vec![
         Rule::on::<Watcher>(&[List, Watch, Patch]),
         Rule::on_status::<Watcher>(&[Patch]),
+        flags.istio_gateway_namespace.as_deref().into_iter().fold(gateways, Rule::in_namespace),
         Rule::on::<VirtualService>(&[Get, List, Watch, Create, Update, Delete]),
         Rule::on::<core::Event>(&[Create, Patch]),
-    ];
-    let gateways = Rule::on::<Gateway>(&[List, Watch]);
-    let Some(namespace) = flags.istio_gateway_namespace.clone() else {
-        rules.insert(2, gateways);
-        return vec![Role::new(Reach::Cluster, rules)];
-    };
-    vec![Role::new(Reach::Cluster, rules), Role::new(Reach::Namespace(namespace), [gateways])]
+    ]
+}
+
+/// The routes must be where the cache can see them.
+fn check_confinement(manager: &Manager, flags: &Flags) -> Result<(), BadSetting> {
+    let watched = &manager.informers().options().namespaces;
+    match &flags.virtual_service_namespace {
+        Some(namespace) if !watched.is_empty() && !watched.contains(namespace) => {
+            Err(BadSetting::new("--virtual-service-namespace", "must be one of --namespace"))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn controller(manager: &mut Manager, flags: Flags) -> Runnable {

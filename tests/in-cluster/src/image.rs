@@ -28,8 +28,8 @@ pub fn tag(text: &str) -> Result<String, &'static str> {
     }
 }
 
-/// Writes the operator's image, and returns its unpacked size.
-pub fn watchkeep(binary: &Path, tag: &str, archive: &Path) -> Result<usize> {
+/// Writes an operator's image, and returns its unpacked size.
+pub fn of_binary(binary: &Path, tag: &str, archive: &Path) -> Result<usize> {
     if !cfg!(target_os = "linux") {
         bail!("the image takes this machine's libraries, so it needs Linux: use deploy/Dockerfile");
     }

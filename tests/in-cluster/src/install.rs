@@ -22,7 +22,7 @@ impl<'a> Install<'a> {
     /// Loads the image and the CRDs, and lists every controller, in [`NAMESPACE`]. Nothing is applied yet.
     pub fn prepare(node: &'a Node, binary: &Path) -> Result<Self> {
         let archive = node.path("watchkeep.tar");
-        let image_size = image::watchkeep(binary, image::TAG, &archive)?;
+        let image_size = image::of_binary(binary, image::TAG, &archive)?;
         node.load_image(&archive)?;
         for crds in [Command::new(binary).arg("crds").run()?, prometheus::crds().to_string()] {
             node.kubectl("apply --server-side --filename=-").run_with_input(&crds)?;

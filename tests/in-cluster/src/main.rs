@@ -8,6 +8,7 @@ mod prometheus;
 mod samples;
 mod scenario;
 mod soak;
+mod template;
 mod workload;
 
 use std::{
@@ -38,7 +39,7 @@ enum Task {
         #[arg(long, value_name = "FILE")]
         output: Option<PathBuf>,
     },
-    /// Run the image under the shipped manifests, on a node in private namespaces. Needs root
+    /// Run the image under the shipped manifests, and the template under its own, on a node in private namespaces. Needs root
     #[command(bin_name = "cargo in-cluster")]
     Test {
         #[command(flatten)]
@@ -51,6 +52,7 @@ enum Task {
     #[command(hide = true)]
     Inside {
         binary: PathBuf,
+        generated: PathBuf,
         #[arg(long)]
         limit_size: bool,
     },
@@ -85,8 +87,10 @@ fn main() -> ExitCode {
     let (name, outcome) = match Task::parse() {
         Task::Image { source, tag, output } => ("image", build_image(source, &tag, output)),
         Task::Test { source, soak } => ("in-cluster", test(source, soak)),
-        Task::Inside { binary, limit_size } => {
-            return inside(Duration::ZERO, |node| scenario::run(node, &binary, limit_size));
+        Task::Inside { binary, generated, limit_size } => {
+            return inside(Duration::ZERO, |node| {
+                scenario::run(node, &binary, &generated, limit_size)
+            });
         }
         Task::SoakInside { binary, soak, duration } => {
             return inside(*duration, |node| soak::run(node, &binary, &soak, duration));
@@ -107,7 +111,7 @@ fn main() -> ExitCode {
 
 fn build_image(source: Source, tag: &str, output: Option<PathBuf>) -> Result<String> {
     let output = output.unwrap_or_else(|| repository("target/watchkeep-image.tar"));
-    let bytes = image::watchkeep(&source.binary()?, tag, &output)?;
+    let bytes = image::of_binary(&source.binary()?, tag, &output)?;
     Ok(format!("{tag}, {:.1} MB, in {}", bytes as f64 / 1e6, output.display()))
 }
 
@@ -129,7 +133,11 @@ fn test(source: Source, soak: Option<humantime::Duration>) -> Result<String> {
     } else {
         Command::new(repository("deploy/monitoring/test-alerts")).env("PATH", path).run()?;
         println!("ok: each alert fires, and stays quiet, in its promtool cases");
-        let args = ["inside".as_ref(), binary.as_os_str()].into_iter().chain(limit_size);
+        let generated = template::build(&binary)?;
+        println!("ok: what `watchkeep new` writes is formatted, and passes its test");
+        let args = ["inside".as_ref(), binary.as_os_str(), generated.as_os_str()]
+            .into_iter()
+            .chain(limit_size);
         sandbox::enter(&Vec::from_iter(args))?;
     }
     Ok(format!("passed in {} s", began.elapsed().as_secs()))

@@ -41,12 +41,7 @@ fn finish(command: &mut Command) -> Result<String> {
     Ok(out.into_owned())
 }
 
-/// Builds a package, and returns its binary.
-pub fn build_release(package: &str) -> Result<PathBuf> {
-    #[derive(Deserialize)]
-    struct Message {
-        executable: Option<PathBuf>,
-    }
+pub fn cargo() -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     // `cargo run` set these for us. Build scripts that watch them would make cargo build everything again.
     for (name, _) in env::vars_os() {
@@ -55,6 +50,16 @@ pub fn build_release(package: &str) -> Result<PathBuf> {
             cargo.env_remove(name);
         }
     }
+    cargo
+}
+
+/// Builds a package, and returns its binary.
+pub fn build_release(package: &str) -> Result<PathBuf> {
+    #[derive(Deserialize)]
+    struct Message {
+        executable: Option<PathBuf>,
+    }
+    let mut cargo = cargo();
     cargo.args([
         "build",
         "--release",

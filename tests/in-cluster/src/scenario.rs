@@ -12,13 +12,14 @@ use crate::{
     process::Run,
     prometheus::Prometheus,
     samples::{OPENSTACK_RELEASE, Samples},
+    template,
     workload::{Condition, NAMESPACE, Pair, Workload, is_true},
 };
 
 const LARGEST_IMAGE: usize = 30_000_000;
 const CLUSTER_OPERATOR: &str = "clusteroperator machine-approver";
 
-pub fn run(node: &Node, binary: &Path, limit_size: bool) -> Result<()> {
+pub fn run(node: &Node, binary: &Path, generated: &Path, limit_size: bool) -> Result<()> {
     let began = Instant::now();
     let passed = |what: &str| println!("ok: {what} ({} s)", began.elapsed().as_secs());
 
@@ -68,6 +69,11 @@ pub fn run(node: &Node, binary: &Path, limit_size: bool) -> Result<()> {
 
     uninstall(node, &install, &samples)?;
     passed("after an uninstall, the finalizers can be removed");
+
+    let writes = template::run(node, generated)?;
+    passed(&format!(
+        "the template's manifests refuse a bad Site, and fail none of {writes} writes in a rollout"
+    ));
 
     let fits = !limit_size || size < LARGEST_IMAGE;
     ensure!(fits, "the image has {size} bytes, over the limit of {LARGEST_IMAGE}");
@@ -157,7 +163,7 @@ fn drop_a_key(node: &Node, operator: &Workload, prometheus: &Prometheus) -> Resu
 }
 
 fn withdraw_status_right(node: &Node, name: &str) -> Result<()> {
-    let mut role: Value = node.get(&format!("clusterrole {name}"))?;
+    let mut role: Value = node.get(&format!("clusterrole {name}.{NAMESPACE}"))?;
     if let Some(rules) = role["rules"].as_array_mut() {
         rules.retain(|rule| rule["resources"] != json!(["clusteroperators/status"]));
     }

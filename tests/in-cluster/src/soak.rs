@@ -8,7 +8,7 @@ use crate::{image, node::Node, process::Run, repository};
 
 pub fn run(node: &Node, binary: &Path, soak: &Path, duration: humantime::Duration) -> Result<()> {
     let archive = node.path("watchkeep.tar");
-    image::watchkeep(binary, image::TAG, &archive)?;
+    image::of_binary(binary, image::TAG, &archive)?;
     node.load_image(&archive)?;
     let (local, admin) = (node.kubeconfig(), node.start_second_cluster()?);
     let mut install = node.command(repository("deploy/soak/install"));

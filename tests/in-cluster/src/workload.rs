@@ -14,7 +14,7 @@ pub const NAMESPACE: &str = "operators";
 pub struct Workload<'a> {
     node: &'a Node,
     controller: String,
-    /// Of the Deployment, the Service, the Lease and the ClusterRole.
+    /// Of the Deployment, the Service, the Lease and the ServiceAccount.
     pub name: String,
 }
 

@@ -46,7 +46,7 @@ fn api_server(node: &Node, flags: &str) -> Result<()> {
         &format!(
             "--etcd-servers=http://127.0.0.1:2379 --cert-dir=. {flags}
              --advertise-address={ADDRESS} --service-cluster-ip-range={ADDRESS}/28
-             --authorization-mode=RBAC --token-auth-file=tokens.csv
+             --authorization-mode=RBAC --token-auth-file=tokens.csv --enable-aggregator-routing
              --kubelet-preferred-address-types=InternalIP
              --kubelet-client-certificate=to-kubelet.crt --kubelet-client-key=accounts.key
              --service-account-issuer=https://kubernetes.default.svc

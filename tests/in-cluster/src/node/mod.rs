@@ -1,7 +1,7 @@
 //! A one-node cluster that runs Pods, inside the [`sandbox`].
 //!
 //! It has no DNS and no Service routing. The `kubernetes` Service's address is the node's own, and
-//! Pods are reached at theirs. Any program started through [`Node::command`] is its administrator.
+//! Pods are reached at theirs, as webhooks are by the API server. Any program started through [`Node::command`] is its administrator.
 
 mod control_plane;
 mod programs;
