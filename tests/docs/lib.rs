@@ -9,3 +9,9 @@ struct Guide;
 
 #[doc = include_str!("../../docs/children.md")]
 struct Children;
+
+#[doc = include_str!("../../docs/webhooks.md")]
+struct Webhooks;
+
+#[doc = include_str!("../../docs/shipping.md")]
+struct Shipping;
