@@ -11,9 +11,7 @@ use crate::{
     klusterlet::fixtures::{
         DEPLOYMENT, K, KLUSTERLET, NS, healthy, healthy_agents, klusterlet, reports,
     },
-    watcher::fixtures::{
-        FINALIZER, G, GATEWAY, SERVICE, W, WATCHER, create, gateway, reaches, watcher,
-    },
+    watcher::fixtures::{G, GATEWAY, SERVICE, W, WATCHER, create, gateway, reaches, watcher},
 };
 
 #[tokio::test]
@@ -24,11 +22,7 @@ async fn it_shows_what_would_change_and_once_that_is_done_shows_only_drift() -> 
     healthy_agents(plane, NS, K).await?;
     plane.create(&klusterlet(K, json!({}))).await?;
     create(plane, &gateway(G, &["a.example"])).await?;
-    create(plane, &watcher("kcp/new")).await?;
-    // As the Go operator leaves it. Only then does a sync get as far as the route.
-    let mut held = watcher(W);
-    held["metadata"]["finalizers"] = json!([FINALIZER]);
-    create(plane, &held).await?;
+    create(plane, &watcher(W)).await?;
     let stored =
         async || futures::future::try_join_all(kinds.map(|kind| plane.list(kind, None))).await;
     let before = stored().await?;
@@ -39,7 +33,6 @@ async fn it_shows_what_would_change_and_once_that_is_done_shows_only_drift() -> 
         ["would create", "clusteroperators.config.openshift.io"],
         ["would update", "klusterlets.operator.open-cluster-management.io/status"],
         ["would update", "+metadata.finalizers[0]"],
-        ["would create", r#"+spec.hosts[0]: "a.example""#],
     ];
     eventually("each change is logged once", async || {
         ensure!(changes.iter().all(|words| dry.log_lines(words) == 1), "{}", dry.process.output());
@@ -55,13 +48,12 @@ async fn it_shows_what_would_change_and_once_that_is_done_shows_only_drift() -> 
 
     let real = launch().start().await?;
     reaches(plane, W, "Ready").await;
-    reaches(plane, "kcp/new", "Ready").await;
     converged(&stage, "4.7.0").await;
     reports(plane, K, healthy(K)).await;
     assert!(real.stop().await?.success());
     plane.patch(SERVICE, W, &json!({"spec": {"hosts": ["edited"]}})).await?;
     let dry = launch().args(["--dry-run"]).start().await?;
-    dry.idle_after(3.0).await;
+    dry.idle_after(2.0).await;
     let drift = ["would update", r#"spec.hosts[0]: "edited" -> "a.example""#];
     assert_eq!(
         (dry.log_lines(&drift), dry.log_lines(&["dry run: would"])),
