@@ -1,5 +1,6 @@
-use my_operator::{NAME, operator};
 use watchkeep::{Manager, Result};
+
+use my_operator::{NAME, operator};
 
 #[tokio::main]
 async fn main() -> Result<()> {

@@ -1,9 +1,10 @@
 //! The operator on a real API server, with exactly the roles and webhooks of its manifests.
 
-use my_operator::{NAME, operator};
 use serde_json::json;
 use watchkeep::{Manager, Settings};
 use watchkeep_testkit::{Check, Kind, Pool};
+
+use my_operator::{NAME, operator};
 
 static POOL: Pool = Pool::new();
 const SITE: Kind = ("my-operator.example.com/v1", "Site");
