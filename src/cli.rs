@@ -89,6 +89,9 @@ pub struct Rbac {
     /// Add the rights for leader election
     #[arg(long)]
     pub leader_elect: bool,
+    /// Add the rights for leader election with this many partitions
+    #[arg(long, value_name = "N")]
+    pub partitions: Option<u16>,
     /// Add the rights for --metrics-secure
     #[arg(long)]
     pub metrics_secure: bool,

@@ -23,9 +23,11 @@ pub fn rbac(rbac: &Rbac) -> Result<String, Failure> {
         let named = |role| (format!("watchkeep-{}", controller.name), role);
         controller.roles(&rbac.flags).into_iter().map(named)
     });
+    let mut election = Rule::for_leader_election(&rbac.namespace);
+    election.extend(rbac.partitions.iter().flat_map(|_| Rule::for_partitions(&rbac.namespace)));
     // Named for the account, so that two Deployments in a namespace do not overwrite each other's binding.
     let of_process = [
-        (rbac.leader_elect, "leader-election", Rule::for_leader_election(&rbac.namespace)),
+        (rbac.leader_elect || rbac.partitions.is_some(), "leader-election", election),
         (rbac.metrics_secure, "metrics-auth", Rule::for_secure_metrics()),
     ];
     let of_process =

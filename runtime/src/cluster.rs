@@ -56,9 +56,9 @@ impl fmt::Debug for Cluster {
 /// Connects to further clusters with a manager's settings, metrics and leadership.
 #[derive(Clone)]
 pub struct Connector {
-    settings: Arc<Settings>,
+    pub(crate) settings: Arc<Settings>,
     user_agent: String,
-    fence: Fence,
+    pub(crate) fence: Fence,
     client_metrics: ClientMetrics,
     dry_run: Option<DryRun>,
     dropped_events: IntCounter,

@@ -47,6 +47,7 @@ mod error;
 mod events;
 mod manager;
 pub mod manifests;
+mod partitions;
 mod tls;
 #[cfg(feature = "webhooks")]
 pub mod webhook;

@@ -53,6 +53,8 @@ async fn a_bad_flag_exits_2_with_one_line_that_names_it() -> Outcome {
         "--kube-api-burst=0",
         "--rate-limiter-frequency=-3",
         "--namespace=a,,b",
+        "--partitions=0",
+        "--partitions=64",
         "--metrics-cert-dir=certs",
         "--log-level=loud",
         "--log-format=xml",

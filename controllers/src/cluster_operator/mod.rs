@@ -101,6 +101,7 @@ pub fn add(manager: &mut Manager, flags: &Flags, versions: Versions) {
     let unseen = unseen(ours.clone(), Key::named(&flags.cluster_operator_name), written.clone());
     manager.add(
         Controller::named(DEFINITION.name)
+            .leader_only()
             .client_go_retries()
             .watches(&ours, move |_| [trigger()])
             .triggered_by(versions.changes().map(move |()| trigger()))

@@ -45,13 +45,13 @@ impl<K: Object> Source<K> {
     /// Passes an update only if this [`predicate`](crate::predicate), or one from another call, returns true for the
     /// old and new object. Adds, deletes, resyncs and updates that make an unreadable object readable always pass.
     pub fn when(mut self, predicate: impl Fn(&K, &K) -> bool + Send + Sync + 'static) -> Self {
-        self.filter.predicates.push(Box::new(predicate));
+        self.filter.predicates.push(Arc::new(predicate));
         self
     }
 
     /// Shows only the objects that pass `filter`. An object that starts or stops passing arrives as an add or a delete.
     pub fn only(mut self, filter: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
-        self.filter.filters.push(Box::new(filter));
+        self.filter.filters.push(Arc::new(filter));
         self
     }
 
@@ -140,6 +140,12 @@ impl<K: Object> Source<K> {
             }))
         });
         Registration { running: informer.running, handler, _timer: timer }
+    }
+}
+
+impl<K> Clone for Source<K> {
+    fn clone(&self) -> Self {
+        Self { informer: self.informer.clone(), filter: self.filter.clone(), ..*self }
     }
 }
 

@@ -10,8 +10,8 @@ use crate::{
 };
 
 type AnyEvent = Event<AnyObject>;
-pub(crate) type Predicate<K> = Box<dyn Fn(&K, &K) -> bool + Send + Sync>;
-pub(crate) type Filter<K> = Box<dyn Fn(&K) -> bool + Send + Sync>;
+pub(crate) type Predicate<K> = Arc<dyn Fn(&K, &K) -> bool + Send + Sync>;
+pub(crate) type Filter<K> = Arc<dyn Fn(&K) -> bool + Send + Sync>;
 
 /// The objects whose latest event to a subscriber was `Unreadable`. The cache's last readable version may be one that
 /// this subscriber never saw: it subscribed later, filtered that version out, or had it merged in its backlog.
@@ -61,6 +61,17 @@ pub(crate) struct SubscriberFilter<K> {
 impl<K> Default for SubscriberFilter<K> {
     fn default() -> Self {
         Self { predicates: Vec::new(), filters: Vec::new(), unreadables: Unreadables::default() }
+    }
+}
+
+/// The same tests, for a subscriber that has had no event yet.
+impl<K> Clone for SubscriberFilter<K> {
+    fn clone(&self) -> Self {
+        Self {
+            predicates: self.predicates.clone(),
+            filters: self.filters.clone(),
+            ..Self::default()
+        }
     }
 }
 

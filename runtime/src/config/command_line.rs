@@ -27,7 +27,7 @@ pub(crate) struct StandardFlags {
 /// variable counts as unset, and one that has the prefix but matches no flag is logged when the manager is built. A
 /// boolean flag takes `=true` and `=false`, as in Go. If a single-valued flag is repeated, the last wins.
 ///
-/// If `T` has a flag of its own with the name of `--dry-run`, `--namespace` or one for TLS or webhooks, ours keeps a
+/// If `T` has a flag of its own with the name of `--dry-run`, `--namespace`, `--partitions` or one for TLS or webhooks, ours keeps a
 /// prefix, as in `--watchkeep-dry-run`. So it does if you call clap yourself.
 ///
 /// A program with [`Settings`] also gets the subcommand `manifests`, unless it has one or takes positional arguments.

@@ -109,6 +109,14 @@ pub struct Settings {
     /// Sync only while holding a Lease, so that several replicas can run
     #[arg(long, help_heading = "Leader election")]
     pub leader_elect: bool,
+    /// Hash keys into this many partitions, and spread those over the replicas. 64 is a good value
+    #[arg(
+        id = "watchkeep-partitions",
+        long = "watchkeep-partitions",
+        value_name = "N",
+        help_heading = "Leader election"
+    )]
+    pub partitions: Option<u16>,
     /// The Lease's name. Default: derived from the shard, and the program's name or else its controllers
     #[arg(long, value_name = "NAME", help_heading = "Leader election")]
     pub leader_election_id: Option<String>,
@@ -197,6 +205,16 @@ impl Settings {
             self.webhook_ca_rotation >= second,
             "--webhook-ca-rotation",
             "must be at least 1s",
+        )?;
+        require(
+            self.partitions.is_none_or(|count| (1..=1024).contains(&count)),
+            "--partitions",
+            "must be from 1 to 1024",
+        )?;
+        require(
+            self.leader_elect || self.partitions.is_none(),
+            "--partitions",
+            "needs --leader-elect",
         )?;
         // The Lease stores whole seconds, so it is the rounded-down duration that must exceed the deadline.
         let published = Duration::from_secs(self.leader_elect_lease_duration.as_secs());

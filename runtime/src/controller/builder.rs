@@ -8,7 +8,10 @@ use futures::{
 use kube::core::{ClusterResourceScope, DynamicResourceScope, ObjectMeta};
 use watchkeep_informer::{Event, Key, Object, Source, diagnostics::Monitor};
 
-use super::{Feed, Next, QueueKey, Retry, Rights, Runnable, Syncer, Watch, triggers::Trigger};
+use super::{
+    Feed, Next, QueueKey, Retry, Rights, Runnable, Syncer, Watch, split::Grouping,
+    triggers::Trigger,
+};
 use crate::{Cx, Error, Result, cx::labelled_owner, manifests::Rule};
 
 pub(super) type SyncFn<Q> = Box<dyn Fn(Q, Cx) -> BoxFuture<'static, Result<Next>> + Send + Sync>;
@@ -37,6 +40,9 @@ pub(super) struct Spec<Q> {
     pub needs: Vec<Monitor>,
     pub streams: Vec<BoxStream<'static, (Q, Trigger)>>,
     pub start_keys: Vec<Q>,
+    pub timer_keys: Vec<Q>,
+    /// `None` if the leader syncs every key.
+    pub grouping: Option<Grouping<Q>>,
     pub rights: Rights,
 }
 
@@ -48,7 +54,7 @@ type OwnerOf = dyn Fn(&ObjectMeta) -> Option<Key> + Send + Sync;
 impl Controller {
     /// A controller whose keys name objects. The name labels its logs, metrics and Events.
     pub fn named(name: &str) -> Self {
-        Self::keyed(name)
+        Self::keyed(name).grouped("key", Key::to_string)
     }
 
     /// Syncs each object of `source` whenever it is added, changed or deleted.
@@ -82,6 +88,13 @@ impl Controller {
     }
 }
 
+impl<P> Controller<Key, P> {
+    /// Under `--partitions`, keeps the keys of a namespace on one replica. By default each key is placed by itself.
+    pub fn partition_by_namespace(self) -> Self {
+        self.grouped("namespace", |key| key.namespace().unwrap_or(key.name()).into())
+    }
+}
+
 impl Controller<Key, Primary> {
     /// When an object of `source` changes, syncs its controlling owner. If the owner changed, both are synced.
     ///
@@ -95,7 +108,7 @@ impl Controller<Key, Primary> {
 }
 
 impl<Q: QueueKey> Controller<Q> {
-    /// A controller with keys of your own type.
+    /// A controller with keys of your own type. It runs on the leader alone unless you [split](Self::partition_by) it.
     pub fn keyed(name: &str) -> Self {
         let spec = Spec {
             name: name.into(),
@@ -110,6 +123,8 @@ impl<Q: QueueKey> Controller<Q> {
             needs: Vec::new(),
             streams: Vec::new(),
             start_keys: Vec::new(),
+            timer_keys: Vec::new(),
+            grouping: None,
             rights: Rights::default(),
         };
         Self { spec, primary: () }
@@ -178,6 +193,7 @@ impl<Q: QueueKey, P> Controller<Q, P> {
 
     /// Queues `key` once per `period`, whether or not such an object exists. Zero means never.
     pub fn every(mut self, period: Duration, key: Q) -> Self {
+        self.spec.timer_keys.extend((!period.is_zero()).then(|| key.clone()));
         let ticks = stream::unfold(key, move |key| async move {
             tokio::time::sleep(Some(period).filter(|period| !period.is_zero())?).await;
             Some(((key.clone(), Trigger::Timer), key))
@@ -195,6 +211,29 @@ impl<Q: QueueKey, P> Controller<Q, P> {
     /// A handle through which anything can feed this controller's queue while it runs.
     pub fn feed(&self) -> Feed<Q> {
         self.spec.feed.clone()
+    }
+
+    /// Under `--partitions`, splits the keys over the replicas, and keeps those for which `group` is equal on one.
+    ///
+    /// Replicas must agree on `group`, so it may depend on the key alone. If a release changes it, change the number of
+    /// partitions in the same rollout. Equal groups of different controllers are on one replica too.
+    pub fn partition_by(self, group: impl Fn(&Q) -> String + Send + Sync + 'static) -> Self {
+        self.grouped("function", group)
+    }
+
+    /// Under `--partitions`, runs on the leader alone. Use it if syncs share state, or keys arrive at one replica only.
+    pub fn leader_only(mut self) -> Self {
+        self.spec.grouping = None;
+        self
+    }
+
+    fn grouped(
+        mut self,
+        name: &'static str,
+        group_of: impl Fn(&Q) -> String + Send + Sync + 'static,
+    ) -> Self {
+        self.spec.grouping = Some(Grouping { name, group_of: Box::new(group_of) });
+        self
     }
 
     /// How many keys are synced at once; at least one. Default: 1.

@@ -1,5 +1,6 @@
 use std::{
     cell::LazyCell,
+    collections::BTreeSet,
     fmt,
     sync::{Arc, OnceLock, Weak},
 };
@@ -15,14 +16,17 @@ use watchkeep_workqueue::{Lane, Queue};
 use super::{
     QueueKey,
     self_triggers::SelfTriggers,
+    split::Split,
     triggers::{Trigger, TriggerLog},
 };
+use crate::partitions::Partition;
 
 const MOST_STANDBY_KEYS: usize = 100_000;
 
 /// Adds keys to a controller's queue from anywhere. Made by [`Controller::feed`](super::Controller::feed).
 ///
 /// Keys are buffered until the workers start. While another replica leads, only the latest 100,000 distinct ones stay.
+/// Under `--partitions`, a key is synced only if it is added on the replica that holds it, so add it on every replica.
 pub struct Feed<Q = Key>(Arc<Shared<Q>>);
 
 struct Shared<Q> {
@@ -32,7 +36,12 @@ struct Shared<Q> {
     self_triggers: SelfTriggers<Q>,
     triggers: TriggerLog<Q>,
     declared: Arc<DeclaredReads>,
+    split: OnceLock<Split<Q>>,
+    replays: Mutex<Vec<Weak<Replay>>>,
 }
+
+/// Maps a cache's objects again, and queues the keys that are in these partitions.
+type Replay = dyn Fn(Arc<BTreeSet<Partition>>) -> BoxFuture<'static, ()> + Send + Sync;
 
 struct Lanes<Q> {
     fast: Queue<Q>,
@@ -57,7 +66,10 @@ enum Subscriber {
 
 /// Keeps an informer feeding a queue, until it is dropped.
 #[must_use = "the informer stops feeding the queue when this is dropped"]
-pub struct Watch(Arc<Mutex<Subscriber>>);
+pub struct Watch {
+    subscriber: Arc<Mutex<Subscriber>>,
+    _replay: Arc<Replay>,
+}
 
 impl Subscriber {
     fn start(&mut self) -> Option<BoxFuture<'static, ()>> {
@@ -75,9 +87,9 @@ impl<Q: QueueKey> Feed<Q> {
     pub(super) fn new() -> Self {
         let buffer =
             StartBuffer { keys: LruCache::unbounded(), dropped: None, watches: Vec::new() };
-        let (open, self_triggers, triggers, declared) = Default::default();
+        let (open, self_triggers, triggers, declared, split, replays) = Default::default();
         let buffer = Mutex::new(Some(buffer));
-        Self(Arc::new(Shared { open, buffer, self_triggers, triggers, declared }))
+        Self(Arc::new(Shared { open, buffer, self_triggers, triggers, declared, split, replays }))
     }
 
     /// Queues a key as a real change. It never blocks.
@@ -104,7 +116,9 @@ impl<Q: QueueKey> Feed<Q> {
 
     /// `version` is that of the object whose event this is, or its UID if it was deleted.
     pub(super) fn push(&self, key: Q, lane: Lane, version: Option<&str>, trigger: Trigger) {
-        if let Some(Lanes { fast, slow }) = self.0.open.get() {
+        if let Some(Lanes { fast, slow }) = self.0.open.get()
+            && self.split().is_none_or(|split| split.admits(&key, &trigger))
+        {
             self.0.self_triggers.triggered(&key, version);
             self.0.triggers.add(&key, trigger);
             if lane == Lane::Fast { fast.add(key) } else { slow.add(key) }
@@ -121,6 +135,8 @@ impl<Q: QueueKey> Feed<Q> {
         let (source, feed) = (source.into(), self.clone());
         self.0.declared.declare(&source.informer().as_any());
         let kind = Arc::<str>::from(&*source.informer().resource().kind);
+        let mapper = Arc::new(mapper);
+        let replay = self.add_replay(source.clone(), mapper.clone());
         let handler = move |event: &Event<K>| {
             let lane = if event.is_change() { Lane::Fast } else { Lane::Slow };
             let version = event.metadata().last().and_then(|meta| match event {
@@ -136,15 +152,62 @@ impl<Q: QueueKey> Feed<Q> {
                 .into_iter()
                 .for_each(|key| feed.push(key, lane, version, trigger.clone()));
         };
-        let watch = |subscriber| Watch(Arc::new(Mutex::new(subscriber)));
+        let watch =
+            |subscriber| Watch { subscriber: Arc::new(Mutex::new(subscriber)), _replay: replay };
         if let Some(buffer) = &mut *self.0.buffer.lock() {
             let watch =
                 watch(Subscriber::Waiting(Box::new(|| source.on_event_in_batches(handler))));
             buffer.watches.retain(|other| other.strong_count() > 0);
-            buffer.watches.push(Arc::downgrade(&watch.0));
+            buffer.watches.push(Arc::downgrade(&watch.subscriber));
             return watch;
         }
         watch(Subscriber::Subscribed { _registration: Some(source.on_event(handler)) })
+    }
+
+    fn add_replay<K: Object, I: IntoIterator<Item = Q>>(
+        &self,
+        source: Source<K>,
+        mapper: Arc<impl Fn(&Event<K>) -> I + Send + Sync + 'static>,
+    ) -> Arc<Replay> {
+        let (feed, source) = (self.clone(), source.resync(std::time::Duration::ZERO));
+        let replay: Arc<Replay> = Arc::new(move |gained| {
+            let (feed, mapper) = (feed.clone(), mapper.clone());
+            let is_gained = move |feed: &Self, key: &Q| {
+                feed.split().is_some_and(|split| gained.contains(&split.partition(key)))
+            };
+            let (registration, replayed) = source.clone().on_event_in_batches(move |event| {
+                let keys = mapper(event).into_iter().filter(|key| is_gained(&feed, key));
+                keys.for_each(|key| feed.push(key, Lane::Slow, None, Trigger::Handover));
+            });
+            Box::pin(async move {
+                replayed.await;
+                drop(registration);
+            })
+        });
+        let mut replays = self.0.replays.lock();
+        replays.retain(|other| other.strong_count() > 0);
+        replays.push(Arc::downgrade(&replay));
+        replay
+    }
+
+    /// Queues each key of these partitions in the slow lane. It yields often, so that the Lease is still renewed.
+    pub(super) async fn take_over(&self, gained: BTreeSet<Partition>) {
+        for key in self.split().map(|split| split.remembered_in(&gained)).unwrap_or_default() {
+            self.push(key, Lane::Slow, None, Trigger::Handover);
+            consume_budget().await;
+        }
+        let (gained, replays) = (Arc::new(gained), self.0.replays.lock().clone());
+        for replay in replays.iter().filter_map(Weak::upgrade) {
+            replay(gained.clone()).await;
+        }
+    }
+
+    pub(super) fn split_by(&self, split: Split<Q>) {
+        self.0.split.get_or_init(|| split);
+    }
+
+    pub(super) fn split(&self) -> Option<&Split<Q>> {
+        self.0.split.get()
     }
 
     /// Limits the buffer to `MOST_STANDBY_KEYS`.
@@ -159,8 +222,7 @@ impl<Q: QueueKey> Feed<Q> {
         self.0.open.get_or_init(|| Lanes { fast: queue.clone(), slow: queue.in_lane(Lane::Slow) });
         let Some(buffer) = self.0.buffer.lock().take() else { return };
         for (key, trigger) in buffer.keys {
-            self.0.triggers.add(&key, trigger);
-            queue.add(key);
+            self.push(key, Lane::Fast, None, trigger);
             consume_budget().await;
         }
         for watch in buffer.watches {

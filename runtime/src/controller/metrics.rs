@@ -24,6 +24,7 @@ pub(crate) struct ControllerMetrics {
     drops: IntCounterVec,
     self_triggered: IntCounterVec,
     standby_drops: IntCounterVec,
+    misdirected: IntCounterVec,
     undeclared_reads: IntCounterVec,
     time: HistogramVec,
     workers: IntGaugeVec,
@@ -41,6 +42,7 @@ pub(super) struct Series {
     pub drops: IntCounter,
     pub self_triggered: IntCounter,
     pub standby_drops: IntCounter,
+    pub misdirected: IntCounter,
     pub undeclared_reads: IntCounter,
     pub time: Histogram,
     pub active: IntGauge,
@@ -84,6 +86,12 @@ impl ControllerMetrics {
                 &["controller"],
                 registry
             )?,
+            misdirected: counter!(
+                "watchkeep_misdirected_keys_total",
+                "Keys that a sync fed, but that are in another replica's partition.",
+                &["controller"],
+                registry
+            )?,
             undeclared_reads: counter!(
                 "watchkeep_undeclared_reads_total",
                 "Reads by a sync of an informer that its controller does not wait for.",
@@ -118,6 +126,7 @@ impl ControllerMetrics {
             drops: self.drops.with_label_values(&[name, name]),
             self_triggered: self.self_triggered.with_label_values(&[name]),
             standby_drops: self.standby_drops.with_label_values(&[name]),
+            misdirected: self.misdirected.with_label_values(&[name]),
             undeclared_reads: self.undeclared_reads.with_label_values(&[name]),
             time: self.time.with_label_values(&[name]),
             active: self.active.with_label_values(&[name]),

@@ -8,6 +8,7 @@ mod retries;
 mod rights;
 mod run;
 mod self_triggers;
+mod split;
 mod stepping;
 mod tracked_reads;
 mod triggers;

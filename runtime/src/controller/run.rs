@@ -20,11 +20,12 @@ use super::{
     builder::{Spec, SyncFn},
     failure_log::FailureLog,
     retries::Retries,
+    split::Split,
     tracked_reads::TrackedReads,
     triggers::Trigger,
     worker::Workers,
 };
-use crate::{Cluster, Settings, election::Role};
+use crate::{Cluster, Settings, election::Role, partitions::Gate};
 
 /// The most keys read from streams just before the workers start, so that an endless stream cannot delay them.
 const MOST_PENDING_KEYS: usize = 100_000;
@@ -34,6 +35,8 @@ const MOST_PENDING_KEYS: usize = 100_000;
 pub struct Runnable {
     pub(crate) name: Arc<str>,
     pub(crate) rights: Rights,
+    /// What its keys are partitioned by, if they are.
+    pub(crate) grouping: Option<&'static str>,
     prepare: Box<dyn FnOnce(&Environment) -> Running + Send>,
 }
 
@@ -42,6 +45,7 @@ pub(crate) struct Environment {
     pub settings: Arc<Settings>,
     pub metrics: ControllerMetrics,
     pub role: watch::Sender<Role>,
+    pub gate: Option<Gate>,
     pub stop: CancellationToken,
     /// No workers start, as a test runs the syncs.
     pub is_stepped: bool,
@@ -60,6 +64,7 @@ impl Runnable {
         Self {
             name: spec.name.clone(),
             rights: std::mem::take(&mut spec.rights),
+            grouping: spec.grouping.as_ref().map(|grouping| grouping.name),
             prepare: Box::new(|environment| prepare(spec, sync, environment)),
         }
     }
@@ -94,6 +99,11 @@ fn prepare<Q: QueueKey>(spec: Spec<Q>, sync: SyncFn<Q>, environment: &Environmen
         spec;
     let series = environment.metrics.series(&name, workers);
     let workers = if environment.is_stepped { 0 } else { workers };
+    if let Some((gate, grouping)) = environment.gate.clone().zip(spec.grouping) {
+        let split = Split::new(gate, grouping, &series);
+        spec.timer_keys.iter().for_each(|key| split.remember(key));
+        feed.split_by(split);
+    }
     feed.declared().start(series.undeclared_reads.clone());
     let shared = Arc::new(Workers {
         series,
@@ -129,7 +139,9 @@ fn prepare<Q: QueueKey>(spec: Spec<Q>, sync: SyncFn<Q>, environment: &Environmen
                 }
                 join_all(awaited.iter().map(Monitor::synced)).await;
                 // It fails only if the manager is gone, which also stops this task.
-                if role.wait_for(|role| *role == Role::Leader).await.is_err() {
+                if shared.feed.split().is_none()
+                    && role.wait_for(|role| *role == Role::Leader).await.is_err()
+                {
                     std::future::pending().await
                 }
             };
@@ -155,6 +167,7 @@ fn prepare<Q: QueueKey>(spec: Spec<Q>, sync: SyncFn<Q>, environment: &Environmen
             }
             tokio::select! {
                 () = forward(&mut streams, &shared.feed) => {}
+                () = shared.follow_partitions() => {}
                 // A sync's panic is caught elsewhere. This one is in the worker itself, and ends the manager.
                 Some(Err(dead)) = worker_tasks.join_next() => panic!("a worker died: {dead}"),
             }

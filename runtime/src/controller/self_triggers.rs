@@ -45,6 +45,14 @@ impl<Q: QueueKey> SelfTriggers<Q> {
         *triggers = Triggers { self_triggers: triggers.self_triggers, ..Triggers::default() };
     }
 
+    pub fn forget(&self, key: &Q) {
+        self.0
+            .lock()
+            .remove(key)
+            .and_then(|triggers| triggers.pause)
+            .inspect(CancellationToken::cancel);
+    }
+
     pub fn triggered(&self, key: &Q, version: Option<&str>) {
         let mut all = self.0.lock();
         let Some(triggers) = all.get_mut(key) else { return };

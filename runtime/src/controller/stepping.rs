@@ -65,7 +65,8 @@ impl<Q: QueueKey> Workers<Q> {
     /// A failed key is queued again at once. Delays and timers are left to the test.
     async fn step(&self, key: &Q) -> Step {
         let span = self.span(key, 1);
-        let (result, _, journal) = self.run(key, Some(Journal::default())).instrument(span).await;
+        let (result, _, journal) =
+            self.run(key, None, Some(Journal::default())).instrument(span).await;
         self.feed.triggers().ended(key, Instant::now(), None, None);
         if result.as_ref().is_err_and(|error| !error.is_terminal()) {
             self.feed.add_as(key.clone(), Trigger::Retry);

@@ -70,6 +70,11 @@ impl<Q: QueueKey> TrackedReads<Q> {
         Box::new(OneSync { all: self.clone(), key })
     }
 
+    /// The keys that track anything.
+    pub fn readers(&self) -> Vec<Q> {
+        self.state.lock().reads.keys().cloned().collect()
+    }
+
     /// Drops what only earlier syncs have tracked. The key is queued if one of `unseen_children` gives true.
     pub fn ended(self: &Arc<Self>, key: &Q, unseen_children: Vec<BoxFuture<'static, bool>>) {
         let State { informers, reads, unseen } = &mut *self.state.lock();

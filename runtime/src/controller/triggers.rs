@@ -26,6 +26,8 @@ pub(super) enum Trigger {
     Feed,
     /// A cache has caught up without ever showing a child.
     ChildNotSeen,
+    /// Its partition has come to this replica.
+    Handover,
 }
 
 impl fmt::Display for Trigger {
@@ -37,6 +39,7 @@ impl fmt::Display for Trigger {
             Self::Resync => "resync",
             Self::Start => "start",
             Self::Feed => "feed",
+            Self::Handover => "handover",
             Self::ChildNotSeen => "a child never reached its cache",
         })
     }
@@ -100,6 +103,10 @@ impl<Q: QueueKey> TriggerLog<Q> {
         if triggers.waiting.is_empty() && triggers.timer.or(triggers.retry).is_none() {
             all.remove(key);
         }
+    }
+
+    pub fn forget(&self, key: &Q) {
+        self.0.lock().remove(key);
     }
 
     /// For a queue that has given up the key's timer for a retry.

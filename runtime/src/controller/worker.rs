@@ -1,6 +1,7 @@
 //! The worker loop: runs a key's sync, then schedules, retries or drops the key.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
     time::Duration,
@@ -27,7 +28,9 @@ use super::{
 use crate::{
     Cluster, Cx, Error, Result,
     cx::{AcceptedApplies, Journal, PendingWrites, SyncState},
+    election::Fence,
     error::RetryPolicy,
+    partitions::Permit,
 };
 
 /// After a sync whose writes were dry runs, the least wait before a timer or a retry, and before any other trigger.
@@ -69,12 +72,50 @@ pub(super) struct Workers<Q> {
 impl<Q: QueueKey> Workers<Q> {
     pub async fn work(self: Arc<Self>) {
         while let Some(work) = self.queue.get().await.filter(|_| !self.stop.is_cancelled()) {
+            let permit = self.feed.split().map(|split| split.enter(work.key()));
+            if matches!(permit, Some(None)) {
+                self.let_go(work.key());
+                continue;
+            }
             let attempt = self.retries.count(work.key()).saturating_add(1);
             let span = self.span(work.key(), attempt);
-            self.serve(work, attempt).instrument(span).await;
+            self.serve(work, attempt, permit.flatten()).instrument(span).await;
             // A sync that never waits must not starve the other tasks.
             tokio::task::consume_budget().await;
         }
+    }
+
+    /// Queues the keys of each partition that comes, and forgets those of each that goes. Never returns.
+    pub async fn follow_partitions(&self) {
+        let Some(split) = self.feed.split() else { return std::future::pending().await };
+        let (mut openings, mut known) = (split.gate.openings(), BTreeMap::new());
+        loop {
+            let before = std::mem::replace(&mut known, openings.borrow_and_update().clone());
+            let gained =
+                known.iter().filter(|(partition, opening)| before.get(partition) != Some(opening));
+            let gained = BTreeSet::from_iter(gained.map(|(partition, _)| *partition));
+            let queued = self.queue.snapshot().into_iter().filter(|state| state.running.is_none());
+            for key in queued.map(|state| state.key).chain(self.tracked.readers()) {
+                if !split.serves(&key) {
+                    self.let_go(&key);
+                }
+                tokio::task::consume_budget().await;
+            }
+            if !gained.is_empty() {
+                self.feed.take_over(gained).await;
+            }
+            openings.changed().await.expect("the split holds the gate");
+        }
+    }
+
+    /// Forgets a key that another replica serves.
+    fn let_go(&self, key: &Q) {
+        self.retries.finish(&self.queue, key);
+        self.queue.cancel_delay(key);
+        self.failures.ended(key, None);
+        self.tracked.ended(key, Vec::new());
+        self.feed.triggers().forget(key);
+        self.feed.self_triggers().forget(key);
     }
 
     /// Takes the key's triggers. An error-level span is enabled at every log level, so each line names its controller and key.
@@ -87,6 +128,7 @@ impl<Q: QueueKey> Workers<Q> {
     pub async fn run(
         &self,
         key: &Q,
+        fence: Option<Fence>,
         journal: Option<Journal>,
     ) -> (Result<Next>, PendingWrites, Option<Journal>) {
         let sync = Arc::new(SyncState {
@@ -94,11 +136,12 @@ impl<Q: QueueKey> Workers<Q> {
             home: self.cluster.clone(),
             applies: self.applies.clone(),
             tracker: Some(self.tracked.for_sync(key.clone())),
+            fence: fence.clone(),
             pending: Mutex::default(),
             journal: journal.map(Mutex::new),
         });
         let outcome =
-            self.feed.declared().check(self.call(key.clone(), Cx::new(sync.clone()))).await;
+            self.feed.declared().check(self.call(key.clone(), Cx::new(sync.clone()), fence)).await;
         let mut pending = std::mem::take(&mut *sync.pending.lock());
         self.tracked.ended(key, std::mem::take(&mut pending.unseen_children));
         let mut outcome = outcome.map(|next| {
@@ -113,11 +156,12 @@ impl<Q: QueueKey> Workers<Q> {
         (outcome, pending, journal)
     }
 
-    async fn serve(self: &Arc<Self>, work: Work<Q>, attempt: u32) {
+    async fn serve(self: &Arc<Self>, work: Work<Q>, attempt: u32, permit: Option<Permit>) {
         let (key, began) = (work.key().clone(), Instant::now());
         self.series.active.inc();
         self.feed.self_triggers().began(&key);
-        let (outcome, mut pending, _) = self.run(&key, None).await;
+        let (outcome, mut pending, _) =
+            self.run(&key, permit.as_ref().map(|permit| permit.fence().clone()), None).await;
         let end = Instant::now();
         self.series.time.observe((end - began).as_secs_f64());
 
@@ -157,8 +201,18 @@ impl<Q: QueueKey> Workers<Q> {
         }
     }
 
-    async fn call(&self, key: Q, cx: Cx) -> Result<Next> {
-        let sync = AssertUnwindSafe(async { (self.sync)(key, cx).await }).catch_unwind();
+    async fn call(&self, key: Q, cx: Cx, fence: Option<Fence>) -> Result<Next> {
+        let sync = Fence::guard(fence.clone(), async { (self.sync)(key, cx).await });
+        let sync = async {
+            let Some(fence) = fence else { return sync.await };
+            tokio::select! {
+                // If the process was frozen, both branches are ready, and the deadline must win.
+                biased;
+                reason = fence.closed() => Err(reason.into()),
+                outcome = sync => outcome,
+            }
+        };
+        let sync = AssertUnwindSafe(sync).catch_unwind();
         match timeout(self.timeout, sync).await {
             Ok(Ok(outcome)) => outcome,
             Ok(Err(panic)) => {

@@ -31,7 +31,11 @@ pub use self::{
     finalizer::CleanUp,
     journal::{RecordedEvent, SentWrite},
 };
-use crate::{Cluster, Severity, events::Occurrence};
+use crate::{
+    Cluster, Severity,
+    election::Fence,
+    events::{Guard, Occurrence},
+};
 
 const REMEMBERED_BY_A_TASK: usize = 4096;
 
@@ -90,6 +94,8 @@ pub(crate) struct SyncState {
     pub applies: Arc<AcceptedApplies>,
     /// `None` in a leader task, which has no key to sync again.
     pub tracker: Option<Box<dyn Tracker>>,
+    /// That of the key's partition. Without one, the leader's applies.
+    pub fence: Option<Fence>,
     pub pending: Mutex<PendingWrites>,
     /// Kept only for a test that steps.
     pub journal: Option<Mutex<Journal>>,
@@ -108,6 +114,7 @@ impl Cx {
             home: cluster,
             applies,
             tracker: None,
+            fence: None,
             pending,
             journal: None,
         }))
@@ -194,7 +201,9 @@ impl<D: Clone> Cx<D> {
             journal.lock().note_event(Key::of(object), type_, reason, &message);
         }
         let occurrence = Occurrence::now(&self.sync.controller, about, type_, reason, message);
-        self.cluster.0.recorder.record(occurrence);
+        let guard =
+            |fence| -> Guard { Box::new(|write| Box::pin(Fence::guard(Some(fence), write))) };
+        self.cluster.0.recorder.record(occurrence, self.sync.fence.clone().map(guard));
     }
 }
 

@@ -3,6 +3,7 @@ use watchkeep_client::{ApiError, Call, Key, Kind, Object, Query, Received, Verb}
 use watchkeep_informer::Listing;
 
 use super::Cx;
+use crate::election::Fence;
 
 impl<D: Clone> Cx<D> {
     /// Reads an object from the server, not from a cache. `None` means that it does not exist.
@@ -42,7 +43,10 @@ impl<D: Clone> Cx<D> {
             self.pending().wrote(&self.cluster, call.kind, call.key, None);
             self.sync.journal.iter().for_each(|journal| journal.lock().note_write(&call));
         }
-        self.obey_retry_after(self.cluster.0.client.call(call).await)
+        // The context may have been moved to another task.
+        self.obey_retry_after(
+            Fence::guard(self.sync.fence.clone(), self.cluster.0.client.call(call)).await,
+        )
     }
 
     /// Delays the key's next sync by the error's `Retry-After`, even if the sync then ignores the error.

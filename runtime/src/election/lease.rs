@@ -11,7 +11,7 @@ use watchkeep_client::{ApiError, Call, Client, Key, Kind, Verb};
 /// A Lease's spec. Times stay strings, because they are only compared and may be out of any clock's range.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Record {
+pub(crate) struct Record {
     holder_identity: Option<String>,
     lease_duration_seconds: Option<i32>,
     acquire_time: Option<String>,

@@ -3,6 +3,7 @@
 //! The Lease's timestamps are never read as times. A Lease expires when this process has seen it unchanged
 //! for its duration, so the machines' clocks need not agree.
 
+mod announcer;
 mod claim;
 mod fence;
 mod leadership;
@@ -13,25 +14,24 @@ use std::{pin::pin, sync::Arc, time::Duration};
 use futures::FutureExt;
 use parking_lot::Mutex;
 use prometheus::{
-    IntCounter, IntGauge, Registry, register_int_counter_vec_with_registry as counter,
+    IntCounter, Registry, register_int_counter_vec_with_registry as counter,
     register_int_gauge_vec_with_registry as gauge,
 };
+use serde::{Deserialize, Serialize};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until, timeout},
 };
 use watchkeep_client::{ApiError, Client, Key};
 
-pub(crate) use self::fence::{Fence, unfenced};
 pub use self::leadership::Leadership;
-use self::{
-    claim::RivalClaim,
-    lease::{Lock, Record},
+pub(crate) use self::{
+    announcer::Announcer,
+    fence::{Fence, unfenced},
+    lease::Record,
 };
-use crate::{
-    Settings, Severity,
-    events::{Occurrence, Recorder},
-};
+use self::{claim::RivalClaim, lease::Lock};
+use crate::Settings;
 
 /// A partly ready replica leaves a free Lease for this many retry periods, in which a ready one tries at least twice.
 const HEAD_START: u32 = 5;
@@ -47,7 +47,8 @@ pub(crate) enum Role {
 }
 
 /// How much of its work this replica could do if it led, judging by which of its caches are synced.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub(crate) enum Readiness {
     Nothing,
     Part,
@@ -96,13 +97,10 @@ impl ElectionMetrics {
 
 pub(crate) struct Elector {
     lock: Lock,
-    identity: String,
     settings: Arc<Settings>,
     fence: Fence,
     pub problem: ElectionProblem,
-    recorder: Recorder,
-    is_leader: bool,
-    leading: IntGauge,
+    pub announcer: Announcer,
     slow_path: IntCounter,
     rival: RivalClaim,
     /// The record that we wrote last, unless a read has shown another since.
@@ -114,29 +112,26 @@ pub(crate) struct Elector {
 impl Elector {
     pub fn new(
         client: Client,
-        recorder: &Recorder,
         lease: Key,
-        identity: String,
+        announcer: Announcer,
         settings: Arc<Settings>,
         fence: Fence,
         metrics: &ElectionMetrics,
     ) -> Self {
-        let client = unfenced(client);
-        let call_timeout = (settings.leader_elect_renew_deadline / 2).max(Duration::from_secs(1));
         Self {
-            leading: metrics.leading.with_label_values(&[lease.name()]),
             slow_path: metrics.slow_path.with_label_values(&[lease.name()]),
             problem: Arc::new(Mutex::new(Some(Problem::Lease(format!(
                 "Lease {lease}: not read yet"
             ))))),
-            recorder: recorder.through(client.clone()),
-            lock: Lock::new(client, lease, call_timeout),
-            rival: RivalClaim::new(identity.clone(), settings.leader_elect_lease_duration),
-            identity,
+            lock: Lock::new(unfenced(client), lease, call_timeout(&settings)),
+            rival: RivalClaim::new(
+                announcer.identity.to_string(),
+                settings.leader_elect_lease_duration,
+            ),
+            announcer,
             settings,
             fence,
             ours: None,
-            is_leader: false,
             may_hold: false,
         }
     }
@@ -150,7 +145,7 @@ impl Elector {
         synced: impl Future<Output = ()>,
     ) {
         let retry = self.settings.leader_elect_retry_period;
-        tracing::info!(lease = %self.lock.key, identity = self.identity, "standing for election");
+        tracing::info!(lease = %self.lock.key, identity = self.identity(), "standing for election");
         let mut synced = pin!(synced.fuse());
         let mut deadline = loop {
             match self.attempt(readiness()).await {
@@ -196,18 +191,12 @@ impl Elector {
         if let Err(error) = outcome.unwrap_or_else(|_| Err(ApiError::timed_out(deadline))) {
             tracing::warn!(error = error.to_string(), "failed to release the Lease");
         }
-        if self.is_leader {
-            self.announce(false);
-        }
-    }
-
-    pub async fn flush(&self) {
-        let _ = timeout(Duration::from_secs(1), self.recorder.flush()).await;
+        self.announce(false);
     }
 
     async fn write_release(&mut self) -> Result<(), ApiError> {
         // Read the holder again each time, so that a successor's Lease is never cleared.
-        while let Some(record) = self.lock.read().await?.filter(|r| r.holder() == self.identity) {
+        while let Some(record) = self.lock.read().await?.filter(|r| r.holder() == self.identity()) {
             match self.lock.write(&record.released()).await {
                 Err(error) if error.is_conflict() => {}
                 outcome => return outcome,
@@ -241,7 +230,7 @@ impl Elector {
         }
         let found = self.lock.read().await?;
         let record = found.clone().unwrap_or_default();
-        if record.holder() == self.identity {
+        if record.holder() == self.identity() {
             self.slow_path.inc();
         }
         self.ours = None;
@@ -260,7 +249,7 @@ impl Elector {
 
     async fn claim(&mut self, current: Option<Record>) -> Result<Instant, ApiError> {
         let record =
-            Record::claim(current, &self.identity, self.settings.leader_elect_lease_duration);
+            Record::claim(current, self.identity(), self.settings.leader_elect_lease_duration);
         // Count from before the write is sent: no rival can see this record, and start its own timer, any earlier.
         let deadline = Instant::now() + self.settings.leader_elect_renew_deadline;
         self.may_hold = true;
@@ -272,17 +261,16 @@ impl Elector {
         Ok(deadline)
     }
 
-    fn announce(&mut self, leading: bool) {
-        self.is_leader = leading;
-        self.leading.set(leading.into());
-        let change = if leading { "became leader" } else { "stopped leading" };
-        tracing::info!(identity = self.identity, "{change}");
-        self.recorder.record(Occurrence::now(
-            &self.identity.as_str().into(),
-            self.lock.reference(),
-            Severity::Normal,
-            "LeaderElection",
-            format!("{} {change}", self.identity),
-        ));
+    fn identity(&self) -> &str {
+        &self.announcer.identity
     }
+
+    fn announce(&mut self, leading: bool) {
+        self.announcer.announce(leading, || self.lock.reference());
+    }
+}
+
+/// So that a call which hangs leaves time for another.
+pub(crate) fn call_timeout(settings: &Settings) -> Duration {
+    (settings.leader_elect_renew_deadline / 2).max(Duration::from_secs(1))
 }

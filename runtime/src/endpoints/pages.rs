@@ -18,6 +18,7 @@ use super::{Authorizer, Checks};
 use crate::{
     controller::QueueReport,
     election::{ElectionProblem, Fence, Problem},
+    partitions::SharedReport,
 };
 
 /// How far past its renew deadline a leader may seem to be before it counts as hung.
@@ -38,6 +39,7 @@ pub(crate) struct Pages {
     pub needs: Vec<(Arc<str>, Vec<Monitor>)>,
     pub queues: Vec<Box<dyn Fn() -> QueueReport + Send + Sync>>,
     pub election: Option<ElectionProblem>,
+    pub partitions: Option<SharedReport>,
     pub fence: Fence,
     pub stopping: CancellationToken,
     /// Their caches may need this replica's conversion webhook, which gets no traffic until it is ready.
@@ -72,6 +74,9 @@ impl Pages {
             }
             (Endpoint::Debug, "/debug/queues") => {
                 json_page(self.queues.iter().map(|report| json!(report())).collect())
+            }
+            (Endpoint::Debug, "/debug/partitions") if let Some(report) = &self.partitions => {
+                json_page(json!(*report.lock()))
             }
             (Endpoint::Debug, "/debug/informers") => {
                 json_page(self.informers.reports().into_iter().map(informer_json).collect())

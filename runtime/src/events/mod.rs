@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use futures::FutureExt;
+use futures::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, ObjectReference};
 use prometheus::{IntCounter, Registry};
@@ -60,8 +60,11 @@ impl Occurrence {
     }
 }
 
+/// Runs the write of an Event under the fence of the sync that recorded it.
+pub(crate) type Guard = Box<dyn for<'a> FnOnce(BoxFuture<'a, bool>) -> BoxFuture<'a, bool> + Send>;
+
 enum Job {
-    Record(Box<Occurrence>),
+    Record(Box<Occurrence>, Option<Guard>),
     Flush(oneshot::Sender<()>),
 }
 
@@ -91,13 +94,13 @@ impl Recorder {
         Self { client, dropped, jobs: OnceLock::new() }
     }
 
-    pub fn record(&self, occurrence: Occurrence) {
+    pub fn record(&self, occurrence: Occurrence, guard: Option<Guard>) {
         let jobs = self.jobs.get_or_init(|| {
             let (jobs, inbox) = mpsc::channel(BUFFER);
             tokio::spawn(work(self.client.clone(), self.dropped.clone(), inbox));
             jobs
         });
-        if jobs.try_send(Job::Record(Box::new(occurrence))).is_err() {
+        if jobs.try_send(Job::Record(Box::new(occurrence), guard)).is_err() {
             self.dropped.inc();
             if self.dropped.get().is_power_of_two() {
                 tracing::warn!(
@@ -124,10 +127,13 @@ async fn work(client: Client, dropped: IntCounter, mut inbox: mpsc::Receiver<Job
     while let Some(job) = inbox.recv().await {
         match job {
             Job::Flush(done) => drop(done),
-            Job::Record(occurrence) => {
+            Job::Record(occurrence, guard) => {
                 if let Some(event) = correlator.correlate(*occurrence) {
+                    let delivery = guard
+                        .into_iter()
+                        .fold(deliver(&client, &event).boxed(), |delivery, guard| guard(delivery));
                     // A panic, as in a log subscriber, must not cost every later Event.
-                    let stored = AssertUnwindSafe(deliver(&client, &event)).catch_unwind().await;
+                    let stored = AssertUnwindSafe(delivery).catch_unwind().await;
                     dropped.inc_by((!stored.unwrap_or(false)).into());
                 }
             }

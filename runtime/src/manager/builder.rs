@@ -13,6 +13,7 @@ use crate::{
     election::{ElectionMetrics, Fence, Role},
     endpoints::{Checks, Endpoint, Listener},
     kubeconfig,
+    partitions::Gate,
     tls::{Authority, CertificateFiles, FileMetrics, ServingCertificate},
 };
 
@@ -156,6 +157,7 @@ impl ManagerBuilder {
         Ok(Manager {
             environment: Environment {
                 cluster: connector.add("local", &settings.namespaces, connect)?,
+                gate: settings.partitions.filter(|_| settings.leader_elect).map(Gate::new),
                 settings,
                 metrics: ControllerMetrics::register(&registry)?,
                 role: watch::Sender::new(Role::Candidate),

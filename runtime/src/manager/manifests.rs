@@ -153,9 +153,9 @@ impl Manager {
             rules.push(Rule::on::<Event>(&[Verb::Create, Verb::Patch]));
         }
         if settings.leader_elect {
-            rules.extend(Rule::for_leader_election(
-                settings.leader_election_namespace.as_deref().unwrap_or(namespace),
-            ));
+            let namespace = settings.leader_election_namespace.as_deref().unwrap_or(namespace);
+            rules.extend(Rule::for_leader_election(namespace));
+            rules.extend(settings.partitions.iter().flat_map(|_| Rule::for_partitions(namespace)));
         }
         if settings.metrics_secure {
             rules.extend(Rule::for_secure_metrics());

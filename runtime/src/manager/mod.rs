@@ -1,6 +1,7 @@
 //! Runs controllers as one process.
 
 mod builder;
+mod election;
 mod handle;
 mod manifests;
 mod run;

@@ -75,7 +75,8 @@ impl Manager {
     /// ```
     #[cfg_attr(not(feature = "webhooks"), expect(unused_mut))]
     pub async fn stepped(mut self) -> Result<Stepper, StepError> {
-        if self.elector()?.is_some() {
+        self.controller_names()?;
+        if self.environment.settings.leader_elect {
             return Err(StepError::LeaderElection);
         }
         #[cfg(feature = "webhooks")]

@@ -104,6 +104,14 @@ impl Rule {
         rules.map(|rule| rule.in_namespace(namespace)).into()
     }
 
+    /// What `--partitions` needs besides.
+    pub fn for_partitions(namespace: &str) -> Vec<Self> {
+        vec![
+            Self::on::<Lease>(&[Verb::List, Verb::Watch, Verb::Patch, Verb::Delete])
+                .in_namespace(namespace),
+        ]
+    }
+
     /// What `--metrics-secure` needs to check a caller.
     pub fn for_secure_metrics() -> Vec<Self> {
         vec![

@@ -27,6 +27,7 @@ mod observability;
 mod own_writes;
 mod owners;
 mod pages;
+mod partitions;
 mod ports;
 mod priority;
 mod protocol;

@@ -1,0 +1,185 @@
+//! A manager's part in the election, with or without partitions.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use futures::{FutureExt, future::join_all};
+use sha2::{Digest, Sha256};
+use watchkeep_informer::{Key, Selector, diagnostics::Monitor};
+
+use super::{Manager, builder::DEFAULT_NAME};
+use crate::{
+    RunError, SetupError,
+    controller::Environment,
+    election::{Announcer, Elector, Readiness, Role, unfenced},
+    endpoints::Pages,
+    partitions::{Coordinator, Scheme},
+};
+
+pub(super) enum Election {
+    Off,
+    Single(Box<Elector>),
+    Partitioned(Box<Coordinator>),
+}
+
+impl Election {
+    pub fn show_on(&self, pages: &mut Pages) {
+        match self {
+            Self::Off => {}
+            Self::Single(elector) => pages.election = Some(elector.problem.clone()),
+            Self::Partitioned(coordinator) => {
+                (pages.election, pages.partitions) =
+                    (Some(coordinator.problem.clone()), Some(coordinator.report()));
+                pages.needs.push(("partitions".into(), coordinator.needs()));
+            }
+        }
+    }
+
+    /// Returns when leadership is lost.
+    pub async fn run(
+        &mut self,
+        Environment { role, stop, .. }: &Environment,
+        needs: &[(Arc<str>, Vec<Monitor>)],
+    ) {
+        match self {
+            Self::Off => {
+                role.send_replace(Role::Leader);
+                std::future::pending().await
+            }
+            Self::Single(elector) => {
+                let synced =
+                    join_all(needs.iter().flat_map(|(_, needs)| needs).map(Monitor::synced))
+                        .map(drop);
+                elector.lead(role, || readiness(needs), synced).await;
+            }
+            Self::Partitioned(coordinator) => {
+                coordinator.run(role, || readiness(needs), stop).await
+            }
+        }
+    }
+
+    /// Releases what is still ours, and writes the election's Events.
+    pub async fn end(self, has_lost: bool) {
+        match self {
+            Self::Off => {}
+            Self::Single(mut elector) => {
+                if !has_lost {
+                    elector.release().await;
+                }
+                elector.announcer.flush().await;
+            }
+            Self::Partitioned(mut coordinator) => {
+                coordinator.leave().await;
+                coordinator.announcer.flush().await;
+            }
+        }
+    }
+}
+
+impl Manager {
+    pub(super) fn controller_names(&self) -> Result<BTreeSet<&str>, RunError> {
+        let mut names = BTreeSet::new();
+        match self.controllers.iter().find(|controller| !names.insert(&*controller.name)) {
+            Some(twin) => Err(RunError::DuplicateName(twin.name.to_string())),
+            None => Ok(names),
+        }
+    }
+
+    pub(super) fn election(&self) -> Result<Election, RunError> {
+        let Environment { settings, cluster, gate, .. } = &self.environment;
+        if !settings.leader_elect {
+            return Ok(Election::Off);
+        }
+        let (client, names) = (cluster.0.client.clone(), self.controller_names()?);
+        let id = settings.leader_election_id.clone();
+        let id = id.unwrap_or_else(|| default_lease_name(self.name.as_deref(), names, &self.shard));
+        let lease = Key::new(
+            settings.leader_election_namespace.as_deref().unwrap_or(client.default_namespace()),
+            &id,
+        );
+        let (recorder, metrics) =
+            (cluster.0.recorder.through(unfenced(client.clone())), &self.election_metrics);
+        let announcer = Announcer::new(&self.identity, &id, recorder, metrics);
+        let Some(gate) = gate.clone() else {
+            let elector = Elector::new(
+                client,
+                lease,
+                announcer,
+                settings.clone(),
+                self.fence.clone(),
+                metrics,
+            );
+            return Ok(Election::Single(Box::new(elector)));
+        };
+        let scheme = Scheme { count: gate.count(), layout: self.layout().into() };
+        let coordinator = Coordinator::new(
+            cluster,
+            &self.connector,
+            lease,
+            gate,
+            scheme,
+            announcer,
+            &self.registry,
+        );
+        Ok(Election::Partitioned(Box::new(coordinator.map_err(SetupError::from)?)))
+    }
+
+    /// Versions of a program that split different controllers, or by different things, must not share partitions.
+    fn layout(&self) -> String {
+        let split = self.controllers.iter().filter_map(|controller| {
+            Some(format!("{}={}\n", controller.name, controller.grouping?))
+        });
+        hex::encode(&Sha256::digest(String::from_iter(BTreeSet::from_iter(split)))[..8])
+    }
+}
+
+/// A controller can work if each informer that it needs is current in at least one namespace.
+fn readiness(controllers: &[(Arc<str>, Vec<Monitor>)]) -> Readiness {
+    let of_informer = |informer: &Monitor| {
+        let of_scope = |is_synced| if is_synced { Readiness::All } else { Readiness::Nothing };
+        Readiness::of_parts(
+            informer.scopes().iter().map(|scope| of_scope(scope.status.is_synced())),
+        )
+    };
+    Readiness::of_parts(
+        controllers
+            .iter()
+            .map(|(_, needs)| needs.iter().map(of_informer).min().unwrap_or(Readiness::All)),
+    )
+}
+
+/// Replicas that serve the same objects must agree on it, from one version of a program to the next.
+fn default_lease_name(
+    program: Option<&str>,
+    controllers: BTreeSet<&str>,
+    shard: &Selector,
+) -> String {
+    let duties = match program {
+        None => format!("{}\n{shard}", Vec::from_iter(controllers).join(",")),
+        Some(program) if shard.is_empty() => return program.into(),
+        Some(_) => shard.to_string(),
+    };
+    format!("{}-{}", program.unwrap_or(DEFAULT_NAME), hex::encode(&Sha256::digest(duties)[..5]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_named_program_keeps_its_lease_when_it_gains_a_controller() {
+        let lease = |program, controllers: &[&str], shard: &str| {
+            default_lease_name(
+                program,
+                controllers.iter().copied().collect(),
+                &shard.parse().unwrap(),
+            )
+        };
+        assert_eq!(lease(Some("shop"), &["a", "b"], ""), "shop");
+        assert_eq!(
+            lease(Some("shop"), &["a"], "half=1"),
+            lease(Some("shop"), &["a", "b"], "half=1")
+        );
+        assert_ne!(lease(Some("shop"), &["a"], "half=1"), lease(Some("shop"), &["a"], "half=2"));
+        assert_ne!(lease(None, &["a"], ""), lease(None, &["b"], ""));
+    }
+}

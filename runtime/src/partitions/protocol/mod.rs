@@ -1,0 +1,288 @@
+//! One replica's part in the protocol, as a state machine with no clock and no I/O.
+//!
+//! **Invariant:** at no moment do two replicas both have a grant that covers one key and has not run out, and at most
+//! one has the grant to lead. A leader without partitions counts as having both, for every key.
+//!
+//! 1. A replica writes a claim to its own Lease, and uses it once a view shows that write and no overlapping claim.
+//!    Of two rivals, the later writer sees the earlier one. It drops a claim only after its syncs have ended.
+//! 2. A grant runs out the renew deadline after a successful write was sent. The leader evicts a member only after
+//!    seeing its Lease unchanged for the longer lease duration, and by compare-and-swap, so a late renewal fails.
+//! 3. A grant also runs out before a program without partitions could take the leader's Lease. That Lease is released
+//!    only after it was marked vacant, which stops new claims, and a view has shown that none is left.
+
+mod assignment;
+mod observed;
+mod records;
+#[cfg(test)]
+mod simulation;
+mod writes;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+pub(crate) use self::records::{
+    Identity, Leader, Member, Outcome, Scheme, Stored, Term, Version, View, Write,
+};
+use self::{assignment::assign, observed::Observed};
+use super::Partition;
+use crate::election::Readiness;
+
+/// The leader's Lease states this many lease durations, so that members work on while a new leader is elected.
+const PUBLISHED_DURATIONS: u32 = 3;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Timing {
+    pub lease_duration: Duration,
+    pub renew_deadline: Duration,
+    pub retry_period: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub(crate) enum Phase {
+    Running,
+    /// It has been told to stop, and syncs may still run.
+    Draining,
+    Finished,
+}
+
+/// What this replica may do.
+#[derive(Debug)]
+pub(crate) struct Grant {
+    /// The partitions in which syncs may start.
+    pub open: BTreeSet<Partition>,
+    /// When every partition's syncs must have stopped.
+    pub until: Instant,
+    /// Until when it may do the work that is not split.
+    pub leads_until: Option<Instant>,
+}
+
+pub(crate) struct Protocol {
+    identity: Identity,
+    scheme: Scheme,
+    timing: Timing,
+    phase: Phase,
+    /// The best that it has been. A watch that fails for a moment must not move partitions.
+    readiness: Readiness,
+    observed: Option<Observed>,
+    claims: BTreeMap<Partition, Claim>,
+    target: BTreeSet<Partition>,
+    own: OwnLease,
+    leadership: Leadership,
+    /// When the write in flight was sent.
+    sent_at: Instant,
+    /// The limit of rule 2.
+    alive_until: Instant,
+    /// The limit of rule 3.
+    guarded_until: Instant,
+    /// The last view is known to be from after this time, as it shows a write that was sent then.
+    view_is_after: Option<Instant>,
+}
+
+enum Claim {
+    /// It is in every write from this serial on.
+    Written(u64),
+    Confirmed,
+}
+
+struct OwnLease {
+    version: Option<Version>,
+    /// What the Lease holds, if that is known.
+    stored: Option<Member>,
+    /// The serials of the latest writes, and when they were sent.
+    sent: VecDeque<(u64, Instant)>,
+    renew_at: Instant,
+    not_before: Instant,
+}
+
+enum Leadership {
+    Follower { not_before: Instant },
+    Leading(Leading),
+    Lost,
+}
+
+struct Leading {
+    version: Option<Version>,
+    until: Instant,
+    renew_at: Instant,
+    /// Our own Lease has been written in this term. An earlier leader's eviction then fails, so this Lease is enough.
+    stands_for_own: bool,
+    /// A view has shown us as the leader, and no claim under another scheme.
+    is_alone: bool,
+}
+
+impl Protocol {
+    pub fn new(now: Instant, identity: Identity, scheme: Scheme, timing: Timing) -> Self {
+        Self {
+            identity,
+            scheme,
+            timing,
+            phase: Phase::Running,
+            readiness: Readiness::Nothing,
+            observed: None,
+            claims: BTreeMap::new(),
+            target: BTreeSet::new(),
+            own: OwnLease {
+                version: None,
+                stored: None,
+                sent: VecDeque::new(),
+                renew_at: now,
+                not_before: now,
+            },
+            leadership: Leadership::Follower { not_before: now },
+            sent_at: now,
+            alive_until: now,
+            guarded_until: now,
+            view_is_after: None,
+        }
+    }
+
+    pub fn observe(&mut self, now: Instant, view: &View) {
+        let observed = self.observed.get_or_insert_with(|| Observed::new(now));
+        let longest = self.timing.lease_duration.max(Duration::from_secs(3600));
+        if observed.update(now, view, &self.identity, longest) {
+            match (&observed.leader, self.view_is_after) {
+                // The last view had an older version, so this one was written later still.
+                (Leader::Partitioned(term), Some(earlier)) => {
+                    self.guarded_until = self.guarded_until.max(guard(earlier, term.published));
+                }
+                (Leader::Partitioned(_) | Leader::Missing, _) => {}
+                // A view may be behind our own takeover.
+                _ if matches!(self.leadership, Leadership::Leading(_)) => {}
+                _ => self.guarded_until = now,
+            }
+        }
+        let ours = view.members.get(&self.identity).map(|stored| &stored.record);
+        let sent =
+            self.own.sent.iter().find(|(serial, _)| Some(*serial) == ours.map(|ours| ours.serial));
+        self.view_is_after = self.view_is_after.max(sent.map(|(_, at)| *at));
+
+        let Some(term) =
+            observed.leader.term().filter(|term| !term.is_vacant && term.scheme == self.scheme)
+        else {
+            return;
+        };
+        let others = observed.others(&self.identity).map(|seen| &seen.record);
+        if let Leadership::Leading(leading) = &mut self.leadership {
+            leading.is_alone |= term.holder == self.identity
+                && !others.clone().any(|other| other.claims_outside(&self.scheme));
+        }
+        let Some(ours) = ours.filter(|ours| !ours.is_gone) else { return };
+        for (partition, claim) in &mut self.claims {
+            if matches!(claim, Claim::Written(since) if ours.serial >= *since)
+                && !others.clone().any(|other| other.overlaps(&self.scheme, *partition))
+            {
+                *claim = Claim::Confirmed;
+            }
+        }
+    }
+
+    /// Put the grant into effect before asking for the next [`write`](Self::write).
+    pub fn grant(&mut self, now: Instant, readiness: Readiness, phase: Phase) -> Grant {
+        (self.phase, self.readiness) = (phase, self.readiness.max(readiness));
+        self.expire_leadership(now);
+        self.observed.iter_mut().for_each(|observed| observed.forget_deleted(now));
+        self.target = self.work_out_target(now);
+        let until = if self.has_lost() { now } else { self.alive_until.min(self.guarded_until) };
+        let is_open = |partition: &Partition| {
+            now < until && matches!(self.claims.get(partition), Some(Claim::Confirmed))
+        };
+        let leads_until = match self.leadership {
+            Leadership::Leading(Leading { until, is_alone: true, .. })
+                if phase != Phase::Finished =>
+            {
+                Some(until)
+            }
+            _ => None,
+        };
+        Grant { open: self.target.iter().copied().filter(is_open).collect(), until, leads_until }
+    }
+
+    fn expire_leadership(&mut self, now: Instant) {
+        if matches!(&self.leadership, Leadership::Leading(leading) if now >= leading.until) {
+            self.leadership = Leadership::Lost;
+        }
+    }
+
+    /// What our Lease tells the others of our readiness.
+    fn offered(&self, now: Instant) -> Readiness {
+        if self.phase == Phase::Running && now < self.guarded_until {
+            self.readiness
+        } else {
+            Readiness::Nothing
+        }
+    }
+
+    fn work_out_target(&self, now: Instant) -> BTreeSet<Partition> {
+        let in_force = self
+            .observed
+            .as_ref()
+            .filter(|observed| observed.scheme.as_ref() == Some(&self.scheme));
+        let (Some(observed), offered) = (in_force, self.offered(now)) else {
+            return BTreeSet::new();
+        };
+        let peers = (observed.members.iter()).filter(|(identity, seen)| {
+            **identity != self.identity && seen.record.scheme == self.scheme
+        });
+        // A replica that can do only part of its work gets partitions only if none can do all.
+        if offered == Readiness::Nothing
+            || peers.clone().any(|(_, seen)| seen.record.readiness > offered)
+        {
+            return BTreeSet::new();
+        }
+        let peers = peers.filter(|(_, seen)| seen.record.readiness == offered);
+        let place = peers.clone().filter(|(identity, _)| **identity < self.identity).count();
+        let (ours, mut claims) = (
+            self.claims.keys().copied().collect(),
+            Vec::from_iter(peers.map(|(_, seen)| &seen.record.claims)),
+        );
+        claims.insert(place, &ours);
+        assign(self.scheme.count, &claims).swap_remove(place)
+    }
+
+    /// The latest time at which to ask for a grant and a write again.
+    pub fn wake_at(&self, now: Instant) -> Instant {
+        let leading = match &self.leadership {
+            Leadership::Leading(leading) => Some(leading.renew_at),
+            _ => None,
+        };
+        let renewals = leading.into_iter().chain([self.own.renew_at]).filter(|at| *at > now);
+        renewals.fold(now + self.pause(), Instant::min)
+    }
+
+    /// Between looks at the clock, and after a write that failed.
+    fn pause(&self) -> Duration {
+        self.timing.retry_period / 4
+    }
+
+    /// It led, and no longer does. As without partitions, the process then exits.
+    pub fn has_lost(&self) -> bool {
+        matches!(self.leadership, Leadership::Lost)
+    }
+
+    /// Whether the last view lacks one of our writes that was sent over a retry period ago.
+    pub fn is_behind(&self, now: Instant) -> bool {
+        let Some(observed) = &self.observed else { return false };
+        let is_old = |at: Instant| now >= at + self.timing.retry_period;
+        let own = self.own.stored.is_some()
+            && self.own.sent.iter().any(|(_, at)| Some(*at) > self.view_is_after && is_old(*at));
+        let as_leader = matches!(self.leadership, Leadership::Leading(_))
+            && observed
+                .members
+                .get(&self.identity)
+                .is_some_and(|seen| now >= seen.expires_at - self.timing.lease_duration / 2);
+        own || as_leader
+    }
+
+    pub fn observed(&self) -> Option<&Observed> {
+        self.observed.as_ref()
+    }
+}
+
+/// The end of rule 3's limit, for a write of the leader's Lease after `written`. A third is left for clocks that drift.
+fn guard(written: Instant, published: Duration) -> Instant {
+    written + published * 2 / 3
+}

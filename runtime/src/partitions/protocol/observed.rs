@@ -1,0 +1,101 @@
+//! What a replica has seen of the Leases, and since when by its own clock.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use tokio::time::Instant;
+
+use super::{Identity, Leader, Member, Scheme, Version, View};
+
+pub(crate) struct Observed {
+    pub leader: Leader,
+    pub leader_version: Option<Version>,
+    /// From then on, no holder that we have seen can still be leading.
+    pub leader_free_at: Instant,
+    /// That of the last leader with partitions, until one without follows it.
+    pub scheme: Option<Scheme>,
+    pub members: BTreeMap<Identity, Seen>,
+}
+
+pub(crate) struct Seen {
+    pub record: Member,
+    /// `None` if the Lease was deleted while it was live. Its holder may not know yet, so it counts until it expires.
+    pub version: Option<Version>,
+    pub expires_at: Instant,
+    /// We leave this version alone until then, having just tried to write over it.
+    pub not_before: Instant,
+}
+
+impl Observed {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            leader: Leader::Missing,
+            leader_version: None,
+            leader_free_at: now,
+            scheme: None,
+            members: BTreeMap::new(),
+        }
+    }
+
+    /// Returns whether the leader's Lease has changed. `longest` is the most that a Lease which has gone is waited for.
+    pub fn update(&mut self, now: Instant, view: &View, us: &Identity, longest: Duration) -> bool {
+        for (identity, seen) in &mut self.members {
+            seen.version.take_if(|_| !view.members.contains_key(identity));
+        }
+        for (identity, stored) in &view.members {
+            if self
+                .members
+                .get(identity)
+                .is_none_or(|seen| seen.version.as_ref() != Some(&stored.version))
+            {
+                let (record, version) = (stored.record.clone(), Some(stored.version.clone()));
+                let seen =
+                    Seen { expires_at: now + record.duration, not_before: now, record, version };
+                self.members.insert(identity.clone(), seen);
+            }
+        }
+        self.forget_deleted(now);
+
+        let version = view.leader.as_ref().map(|stored| stored.version.clone());
+        if version == self.leader_version {
+            return false;
+        }
+        self.leader_version = version;
+        let record = view.leader.as_ref().map_or(Leader::Missing, |stored| stored.record.clone());
+        let before = std::mem::replace(&mut self.leader, record);
+        let is_rival = |leader: &Leader| leader.holder().is_some_and(|holder| holder != us);
+        // The former holder may have renewed just before an edit by hand, and goes on until it notices.
+        let former = if is_rival(&before) {
+            now + before.duration().min(longest)
+        } else {
+            self.leader_free_at
+        };
+        self.leader_free_at = match &self.leader {
+            Leader::Released => now,
+            Leader::Partitioned(term) if term.holder == *us => self.leader_free_at.min(former),
+            Leader::Partitioned(_) => now + self.leader.duration(),
+            Leader::Single { holder, duration } if before.holder() == Some(holder) => {
+                now + *duration
+            }
+            Leader::Single { duration, .. } => former.max(now + *duration),
+            Leader::Missing => former,
+        };
+        if self.leader != Leader::Missing {
+            self.scheme = self.leader.term().map(|term| term.scheme.clone());
+        }
+        // The leader renews only this Lease, which then stands for its own.
+        if let Some(seen) = self.leader.term().and_then(|term| self.members.get_mut(&term.holder)) {
+            seen.expires_at = now + seen.record.duration;
+        }
+        true
+    }
+
+    pub fn forget_deleted(&mut self, now: Instant) {
+        self.members.retain(|_, seen| {
+            seen.version.is_some() || (!seen.record.is_gone && now < seen.expires_at)
+        });
+    }
+
+    pub fn others<'a>(&'a self, us: &'a Identity) -> impl Iterator<Item = &'a Seen> + Clone {
+        self.members.iter().filter(move |(identity, _)| *identity != us).map(|(_, seen)| seen)
+    }
+}

@@ -1,0 +1,249 @@
+//! Which write is due, and what follows from its outcome. One is in flight at a time.
+
+use std::collections::BTreeSet;
+
+use tokio::time::Instant;
+
+use super::{
+    Claim, Leader, Leadership, Leading, Member, Outcome, PUBLISHED_DURATIONS, Phase, Protocol,
+    Term, View, Write, guard, observed::Seen,
+};
+use crate::{election::Readiness, partitions::Partition};
+
+/// For how many writes a view may be behind, and still be dated.
+const DATED_WRITES: usize = 64;
+
+impl Protocol {
+    /// The write to send now. `in_use` are the partitions in which a sync runs or may start.
+    ///
+    /// Until [`written`](Self::written) says otherwise, its outcome counts as unknown. So it may be cancelled.
+    pub fn write(&mut self, now: Instant, in_use: &BTreeSet<Partition>) -> Option<Write> {
+        if self.has_lost() || self.observed.is_none() {
+            return None;
+        }
+        self.sent_at = now;
+        (self.renew_leadership(now))
+            .or_else(|| self.write_own(now, in_use))
+            .or_else(|| self.take_over(now))
+            .or_else(|| self.leave_leadership(now))
+            .or_else(|| self.tidy(now))
+    }
+
+    /// Whether a finished replica has nothing more to write.
+    pub fn has_left(&self) -> bool {
+        let Some(observed) = self.observed.as_ref().filter(|_| !self.own.sent.is_empty()) else {
+            return true;
+        };
+        let is_shown = observed.members.get(&self.identity).is_none_or(|seen| seen.record.is_gone);
+        let still_leads = matches!(self.leadership, Leadership::Leading(_))
+            || observed
+                .leader
+                .term()
+                .is_some_and(|term| term.holder == self.identity && !term.is_vacant);
+        self.has_lost() || (self.is_gone() && is_shown && !still_leads)
+    }
+
+    fn is_gone(&self) -> bool {
+        self.own.stored.as_ref().is_some_and(|stored| stored.is_gone)
+    }
+
+    fn term(&self, is_vacant: bool) -> Leader {
+        // Never less than before, as members have counted on that.
+        let before =
+            self.observed.as_ref().and_then(|observed| Some(observed.leader.term()?.published));
+        let duration = self.timing.lease_duration;
+        let published = (duration * PUBLISHED_DURATIONS).max(before.unwrap_or_default());
+        Leader::Partitioned(Term {
+            holder: self.identity.clone(),
+            scheme: self.scheme.clone(),
+            duration,
+            published,
+            is_vacant,
+        })
+    }
+
+    fn renew_leadership(&mut self, now: Instant) -> Option<Write> {
+        let (record, pause, is_gone) = (self.term(false), self.pause(), self.is_gone());
+        let Leadership::Leading(leading) = &mut self.leadership else { return None };
+        (now >= leading.renew_at && !is_gone).then(|| {
+            leading.renew_at = now + pause;
+            Write::Leader { over: leading.version.clone(), record }
+        })
+    }
+
+    fn write_own(&mut self, now: Instant, in_use: &BTreeSet<Partition>) -> Option<Write> {
+        let observed = self.observed.as_ref().filter(|_| now >= self.own.not_before)?;
+        let serial = self.own.sent.back().map_or(1, |(serial, _)| serial + 1);
+        let (target, others) = (&self.target, observed.others(&self.identity));
+        self.claims.retain(|partition, _| target.contains(partition) || in_use.contains(partition));
+        for &partition in target {
+            if !self.claims.contains_key(&partition)
+                && !others.clone().any(|seen| seen.record.overlaps(&self.scheme, partition))
+            {
+                self.claims.insert(partition, Claim::Written(serial));
+            }
+        }
+        let record = Member {
+            serial,
+            duration: self.timing.lease_duration,
+            scheme: self.scheme.clone(),
+            readiness: self.offered(now),
+            claims: self.claims.keys().copied().collect(),
+            is_gone: self.phase == Phase::Finished && self.claims.is_empty(),
+        };
+        let is_same = self.own.stored.as_ref().is_some_and(|stored| {
+            (stored.readiness, &stored.claims, stored.is_gone)
+                == (record.readiness, &record.claims, record.is_gone)
+        });
+        let is_shown = observed
+            .members
+            .get(&self.identity)
+            .is_some_and(|seen| seen.version == self.own.version);
+        let is_due = match &self.leadership {
+            _ if record.is_gone => false,
+            Leadership::Leading(leading) if !leading.stands_for_own => true,
+            Leadership::Leading(_) if is_shown => false,
+            _ => now >= self.own.renew_at,
+        };
+        if (is_same && !is_due) || (record.is_gone && self.own.sent.is_empty()) {
+            return None;
+        }
+        self.own.sent.drain(..self.own.sent.len().saturating_sub(DATED_WRITES));
+        self.own.sent.push_back((serial, now));
+        (self.own.stored, self.own.not_before) = (None, now + self.pause());
+        Some(Write::Member {
+            identity: self.identity.clone(),
+            over: self.own.version.clone(),
+            record,
+        })
+    }
+
+    fn take_over(&mut self, now: Instant) -> Option<Write> {
+        let observed = self.observed.as_ref()?;
+        let is_better =
+            |seen: &Seen| now < seen.expires_at && seen.record.readiness > self.readiness;
+        let stands = self.phase == Phase::Running
+            && now >= observed.leader_free_at
+            && self.readiness > Readiness::Nothing
+            && !observed.others(&self.identity).any(is_better);
+        if stands { self.write_as_follower(now, self.term(false)) } else { None }
+    }
+
+    fn write_as_follower(&mut self, now: Instant, record: Leader) -> Option<Write> {
+        let (over, pause) = (self.observed.as_ref()?.leader_version.clone(), self.pause());
+        let Leadership::Follower { not_before } = &mut self.leadership else { return None };
+        (now >= *not_before).then(|| {
+            *not_before = now + pause;
+            Write::Leader { over, record }
+        })
+    }
+
+    fn leave_leadership(&mut self, now: Instant) -> Option<Write> {
+        let observed = self.observed.as_ref().filter(|_| self.is_gone())?;
+        if let Leadership::Leading(leading) = &self.leadership {
+            let over = leading.version.clone();
+            self.leadership = Leadership::Follower { not_before: now };
+            return Some(Write::Leader { over, record: self.term(true) });
+        }
+        let is_needed =
+            |member: &Member| !member.claims.is_empty() || member.readiness > Readiness::Nothing;
+        let record = match observed.leader.term()? {
+            Term { is_vacant: true, .. }
+                if !observed.others(&self.identity).any(|seen| is_needed(&seen.record)) =>
+            {
+                Leader::Released
+            }
+            Term { is_vacant: false, holder, .. } if *holder == self.identity => self.term(true),
+            _ => return None,
+        };
+        self.write_as_follower(now, record)
+    }
+
+    /// Evicts a member that has expired, or deletes a Lease that no longer matters.
+    fn tidy(&mut self, now: Instant) -> Option<Write> {
+        let (leads, is_gone) = (matches!(self.leadership, Leadership::Leading(_)), self.is_gone());
+        let observed = self.observed.as_mut()?;
+        let is_last = is_gone && observed.members.values().all(|seen| seen.record.is_gone);
+        let is_unled = matches!(observed.leader, Leader::Single { .. });
+        observed.members.iter_mut().find_map(|(identity, seen)| {
+            let has_expired = now >= seen.expires_at && *identity != self.identity;
+            let over = seen
+                .version
+                .clone()
+                .filter(|_| now >= seen.not_before && (has_expired || is_last))?;
+            let identity = identity.clone();
+            // An evicted member's Lease stays for a while, as the others would wait for one that just vanished.
+            let write = if leads && !seen.record.is_gone {
+                Write::Member { identity, over: Some(over), record: seen.record.gone() }
+            } else if seen.record.claims.is_empty() && (leads || is_unled || is_last) {
+                Write::Delete { identity, over }
+            } else {
+                return None;
+            };
+            seen.not_before = now + self.timing.retry_period;
+            Some(write)
+        })
+    }
+
+    /// Takes the outcome of the last [`write`](Self::write).
+    pub fn written(&mut self, now: Instant, write: Write, outcome: Outcome) {
+        self.expire_leadership(now);
+        match (write, outcome) {
+            (Write::Member { identity, record, .. }, Outcome::Stored(version))
+                if identity == self.identity =>
+            {
+                (self.own.version, self.own.stored) = (Some(version), Some(record));
+                (self.own.renew_at, self.own.not_before) =
+                    (self.sent_at + self.timing.retry_period, now);
+                self.alive_until = self.sent_at + self.timing.renew_deadline;
+                if let Leadership::Leading(leading) = &mut self.leadership {
+                    leading.stands_for_own = true;
+                }
+            }
+            (Write::Member { identity, .. }, Outcome::Conflict(View { mut members, .. }))
+                if identity == self.identity =>
+            {
+                let found = members.remove(&identity);
+                if found.as_ref().is_none_or(|found| found.record.is_gone) {
+                    self.claims.clear();
+                    self.alive_until = now;
+                }
+                (self.own.version, self.own.not_before) = (found.map(|found| found.version), now);
+            }
+            (Write::Leader { record: Leader::Partitioned(term), .. }, Outcome::Stored(version))
+                if !term.is_vacant && !self.has_lost() =>
+            {
+                let (until, renew_at) = (
+                    self.sent_at + self.timing.renew_deadline,
+                    self.sent_at + self.timing.retry_period,
+                );
+                let (stands_for_own, is_alone) = match &self.leadership {
+                    Leadership::Leading(leading) => (leading.stands_for_own, leading.is_alone),
+                    _ => (false, false),
+                };
+                self.leadership = Leadership::Leading(Leading {
+                    version: Some(version),
+                    until,
+                    renew_at,
+                    stands_for_own,
+                    is_alone,
+                });
+                self.guarded_until = self.guarded_until.max(guard(self.sent_at, term.published));
+                if stands_for_own {
+                    self.alive_until = until;
+                }
+            }
+            (Write::Leader { .. }, Outcome::Conflict(View { leader, .. })) => {
+                let Leadership::Leading(leading) = &mut self.leadership else { return };
+                // A lost reply, or an edit by hand that named no other holder.
+                match leader.as_ref().map(|found| &found.record) {
+                    None | Some(Leader::Missing) => {}
+                    Some(record) if record.holder() == Some(&self.identity) => {}
+                    Some(_) => return self.leadership = Leadership::Lost,
+                }
+                (leading.version, leading.renew_at) = (leader.map(|found| found.version), now);
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Who holds what, for the metrics and `/debug/partitions`.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use parking_lot::Mutex;
+use prometheus::{
+    IntCounter, IntGauge, IntGaugeVec, Registry, register_int_counter_with_registry as counter,
+    register_int_gauge_vec_with_registry as gauges, register_int_gauge_with_registry as gauge,
+};
+use serde::Serialize;
+use tokio::time::Instant;
+
+use super::{
+    Partition, Scheme,
+    protocol::{Identity, Leader, Protocol},
+};
+use crate::election::Readiness;
+
+pub(crate) type SharedReport = Arc<Mutex<Report>>;
+
+#[derive(Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Report {
+    replica: Identity,
+    leader: Option<Identity>,
+    /// The leader's number of partitions, or `None` if it has none.
+    count: Option<u16>,
+    held: BTreeSet<Partition>,
+    unserved: BTreeSet<Partition>,
+    members: Vec<MemberReport>,
+}
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct MemberReport {
+    identity: Identity,
+    count: u16,
+    layout: Arc<str>,
+    readiness: Readiness,
+    claims: BTreeSet<Partition>,
+    has_expired: bool,
+}
+
+pub(super) struct Reporter {
+    pub report: SharedReport,
+    pub acquisitions: IntCounter,
+    held_count: IntGauge,
+    held: IntGaugeVec,
+    unserved: IntGauge,
+}
+
+impl Reporter {
+    pub fn register(
+        registry: &Registry,
+        replica: Identity,
+        count: u16,
+    ) -> prometheus::Result<Self> {
+        gauge!("watchkeep_partitions", "The value of --partitions.", registry)?.set(count.into());
+        Ok(Self {
+            report: Arc::new(Mutex::new(Report { replica, ..Report::default() })),
+            acquisitions: counter!(
+                "watchkeep_partition_acquisitions_total",
+                "Partitions that this replica began to serve.",
+                registry
+            )?,
+            held_count: gauge!(
+                "watchkeep_partitions_held",
+                "Partitions that this replica serves.",
+                registry
+            )?,
+            held: gauges!(
+                "watchkeep_partition_held",
+                "1 for each of them.",
+                &["partition"],
+                registry
+            )?,
+            unserved: gauge!(
+                "watchkeep_partitions_unserved",
+                "Partitions that no replica serves, as this one sees it.",
+                registry
+            )?,
+        })
+    }
+
+    pub fn update(
+        &self,
+        now: Instant,
+        protocol: &Protocol,
+        own: &Scheme,
+        held: &BTreeSet<Partition>,
+    ) {
+        let mut report = self.report.lock();
+        if report.held != *held {
+            for partition in report.held.difference(held) {
+                let _ = self.held.remove_label_values(&[partition.to_string()]);
+            }
+            held.difference(&report.held)
+                .for_each(|partition| self.held.with_label_values(&[partition.to_string()]).set(1));
+            tracing::info!(partitions = ?held, "serving");
+            report.held.clone_from(held);
+        }
+        report.unserved = (0..own.count).collect();
+        if let Some(observed) = protocol.observed() {
+            let live = observed.members.iter().filter(|(_, seen)| !seen.record.is_gone);
+            report.members = Vec::from_iter(live.map(|(identity, seen)| MemberReport {
+                identity: identity.clone(),
+                count: seen.record.scheme.count,
+                layout: seen.record.scheme.layout.clone(),
+                readiness: seen.record.readiness,
+                claims: seen.record.claims.clone(),
+                has_expired: now >= seen.expires_at,
+            }));
+            let scheme = observed.scheme.as_ref().unwrap_or(own);
+            (report.leader, report.count) = (
+                observed.leader.holder().cloned(),
+                observed.scheme.as_ref().map(|scheme| scheme.count),
+            );
+            // Our own claims count only if we act on them.
+            let serving = observed
+                .others(&report.replica)
+                .filter(|seen| now < seen.expires_at && seen.record.scheme == *scheme);
+            let served = BTreeSet::from_iter(
+                serving.flat_map(|seen| &seen.record.claims).chain(held).copied(),
+            );
+            let serves_all =
+                matches!(observed.leader, Leader::Single { .. }) && now < observed.leader_free_at;
+            report.unserved = (0..scheme.count)
+                .filter(|partition| !serves_all && !served.contains(partition))
+                .collect();
+        }
+        self.held_count.set(held.len() as i64);
+        self.unserved.set(report.unserved.len() as i64);
+    }
+}
