@@ -267,6 +267,31 @@ tests:
       - {alertname: WatchkeepUndecodableObjects, eval_time: 2m, exp_alerts: []}
       - {alertname: WatchkeepUndecodableObjects, eval_time: 7m, exp_alerts: []}
 
+  - name: WatchkeepPartitionsUnserved fires when any replica sees one
+    interval: 1m
+    input_series:
+      - series: watchkeep_partitions_unserved{job="watchkeep-a", pod="p"}
+        values: 0x10
+      - series: watchkeep_partitions_unserved{job="watchkeep-a", pod="q"}
+        values: 2x10
+    alert_rule_test:
+      - alertname: WatchkeepPartitionsUnserved
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {job: watchkeep-a, severity: critical}
+            exp_annotations:
+              summary: "Some partitions have no replica, so their keys are not synced."
+              runbook_url: docs/alerts.md#watchkeeppartitionsunserved
+
+  - name: WatchkeepPartitionsUnserved stays quiet through a handover
+    interval: 1m
+    input_series:
+      - series: watchkeep_partitions_unserved{job="watchkeep-a", pod="p"}
+        values: 0 13 13 0x10
+    alert_rule_test:
+      - {alertname: WatchkeepPartitionsUnserved, eval_time: 2m, exp_alerts: []}
+      - {alertname: WatchkeepPartitionsUnserved, eval_time: 5m, exp_alerts: []}
+
   - name: WatchkeepNoLeader fires when all stand by, though another Deployment has a leader
     interval: 1m
     input_series:

@@ -138,6 +138,16 @@ spec:
             summary: "No replica is known to lead, so nothing is being synced."
             runbook_url: docs/alerts.md#watchkeepnoleader
 
+        - alert: WatchkeepPartitionsUnserved
+          expr: |
+            max by (cluster, namespace, job) (watchkeep_partitions_unserved{job=~"watchkeep.*"}) > 0
+          for: 3m
+          labels:
+            severity: critical
+          annotations:
+            summary: "Some partitions have no replica, so their keys are not synced."
+            runbook_url: docs/alerts.md#watchkeeppartitionsunserved
+
         - alert: WatchkeepInformerPanicked
           expr: |
             sum by (cluster, exported_cluster, namespace, job, pod, resource) (

@@ -35,6 +35,10 @@ tests:
         values: 0x40
       - series: leader_election_master_status{WEST}
         values: 1x40
+      - series: watchkeep_partitions_unserved{EAST}
+        values: 1x40
+      - series: watchkeep_partitions_unserved{WEST}
+        values: 0x40
       - series: watchkeep_self_triggered_syncs_total{EAST, controller="c"}
         values: 0+120x40
       - series: watchkeep_self_triggered_syncs_total{WEST, controller="c"}
@@ -103,6 +107,13 @@ tests:
             exp_annotations:
               summary: "No replica is known to lead, so nothing is being synced."
               runbook_url: docs/alerts.md#watchkeepnoleader
+      - alertname: WatchkeepPartitionsUnserved
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {cluster: east, namespace: ns, job: watchkeep-a, severity: critical}
+            exp_annotations:
+              summary: "Some partitions have no replica, so their keys are not synced."
+              runbook_url: docs/alerts.md#watchkeeppartitionsunserved
       - alertname: WatchkeepKeyTriggersItself
         eval_time: 35m
         exp_alerts:

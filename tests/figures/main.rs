@@ -9,6 +9,7 @@ mod children;
 mod cluster_operator;
 mod klusterlet;
 mod multicluster_agent;
+mod partitions;
 mod relist;
 mod watcher;
 

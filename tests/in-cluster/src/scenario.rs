@@ -61,6 +61,9 @@ pub fn run(node: &Node, binary: &Path, generated: &Path, limit_size: bool) -> Re
     drop_a_key(node, &operator, &prometheus)?;
     passed("without its rights the leader retries, drops the key and is the only one to alert");
 
+    partitions(node, &install, &prometheus)?;
+    passed("the watcher rolls out to partitions, and `kubectl scale` spreads them");
+
     let queries = dashboard(node, &prometheus)?;
     passed(&format!("the dashboard's {queries} queries find data"));
 
@@ -204,6 +207,25 @@ fn dashboard(node: &Node, prometheus: &Prometheus) -> Result<usize> {
             .finds(&expr.replace("$job", "watchkeep.*").replace("$__rate_interval", "10m"))?;
     }
     Ok(targets.len())
+}
+
+fn partitions(node: &Node, install: &Install, prometheus: &Prometheus) -> Result<()> {
+    install.edit("kustomization.yaml", "controllers/watcher", "examples/partitions")?;
+    install.apply()?;
+    for (replicas, least) in [(3, 21), (2, 32)] {
+        node.kubectl(&format!(
+            "-n {NAMESPACE} scale deployment/watchkeep-watcher --replicas={replicas}"
+        ))
+        .run()?;
+        node.eventually(&format!("{replicas} replicas share the partitions"), || {
+            let held = prometheus.query("watchkeep_partitions_held")?;
+            let held = Vec::from_iter(held.iter().map(|sample| sample.value() as u32));
+            let is_even = held.len() == replicas && held.iter().all(|count| *count >= least);
+            ensure!(is_even && held.iter().sum::<u32>() == 64, "{held:?}");
+            Ok(())
+        })?;
+    }
+    prometheus.finds("max(watchkeep_partitions_unserved) == 0").map(drop)
 }
 
 fn shards(node: &Node, install: &Install, samples: &Samples) -> Result<()> {

@@ -3,6 +3,7 @@
 mod api;
 mod checks;
 mod monitor;
+mod partitions;
 mod record;
 mod report;
 mod rig;
@@ -52,6 +53,12 @@ struct Options {
     /// Use this watchkeep binary instead of making a release build
     #[arg(long, value_name = "FILE", conflicts_with = "kubeconfig")]
     binary: Option<PathBuf>,
+    /// Soak this many partitions instead, through joins, kills, freezes and rollouts
+    #[arg(long, value_name = "N", conflicts_with_all = ["kubeconfig", "report", "judge_leaks"], value_parser = clap::value_parser!(u16).range(2..=1024))]
+    partitions: Option<u16>,
+    /// The binary to roll back to in that soak. Default: the same one, without partitions
+    #[arg(long, value_name = "FILE", requires = "partitions")]
+    released: Option<PathBuf>,
     /// Start nothing, and soak the Deployment that deploy/soak/install put in this cluster
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -78,6 +85,9 @@ async fn main() -> ExitCode {
 }
 
 async fn soak(options: &Options) -> Result<ExitCode> {
+    if let Some(count) = options.partitions {
+        return partitions::soak(options, count).await;
+    }
     let folder = options.report.clone().unwrap_or_else(|| repository("target/soak"));
     let file = folder.join("report.html");
     // Found out now, not after hours.

@@ -15,7 +15,7 @@ use anyhow::Result;
 use fastrand::Rng;
 use watchkeep_testkit::Metrics;
 
-pub use self::{cluster::Cluster, local::Local};
+pub use self::{cluster::Cluster, local::Local, replica::Binary};
 use crate::{
     api::{Clusters, Side},
     checks::log::Endpoint,
