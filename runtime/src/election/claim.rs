@@ -9,6 +9,10 @@ use super::lease::Record;
 /// A longer lease duration is treated as a mistake, unless our own is at least as long.
 const LONGEST_SENSIBLE: Duration = Duration::from_secs(3600);
 
+pub(crate) fn is_sensible(duration: Duration, own: Duration) -> bool {
+    duration <= LONGEST_SENSIBLE.max(own)
+}
+
 pub(super) struct RivalClaim {
     identity: String,
     own_duration: Duration,
@@ -78,7 +82,7 @@ impl RivalClaim {
     }
 
     fn sensible_duration(&self, record: &Record) -> Option<Duration> {
-        record.duration().filter(|duration| *duration <= LONGEST_SENSIBLE.max(self.own_duration))
+        record.duration().filter(|duration| is_sensible(*duration, self.own_duration))
     }
 }
 

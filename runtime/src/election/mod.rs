@@ -27,6 +27,7 @@ use watchkeep_client::{ApiError, Client, Key};
 pub use self::leadership::Leadership;
 pub(crate) use self::{
     announcer::Announcer,
+    claim::is_sensible,
     fence::{Fence, unfenced},
     lease::Record,
 };

@@ -142,8 +142,7 @@ impl Protocol {
 
     pub fn observe(&mut self, now: Instant, view: &View) {
         let observed = self.observed.get_or_insert_with(|| Observed::new(now));
-        let longest = self.timing.lease_duration.max(Duration::from_secs(3600));
-        if observed.update(now, view, &self.identity, longest) {
+        if observed.update(now, view, &self.identity, self.timing.lease_duration) {
             match (&observed.leader, self.view_is_after) {
                 // The last view had an older version, so this one was written later still.
                 (Leader::Partitioned(term), Some(earlier)) => {

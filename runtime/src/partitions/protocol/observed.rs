@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use tokio::time::Instant;
 
 use super::{Identity, Leader, Member, Scheme, Version, View};
+use crate::election::is_sensible;
 
 pub(crate) struct Observed {
     pub leader: Leader,
@@ -36,10 +37,14 @@ impl Observed {
         }
     }
 
-    /// Returns whether the leader's Lease has changed. `longest` is the most that a Lease which has gone is waited for.
-    pub fn update(&mut self, now: Instant, view: &View, us: &Identity, longest: Duration) -> bool {
+    /// Returns whether the leader's Lease has changed. `own` is our lease duration.
+    pub fn update(&mut self, now: Instant, view: &View, us: &Identity, own: Duration) -> bool {
+        // Deleting or mending a Lease ends the wait for a duration that was a mistake.
+        let sensible = |duration| if is_sensible(duration, own) { duration } else { own };
         for (identity, seen) in &mut self.members {
-            seen.version.take_if(|_| !view.members.contains_key(identity));
+            if seen.version.take_if(|_| !view.members.contains_key(identity)).is_some() {
+                seen.expires_at = seen.expires_at.min(now + sensible(seen.record.duration));
+            }
         }
         for (identity, stored) in &view.members {
             if self
@@ -64,11 +69,8 @@ impl Observed {
         let before = std::mem::replace(&mut self.leader, record);
         let is_rival = |leader: &Leader| leader.holder().is_some_and(|holder| holder != us);
         // The former holder may have renewed just before an edit by hand, and goes on until it notices.
-        let former = if is_rival(&before) {
-            now + before.duration().min(longest)
-        } else {
-            self.leader_free_at
-        };
+        let former =
+            if is_rival(&before) { now + sensible(before.duration()) } else { self.leader_free_at };
         self.leader_free_at = match &self.leader {
             Leader::Released => now,
             Leader::Partitioned(term) if term.holder == *us => self.leader_free_at.min(former),
@@ -97,5 +99,43 @@ impl Observed {
 
     pub fn others<'a>(&'a self, us: &'a Identity) -> impl Iterator<Item = &'a Seen> + Clone {
         self.members.iter().filter(move |(identity, _)| *identity != us).map(|(_, seen)| seen)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{election::Readiness, partitions::protocol::Stored};
+
+    #[test]
+    fn a_deleted_lease_counts_for_its_duration_unless_that_is_absurd() {
+        let (now, us, own) = (Instant::now(), Identity::from("us"), Duration::from_secs(15));
+        for (seconds, waited) in [(40, 40), (i32::MAX as u64, 15)] {
+            let (duration, version) = (Duration::from_secs(seconds), Version::from("1"));
+            let (scheme, claims) = (Scheme::default(), [0].into());
+            let member = Member {
+                serial: 1,
+                duration,
+                scheme,
+                readiness: Readiness::All,
+                claims,
+                is_gone: false,
+            };
+            let leader = Stored {
+                version: version.clone(),
+                record: Leader::Single { holder: "a".into(), duration },
+            };
+            let view = View {
+                leader: Some(leader),
+                members: [("b".into(), Stored { version, record: member })].into(),
+            };
+            let mut observed = Observed::new(now);
+            observed.update(now, &view, &us, own);
+            observed.update(now, &View::default(), &us, own);
+            let end = now + Duration::from_secs(waited);
+            assert_eq!((observed.leader_free_at, observed.members["b"].expires_at), (end, end));
+            observed.forget_deleted(end);
+            assert!(observed.members.is_empty());
+        }
     }
 }
