@@ -62,7 +62,7 @@ fn name_of(folder: &Path) -> Result<String, Failure> {
         && name.starts_with(|c: char| c.is_ascii_lowercase());
     let problem = match &*name {
         _ if !is_valid => {
-            "must be at most 50 lower-case letters, digits and '-', and begin with a letter"
+            "must be at most 50 lower-case letters, digits and '-', begin with a letter and not end in '-'"
         }
         "watchkeep" | "watchkeep-testkit" | "build" | "deps" | "examples" | "incremental" => {
             "is taken by cargo or by watchkeep"
@@ -88,7 +88,9 @@ fn dependency(source: &Source, package: &str) -> Result<String, Failure> {
     };
     let manifest = fs::canonicalize(clone.join(package).join("Cargo.toml"));
     let manifest = manifest.map_err(|error| {
-        Failure::Usage(format!("--path: {clone:?} is not a clone of watchkeep: {error}"))
+        Failure::Usage(format!(
+            "--path: {clone:?} is not a clone of watchkeep: {package}/Cargo.toml: {error}"
+        ))
     })?;
     let folder = manifest
         .parent()

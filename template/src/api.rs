@@ -29,6 +29,10 @@ pub struct SiteStatus {
 
 /// The API server calls this before it stores a new or changed Site.
 pub async fn validate(site: Site, review: Review<Site>) -> Result<()> {
+    // Removing a finalizer is a change too, and a stricter rule must not make a delete hang.
+    if site.metadata.deletion_timestamp.is_some() {
+        return Ok(());
+    }
     // A registry's port is no tag.
     let repository = site.spec.image.rsplit('/').next().unwrap_or_default();
     match repository.split_once(':') {

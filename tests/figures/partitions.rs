@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -61,6 +64,8 @@ struct Replica {
     registry: Registry,
     leadership: Leadership,
     proxy: TcpProxy,
+    /// Its syncs then count for nothing, as they could not write.
+    is_cut_off: Arc<AtomicBool>,
 }
 
 /// With a `period`, each key is synced again after that.
@@ -81,12 +86,16 @@ async fn replica(
         (Controller::named("maps").reconciles(&maps).workers(workers), syncs.clone());
     let (feed, registry, leadership) =
         (controller.feed(), manager.registry().clone(), manager.leadership());
+    let is_cut_off = Arc::new(AtomicBool::new(false));
+    let is_useless = is_cut_off.clone();
     manager.add(controller.sync(async move |key, _| {
         tokio::time::sleep(OUTSIDE).await;
-        syncs.note(key);
+        if !is_useless.load(Ordering::Relaxed) {
+            syncs.note(key);
+        }
         Ok(Next::After(period))
     }));
-    Ok(Replica { handle: manager.spawn(), feed, registry, leadership, proxy })
+    Ok(Replica { handle: manager.spawn(), feed, registry, leadership, proxy, is_cut_off })
 }
 
 async fn plane_with(keys: usize) -> Outcome<ControlPlane> {
@@ -176,7 +185,11 @@ async fn keys_wait_under_2_s_at_an_orderly_handover_and_at_most_19_s_at_any_othe
             Handover::Join => replicas.push(start().await?),
             Handover::Sigterm => replicas.remove(chosen).handle.stop().await?,
             Handover::Kill => drop(replicas.remove(chosen)),
-            Handover::CutOff => cut_off.insert(replicas.remove(chosen)).proxy.disconnect(),
+            Handover::CutOff => {
+                let replica = cut_off.insert(replicas.remove(chosen));
+                replica.proxy.disconnect();
+                replica.is_cut_off.store(true, Ordering::Relaxed);
+            }
         }
         at_rest(&replicas, false).await;
         syncs.all_after(Instant::now(), KEYS).await;

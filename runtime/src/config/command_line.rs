@@ -93,15 +93,17 @@ fn gets_manifests(command: &Command) -> bool {
 
 fn try_parse<T: Parser>(program: &str, arguments: Vec<OsString>) -> Result<T, clap::Error> {
     let mut command = command::<T>(program);
+    let is_ours = |name: &str| name == MANIFESTS && gets_manifests(&T::command());
+    if arguments.iter().skip(2).any(|argument| argument == MANIFESTS) {
+        let lenient = command.clone().ignore_errors(true).try_get_matches_from(&arguments)?;
+        if arguments[1] != MANIFESTS && lenient.subcommand_name().is_some_and(is_ours) {
+            let advice =
+                "`manifests` comes first, and the Pods' flags last, as in `manifests ... -- FLAGS`";
+            return Err(command.error(ErrorKind::ArgumentConflict, advice));
+        }
+    }
     let matches = command.try_get_matches_from_mut(&arguments)?;
-    match matches
-        .subcommand()
-        .filter(|(name, _)| *name == MANIFESTS && gets_manifests(&T::command()))
-    {
-        Some(_) if arguments[1] != MANIFESTS => Err(command.error(
-            ErrorKind::ArgumentConflict,
-            "put the Pods' flags last, as in `manifests ... -- FLAGS`",
-        )),
+    match matches.subcommand().filter(|(name, _)| is_ours(name)) {
         Some((_, install)) => parse_for_pods(program, install),
         None => {
             variables::note_unknown(program, &command, &matches);
@@ -118,10 +120,7 @@ fn parse_for_pods<T: Parser>(program: &str, install: &ArgMatches) -> Result<T, c
         ErrorKind::DisplayHelp | ErrorKind::DisplayVersion => error,
         ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => command
             .error(ErrorKind::MissingSubcommand, "give the Pods' subcommand and flags after `--`"),
-        kind => clap::Error::raw(
-            kind,
-            format!("after `--`: {}", one_line(&error).trim_start_matches("error: ")),
-        ),
+        kind => clap::Error::raw(kind, error.to_string().replacen("error: ", "after `--`: ", 1)),
     })?;
     if !install.arguments.iter().any(|flag| flag.split('=').next() == Some("--leader-elect")) {
         install.arguments.push("--leader-elect".into());
@@ -180,7 +179,10 @@ fn one_line(error: &clap::Error) -> String {
     let lines = text.lines().map(str::trim);
     let cause =
         lines.take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
-    Vec::from_iter(cause.filter(|line| !line.is_empty())).join(" ").replace(" tip: ", "; tip: ")
+    // That tip is for a value that begins with a dash, and misleads after a mistyped flag.
+    Vec::from_iter(cause.filter(|line| !line.is_empty() && !line.starts_with("tip: to pass")))
+        .join(" ")
+        .replace(" tip: ", "; tip: ")
 }
 
 #[cfg(test)]
@@ -216,7 +218,9 @@ mod tests {
         for (line, problem) in [
             ("own manifests --namespace ops --image i", "after `--`: the following required"),
             ("own manifests --namespace ops", "--image"),
-            ("own --dry-run manifests --namespace ops --image i", "flags last"),
+            ("own manifests --only crds,workload -n ops -- --namespace a", "--image"),
+            ("own --namespace ops manifests --image i", "flags last"),
+            ("own manifests -n ops --image i -- --dry-rn", "'--dry-rn' found; tip: a similar"),
         ] {
             let error = parsed(line).unwrap_err();
             assert!(error.contains(problem), "{error}");

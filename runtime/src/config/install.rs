@@ -9,10 +9,11 @@ use super::flags;
 #[derive(Args, Clone, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Install {
     /// The namespace to install in, which must exist
-    #[arg(long, value_parser = flags::namespace, required_unless_present = "only")]
+    #[arg(long, short, value_parser = flags::namespace, required_unless_present = "only")]
+    #[arg(required_if_eq_any = [("only", "roles"), ("only", "workload"), ("only", "webhooks")])]
     pub namespace: Option<String>,
     /// This program's container image
-    #[arg(long, value_parser = image, required_unless_present = "only")]
+    #[arg(long, value_parser = image, required_unless_present = "only", required_if_eq("only", "workload"))]
     pub image: Option<String>,
     /// Print only these parts, with commas between
     #[arg(long, value_name = "PART", value_delimiter = ',')]

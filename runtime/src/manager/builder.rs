@@ -128,6 +128,9 @@ impl ManagerBuilder {
             }));
         }
         tracing::info!(name = manager.program(), version = VERSION, "starting");
+        if !settings.namespaces.is_empty() {
+            tracing::info!(namespaces = ?settings.namespaces, "watching only these namespaces");
+        }
         if settings.dry_run {
             tracing::warn!(
                 "this is a dry run: it stores nothing, takes no Lease and serves no webhook"

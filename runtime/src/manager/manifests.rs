@@ -76,8 +76,6 @@ impl Manager {
 
     fn render(&self, install: &Install) -> Result<String, SetupError> {
         let settings = &self.environment.settings;
-        let missing =
-            |flag| SetupError::Setting { flag, problem: "these manifests need it".into() };
         let names = Names {
             program: self.program().into(),
             namespace: install.namespace.clone().unwrap_or_default(),
@@ -91,21 +89,29 @@ impl Manager {
         );
         let names_a_service = |crd: &Value| !crd["spec"]["conversion"]["webhook"].is_null();
         if install.only != [Part::Crds] || crds.iter().any(names_a_service) {
-            install.namespace.as_ref().ok_or_else(|| missing("--namespace"))?;
+            install.namespace.as_ref().ok_or_else(|| SetupError::Setting {
+                flag: "--namespace",
+                problem: "it is needed, as a CRD's conversion names the operator's Service".into(),
+            })?;
             names.check()?;
         }
 
         let mut objects = Vec::new();
         // A dry run is made beside an operator whose CRDs must stay.
         if install.has(Part::Crds) && !settings.dry_run {
+            self.crds
+                .iter()
+                .zip(&crds)
+                .filter(|(_, printed)| !names_a_service(printed))
+                .for_each(|(crd, _)| warn_if_versions_differ(crd));
             objects.extend(crds);
         }
         if install.has(Part::Roles) {
             objects.extend(self.roles(&names, webhooks.rules));
         }
         if install.has(Part::Workload) {
-            let image = install.image.as_ref().ok_or_else(|| missing("--image"))?;
-            objects.extend(workload::manifests(&names, image, install, settings, webhooks.port));
+            let image = install.image.as_deref().unwrap_or_default();
+            objects.extend(workload::manifests(&names, image, install, settings, webhooks.port)?);
         }
         if install.has(Part::Webhooks) {
             objects.extend(webhooks.objects);
@@ -150,7 +156,15 @@ impl Manager {
         }
         rules.extend(self.rules.iter().cloned());
         if !self.leader_tasks.is_empty() {
-            rules.push(Rule::on::<Event>(&[Verb::Create, Verb::Patch]));
+            let events = Rule::on::<Event>(&[Verb::Create, Verb::Patch]);
+            // An Event goes where its object is, which may be outside `--namespace`.
+            let places = self
+                .rules
+                .iter()
+                .filter_map(Rule::namespace_of_events)
+                .filter(|_| !settings.namespaces.is_empty());
+            rules.extend(places.map(|namespace| events.clone().in_namespace(namespace)));
+            rules.push(events);
         }
         if settings.leader_elect {
             let namespace = settings.leader_election_namespace.as_deref().unwrap_or(namespace);
@@ -168,5 +182,14 @@ impl Manager {
         let mut subresources =
             defined.flat_map(|crd| &crd.spec.versions).flat_map(|version| &version.subresources);
         subresources.any(|subresources| subresources.status.is_some())
+    }
+}
+
+fn warn_if_versions_differ(crd: &CustomResourceDefinition) {
+    if crd.spec.versions.array_windows().any(|[one, other]| one.schema != other.schema) {
+        tracing::warn!(
+            crd = crd.metadata.name,
+            "its versions have different schemas but no conversion, so only apiVersion will be changed"
+        );
     }
 }

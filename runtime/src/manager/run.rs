@@ -32,7 +32,9 @@ impl Manager {
     pub async fn run_until(mut self, shutdown: impl Future<Output = ()>) -> Result<(), RunError> {
         self.controller_names()?;
         if let Some(install) = &self.environment.settings.install {
-            return self.print_manifests(install);
+            let printed = self.print_manifests(install);
+            crate::config::logging::flush().await;
+            return printed;
         }
         let mut election = self.election()?;
         #[cfg(feature = "webhooks")]

@@ -160,6 +160,15 @@ impl Rule {
         self
     }
 
+    /// Where Events about its objects go, if the rule has a place of its own.
+    pub(crate) fn namespace_of_events(&self) -> Option<&str> {
+        match (&self.target, self.reach.as_ref()?) {
+            (Target::Objects { .. }, Reach::Cluster) => Some("default"),
+            (_, Reach::Namespace(namespace)) => Some(namespace),
+            _ => None,
+        }
+    }
+
     pub(super) fn into_policy(self) -> PolicyRule {
         let verbs = self.verbs.into_iter().map(|verb| verb.name().into()).collect();
         let rule = PolicyRule { verbs, ..PolicyRule::default() };

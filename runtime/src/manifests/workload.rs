@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::without_nulls;
 use crate::{
     Settings, SetupError,
-    config::{Install, variables},
+    config::{Install, flags::Address, variables},
 };
 
 /// For the process to exit, after its syncs have ended and it has released the Lease.
@@ -64,10 +64,15 @@ pub(crate) fn manifests(
     install: &Install,
     settings: &Settings,
     webhooks: Option<Port>,
-) -> Vec<Value> {
+) -> Result<Vec<Value>, SetupError> {
     let (name, labels) = (&names.program, names.labels());
     let metrics = settings.metrics_bind_address.exposed_port();
     let probes = settings.health_probe_bind_address.exposed_port();
+    if probes.is_none() && settings.health_probe_bind_address != Address::Off {
+        let problem =
+            "the kubelet needs a fixed port that is not on loopback; or 0, for no probes".into();
+        return Err(SetupError::Setting { flag: "--health-probe-bind-address", problem });
+    }
     let ports = [
         metrics.map(|number| Port {
             name: "metrics",
@@ -77,7 +82,16 @@ pub(crate) fn manifests(
         probes.map(|number| Port { name: "probes", number, certificate: None }),
         webhooks,
     ];
-    let pod = pod(names, image, install, settings, &Vec::from_iter(ports.into_iter().flatten()));
+    let mut ports = Vec::from_iter(ports.into_iter().flatten());
+    let pod = pod(names, image, install, settings, &ports);
+    ports.sort_by_key(|port| port.number);
+    if let Some([one, other]) =
+        ports.array_windows().find(|[one, other]| one.number == other.number)
+    {
+        let problem =
+            format!("the {} and the {} are both on port {}", one.name, other.name, one.number);
+        return Err(SetupError::Setting { flag: "the bind addresses", problem });
+    }
     let (replicas, strategy) = match settings.leader_elect {
         // Ready means that the caches are full, so a bad release never displaces a working one.
         true => (2, json!({"rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}})),
@@ -104,7 +118,7 @@ pub(crate) fn manifests(
         names.object("apps/v1", "Deployment", name, deployment),
         names.object("policy/v1", "PodDisruptionBudget", name, budget),
     ];
-    always.into_iter().chain(service).collect()
+    Ok(always.into_iter().chain(service).collect())
 }
 
 fn pod(

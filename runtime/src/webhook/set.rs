@@ -111,8 +111,8 @@ impl Webhooks {
         let address =
             if self.are_served(settings) { settings.webhook_bind_address } else { Address::Off };
         let Some(listener) = address.bind("--webhook-bind-address").await? else {
-            if !self.is_empty() {
-                tracing::warn!("the webhooks are not served");
+            if !self.is_empty() && !settings.dry_run {
+                tracing::info!("the webhooks are turned off by --webhook-bind-address");
             }
             return Ok(None);
         };

@@ -129,6 +129,34 @@ async fn under_namespace_only_cluster_scoped_kinds_stay_in_the_cluster_role() ->
 }
 
 #[tokio::test]
+async fn a_confined_leader_task_may_record_events_wherever_its_rules_reach() -> Check {
+    let mut settings = Settings::default();
+    settings.namespaces = vec!["a".into()];
+    let mut manager = Manager::builder(settings).build_offline()?;
+    manager.add_leader_task("census", async |_| Ok(()));
+    manager.needs([
+        Rule::on::<ConfigMap>(&[Verb::Patch]).in_namespace("b"),
+        Rule::on::<Node>(&[Verb::Patch]),
+    ]);
+    let mut rules = rules(&manager.manifests("ops", "image")?)?;
+    rules.retain(|rule| rule.contains("events"));
+    ensure_eq!(rules, ["a", "b", "default"].map(|place| format!("{place} events create,patch")));
+    Ok(())
+}
+
+#[tokio::test]
+async fn addresses_that_cannot_work_in_a_pod_are_refused() -> Check {
+    for (probes, problem) in [("127.0.0.1:8081", "not on loopback"), (":9443", "both on port 9443")]
+    {
+        let mut settings = elected();
+        settings.health_probe_bind_address = probes.parse()?;
+        let error = operator(settings)?.manifests("ops", "image").unwrap_err().to_string();
+        ensure!(error.contains(problem), "{error}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn two_installs_share_only_the_crds() -> Check {
     let ids = |namespace| -> Check<BTreeSet<_>> {
         let id = |object: Value| {

@@ -181,6 +181,10 @@ impl Protocol {
 
     /// Put the grant into effect before asking for the next [`write`](Self::write).
     pub fn grant(&mut self, now: Instant, readiness: Readiness, phase: Phase) -> Grant {
+        // A write that was cancelled by the shutdown must not delay the handover.
+        if phase != self.phase {
+            self.own.not_before = now;
+        }
         (self.phase, self.readiness) = (phase, self.readiness.max(readiness));
         self.expire_leadership(now);
         self.observed.iter_mut().for_each(|observed| observed.forget_deleted(now));

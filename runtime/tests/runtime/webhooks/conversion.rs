@@ -129,6 +129,18 @@ async fn objects_convert_both_ways_and_readiness_does_not_wait_for_a_cache_that_
 }
 
 #[tokio::test]
+async fn versions_that_differ_and_have_no_conversion_get_a_warning() -> Check {
+    let logs = crate::logs::Logs::capture(tracing::Level::WARN);
+    let mut manager = Manager::builder(Settings::default()).name(NAME).build_offline()?;
+    manager.add_crd(merge_crds(vec![v1::Shelf::crd(), v2::Shelf::crd()], "v1")?);
+    manager.manifests("a", "image")?;
+    wire(&mut manager);
+    manager.manifests("a", "image")?;
+    ensure_eq!(logs.lines("no conversion").len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
 async fn manifests_are_refused_unless_the_conversion_covers_its_crd() -> Check {
     let mut manager = Manager::builder(Settings::default()).name(NAME).build_offline()?;
     manager.add_conversion(Conversion::<v2::Shelf>::new());
