@@ -115,7 +115,9 @@ impl Rig {
         let world = World::new().await?;
         let maps = (0..KEYS).map(|n| world.manifest(CONFIG_MAP, &format!("map-{n}"), json!({})));
         world.plane.create_all(maps).await?;
-        let mut offline = Manager::builder(patient(Some(COUNT))).name(NAME).build_offline()?;
+        let mut in_pod = Settings::default();
+        (in_pod.leader_elect, in_pod.partitions) = (true, Some(COUNT));
+        let mut offline = Manager::builder(in_pod).name(NAME).build_offline()?;
         let (maps, gadgets) = (
             world.informer::<ConfigMap>(&offline),
             world.informer::<crate::support::Gadget>(&offline),
