@@ -34,13 +34,14 @@ impl Protocol {
         let Some(observed) = self.observed.as_ref().filter(|_| !self.own.sent.is_empty()) else {
             return true;
         };
-        let is_shown = observed.members.get(&self.identity).is_none_or(|seen| seen.record.is_gone);
-        let still_leads = matches!(self.leadership, Leadership::Leading(_))
-            || observed
-                .leader
-                .term()
-                .is_some_and(|term| term.holder == self.identity && !term.is_vacant);
-        self.has_lost() || (self.is_gone() && is_shown && !still_leads)
+        // After the release, a peer may delete our Lease before a view has shown our last write.
+        let is_shown = observed.members.get(&self.identity).is_none_or(|seen| {
+            seen.record.is_gone || (seen.version.is_none() && observed.leader.term().is_none())
+        });
+        // A write that is due may be waiting out the pause after a conflict.
+        let owes_write =
+            matches!(self.leadership, Leadership::Leading(_)) || self.leaving_record().is_some();
+        self.has_lost() || (self.is_gone() && is_shown && !owes_write)
     }
 
     fn is_gone(&self) -> bool {
@@ -139,31 +140,43 @@ impl Protocol {
     }
 
     fn leave_leadership(&mut self, now: Instant) -> Option<Write> {
-        let observed = self.observed.as_ref().filter(|_| self.is_gone())?;
+        if !self.is_gone() {
+            return None;
+        }
         if let Leadership::Leading(leading) = &self.leadership {
             let over = leading.version.clone();
             self.leadership = Leadership::Follower { not_before: now };
             return Some(Write::Leader { over, record: self.term(true) });
         }
+        self.write_as_follower(now, self.leaving_record()?)
+    }
+
+    /// What a replica that leaves must still write to the leader's Lease, by the last view.
+    fn leaving_record(&self) -> Option<Leader> {
+        let observed = self.observed.as_ref()?;
         let is_needed =
             |member: &Member| !member.claims.is_empty() || member.readiness > Readiness::Nothing;
-        let record = match observed.leader.term()? {
+        match observed.leader.term()? {
             Term { is_vacant: true, .. }
                 if !observed.others(&self.identity).any(|seen| is_needed(&seen.record)) =>
             {
-                Leader::Released
+                Some(Leader::Released)
             }
-            Term { is_vacant: false, holder, .. } if *holder == self.identity => self.term(true),
-            _ => return None,
-        };
-        self.write_as_follower(now, record)
+            Term { is_vacant: false, holder, .. } if *holder == self.identity => {
+                Some(self.term(true))
+            }
+            _ => None,
+        }
     }
 
     /// Evicts a member that has expired, or deletes a Lease that no longer matters.
     fn tidy(&mut self, now: Instant) -> Option<Write> {
         let (leads, is_gone) = (matches!(self.leadership, Leadership::Leading(_)), self.is_gone());
         let observed = self.observed.as_mut()?;
-        let is_last = is_gone && observed.members.values().all(|seen| seen.record.is_gone);
+        // Not before the release: whoever must write it would wait for a member that it never saw go.
+        let is_last = is_gone
+            && observed.leader.term().is_none()
+            && observed.members.values().all(|seen| seen.record.is_gone);
         let is_unled = matches!(observed.leader, Leader::Single { .. });
         observed.members.iter_mut().find_map(|(identity, seen)| {
             let has_expired = now >= seen.expires_at && *identity != self.identity;

@@ -193,3 +193,21 @@ async fn a_rolling_update_to_partitions_to_another_count_and_back_leaves_no_key_
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_last_replica_releases_the_leaders_lease_also_when_its_view_lags_behind_its_writes() {
+    for seed in 0..300 {
+        let mut cluster = settled(seed, 1 + seed as usize % 3, COUNT);
+        cluster.network.longest_delay = 3;
+        for _ in 0..cluster.replicas.len() {
+            // Some stop together, and some while they take over from the one before.
+            let time = TICK * cluster.rng.u32(..20);
+            cluster.run_for(time);
+            cluster.replicas.iter_mut().find(|next| !next.is_stopping).unwrap().is_stopping = true;
+        }
+        cluster.run_for(TIMING.renew_deadline);
+        let view = &cluster.server.view;
+        assert!(cluster.replicas.is_empty(), "seed {seed}: {view:?}");
+        assert_eq!(view.leader.as_ref().unwrap().record, Leader::Released, "seed {seed}");
+    }
+}
