@@ -14,7 +14,7 @@ images:
   # Where you pushed the image.
   - name: watchkeep
     newName: watchkeep
-    newTag: 0.1.0
+    newTag: 0.2.0
 # Ends each cluster-wide role's and binding's name with the namespace, so that two installs do not overwrite each other.
 # An overlay of your own that sets another namespace needs a copy of this.
 replacements:

@@ -35,7 +35,7 @@ spec:
         env:
         - name: WATCHKEEP_LOG_FORMAT
           value: json
-        image: watchkeep:0.1.0
+        image: watchkeep:0.2.0
         livenessProbe:
           httpGet:
             path: /healthz
