@@ -62,24 +62,29 @@ pub fn operator(mut manager: Manager) -> Manager {
         .owns(&manager.informer::<Service>())
         .reads(&maps)
         .needs([Rule::on::<Blog>(&[Patch]), Rule::on::<ConfigMap>(&[Get, Update])]);
-    manager.add(controller.sync(async move |key, cx| sync(key, cx, blogs, maps).await));
+    manager.add(controller.sync(async move |key, cx| sync(key, cx, &blogs, &maps).await));
     manager
 }
 
-async fn sync(key: Key, cx: Cx, blogs: Informer<Blog>, maps: Informer<ConfigMap>) -> Result<Next> {
+async fn sync(
+    key: Key,
+    cx: Cx,
+    blogs: &Informer<Blog>,
+    maps: &Informer<ConfigMap>,
+) -> Result<Next> {
     let Some(blog) = blogs.get(&key)? else { return Ok(Next::Done) };
     // The garbage collector removes the children, but not an entry in a shared object.
     let Some(blog) = cx.with_finalizer(&blog, FINALIZER, unlist(&cx, &key)).await? else {
         return Ok(Next::Done);
     };
     // No retry is needed: tracking brings this key back when the ConfigMap appears.
-    let Some(pages) = cx.track(&maps, &key.sibling(&blog.spec.pages))? else {
+    let Some(pages) = cx.track(maps, &key.sibling(&blog.spec.pages))? else {
         return report(&cx, &blog, false, "NoPages", "The ConfigMap does not exist").await;
     };
 
     let deployment = cx.children_of(&blog).apply(&deployment_for(&blog, &pages)?).await?;
     cx.children_of(&blog).apply(&service_for(&blog)?).await?;
-    if let Some(directory) = cx.track(&maps, &key.sibling(DIRECTORY))? {
+    if let Some(directory) = cx.track(maps, &key.sibling(DIRECTORY))? {
         cx.update(&directory, |directory| {
             let address = format!("http://{}", key.name());
             directory.data.get_or_insert_default().insert(key.name().into(), address);

@@ -65,7 +65,7 @@ pub fn operator(mut manager: Manager) -> Manager {
     // Was: .run(reconcile, error_policy, context).for_each(log_the_result)
     manager.add(controller.sync(async move |key, _| {
         let Some(banner) = banners.get(&key)? else { return Ok(Next::Done) };
-        Ok(reconcile(banner, context).await?)
+        Ok(reconcile(banner, context.clone()).await?)
     }));
     manager
 }

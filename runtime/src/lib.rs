@@ -59,7 +59,8 @@ pub use controller::{
     Controller, Feed, Next, Primary, QueueKey, Retry, Runnable, Step, Syncer, Versions, Watch,
 };
 pub use cx::{
-    Addressable, Children, CleanUp, ConflictRetry, Cx, NotOwned, RecordedEvent, SentWrite, Writable,
+    Action, Addressable, Children, CleanUp, ConflictRetry, Cx, NotOwned, Outcome, RecordedEvent,
+    SentWrite, Writable,
 };
 pub use election::Leadership;
 pub use error::{Error, Result, RunError, SetupError, StdError};

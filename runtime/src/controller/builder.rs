@@ -30,7 +30,8 @@ pub struct Controller<Q = Key, P = ()> {
 pub(super) struct Spec<Q> {
     pub name: Arc<str>,
     pub workers: usize,
-    pub retry: Retry,
+    /// `None` is the default.
+    pub retry: Option<Retry>,
     pub backoff: (Duration, Duration),
     pub bucket: (f64, u32),
     pub client_go_retries: bool,
@@ -113,7 +114,7 @@ impl<Q: QueueKey> Controller<Q> {
         let spec = Spec {
             name: name.into(),
             workers: 1,
-            retry: Retry::DropAfter(30),
+            retry: None,
             backoff: (Duration::from_millis(5), Duration::from_secs(1000)),
             bucket: (10.0, 100),
             client_go_retries: false,
@@ -242,9 +243,12 @@ impl<Q: QueueKey, P> Controller<Q, P> {
         self
     }
 
-    /// What happens to a key that keeps failing. Default: `Retry::DropAfter(30)`.
+    /// What happens to a key that keeps failing.
+    ///
+    /// By default it is dropped after 30 retries, as with `Retry::DropAfter(30)`, but with two differences. A sync that
+    /// a trigger starts during a backoff spends no retry, and a dropped key starts afresh after ten minutes.
     pub fn retry(mut self, retry: Retry) -> Self {
-        self.spec.retry = retry;
+        self.spec.retry = Some(retry);
         self
     }
 
@@ -267,7 +271,8 @@ impl<Q: QueueKey, P> Controller<Q, P> {
     /// Retries exactly as a client-go worker loop does.
     ///
     /// Every failure then doubles the key's wait and uses up a token of the [`retry_rate`](Self::retry_rate), even if a
-    /// trigger and not a retry started that sync. A success does not cancel a pending retry.
+    /// trigger and not a retry started that sync. A success does not cancel a pending retry, and the default
+    /// [`retry`](Self::retry) is `Retry::DropAfter(30)`.
     pub fn client_go_retries(mut self) -> Self {
         self.spec.client_go_retries = true;
         self
@@ -281,19 +286,29 @@ impl<Q: QueueKey, P> Controller<Q, P> {
 
     /// Finishes the controller with a closure, usually `async move |key, cx| { ... }`.
     ///
-    /// The closure is cloned for each call, so capture handles such as informers, with `move`. **A change
-    /// to a captured value is lost**, and a captured collection is copied each time: put state in an `Arc`.
     /// It returns `Ok(Next::Done)` when all is well. See [`Syncer::sync`].
+    ///
+    /// The closure is cloned for each call, so capture handles such as informers, with `move`, and put state in an
+    /// `Arc`. It may only borrow what it captures, since a change to one clone would be lost:
+    ///
+    /// ```compile_fail,E0594
+    /// # use watchkeep::*;
+    /// let mut syncs = 0;
+    /// let _ = Controller::named("counter").sync(async move |_, _| {
+    ///     syncs += 1;
+    ///     Ok(Next::Done)
+    /// });
+    /// ```
     pub fn sync<F, Fut>(self, sync: F) -> Runnable
     where
-        F: FnOnce(Q, Cx) -> Fut + Clone + Send + 'static,
+        F: AsyncFn(Q, Cx) -> Result<Next> + FnOnce(Q, Cx) -> Fut + Clone + Send + 'static,
         Fut: Future<Output = Result<Next>> + Send + 'static,
     {
         // With the lock, the closure does not have to be `Sync`.
         let sync = parking_lot::Mutex::new(sync);
         let call = move |key, cx| -> BoxFuture<'static, _> {
             let sync = sync.lock().clone();
-            Box::pin(sync(key, cx))
+            Box::pin(call_once(sync, key, cx))
         };
         Runnable::new(self.spec, Box::new(call))
     }
@@ -301,8 +316,13 @@ impl<Q: QueueKey, P> Controller<Q, P> {
     /// Finishes the controller with a [`Syncer`], which can hold state.
     pub fn sync_with(self, syncer: impl Syncer<Q>) -> Runnable {
         let syncer = Arc::new(syncer);
-        self.sync(move |key, cx| async move { syncer.sync(key, cx).await })
+        self.sync(async move |key, cx| syncer.sync(key, cx).await)
     }
+}
+
+/// Only the future of a call that consumes the closure is known to be `Send`.
+pub(crate) fn call_once<A, B, R>(closure: impl FnOnce(A, B) -> R, first: A, second: B) -> R {
+    closure(first, second)
 }
 
 impl<Q, P> fmt::Debug for Controller<Q, P> {

@@ -19,6 +19,8 @@ use std::{fmt::Display, hash::Hash, time::Duration};
 
 use watchkeep_informer::Key;
 
+#[cfg(feature = "webhooks")]
+pub(crate) use self::builder::call_once;
 pub use self::{
     builder::{Controller, Primary},
     feed::{Feed, Watch},
@@ -59,12 +61,13 @@ impl Next {
     }
 }
 
-/// What happens to a key whose sync keeps failing. Each retry waits longer than the last.
+/// What happens to a key whose sync keeps failing, in place of [the default](Controller::retry). Each retry waits longer
+/// than the last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Retry {
-    /// After this many retries the key is logged, counted in `workqueue_drops_total` and dropped. Its next
-    /// trigger starts afresh. The default is 30, which makes 31 attempts.
+    /// After one more failure in a row than this, the key is logged, counted in `workqueue_drops_total` and dropped.
+    /// A failure counts whatever started its sync, and only a trigger brings a dropped key back.
     DropAfter(u32),
     /// It is retried until it succeeds.
     Forever,

@@ -89,14 +89,13 @@ fn retries_for<Q: QueueKey>(spec: &Spec<Q>, settings: &Settings) -> Retries<Q> {
         settings.rate_limiter_frequency.unwrap_or(spec.bucket.0),
         settings.rate_limiter_burst.map_or(spec.bucket.1, NonZeroU32::get),
     );
-    Retries::new(backoff, bucket, spec.client_go_retries)
+    Retries::new(spec.retry, backoff, bucket, spec.client_go_retries)
 }
 
 fn prepare<Q: QueueKey>(spec: Spec<Q>, sync: SyncFn<Q>, environment: &Environment) -> Running {
     let retries = retries_for(&spec, &environment.settings);
     let queue = Queue::builder().metrics(&environment.metrics.queues, &spec.name).lanes().build();
-    let Spec { name, workers, retry, on_drop, feed, watches, needs, streams, start_keys, .. } =
-        spec;
+    let Spec { name, workers, on_drop, feed, watches, needs, streams, start_keys, .. } = spec;
     let series = environment.metrics.series(&name, workers);
     let workers = if environment.is_stepped { 0 } else { workers };
     if let Some((gate, grouping)) = environment.gate.clone().zip(spec.grouping) {
@@ -119,7 +118,6 @@ fn prepare<Q: QueueKey>(spec: Spec<Q>, sync: SyncFn<Q>, environment: &Environmen
         failures: FailureLog::default(),
         feed,
         sync,
-        retry,
         on_drop,
     });
     let (mut role, awaited, reporter) =

@@ -5,18 +5,14 @@ use std::{
     sync::Arc,
 };
 
-use futures::{
-    FutureExt, StreamExt,
-    future::{BoxFuture, ready},
-    stream::FuturesUnordered,
-};
+use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 use watchkeep_informer::{AnyInformer, EventType, Key, Registration};
 use watchkeep_workqueue::Lane;
 
 use super::{Feed, QueueKey, triggers::Trigger};
-use crate::cx::Tracker;
+use crate::cx::{ObjectId, Tracker, Unseen};
 
 type InformerId = u64;
 
@@ -29,8 +25,8 @@ struct State<Q> {
     informers: HashMap<InformerId, Readers<Q>>,
     /// What each key tracks, and whether its running sync has tracked that too.
     reads: HashMap<Q, HashMap<(InformerId, Key), bool>>,
-    /// The tasks that wait for caches to show a key's children.
-    unseen: HashMap<Q, AbortOnDropHandle<()>>,
+    /// The tasks that wait for caches to show the objects that a key's syncs have written.
+    unseen: HashMap<Q, HashMap<ObjectId, AbortOnDropHandle<()>>>,
 }
 
 /// The keys that track the objects of one informer.
@@ -75,8 +71,14 @@ impl<Q: QueueKey> TrackedReads<Q> {
         self.state.lock().reads.keys().cloned().collect()
     }
 
-    /// Drops what only earlier syncs have tracked. The key is queued if one of `unseen_children` gives true.
-    pub fn ended(self: &Arc<Self>, key: &Q, unseen_children: Vec<BoxFuture<'static, bool>>) {
+    /// Forgets a key that another replica serves.
+    pub fn forget(self: &Arc<Self>, key: &Q) {
+        self.ended(key, Unseen::new());
+        self.state.lock().unseen.remove(key);
+    }
+
+    /// Drops what only earlier syncs have tracked. The key is queued if a cache misses one of the `written` objects.
+    pub fn ended(self: &Arc<Self>, key: &Q, written: Unseen) {
         let State { informers, reads, unseen } = &mut *self.state.lock();
         if let Some(of_key) = reads.get_mut(key) {
             for ((id, object), _) in of_key.extract_if(|_, is_renewed| !std::mem::take(is_renewed))
@@ -91,18 +93,30 @@ impl<Q: QueueKey> TrackedReads<Q> {
                 reads.remove(key);
             }
         }
-        unseen.remove(key);
-        if !unseen_children.is_empty() {
-            let (all, owner) = (Arc::downgrade(self), key.clone());
-            let is_any_missed = FuturesUnordered::from_iter(unseen_children).any(ready);
-            let wait = is_any_missed.map(move |is_missed| {
+        let mut waits = unseen.remove(key).unwrap_or_default();
+        for (object, is_missed) in written {
+            waits.remove(&object);
+            let Some(is_missed) = is_missed else { continue };
+            let (all, owner, id) = (Arc::downgrade(self), key.clone(), object.clone());
+            let wait = is_missed.map(move |is_missed| {
                 let Some(all) = all.upgrade() else { return };
-                all.state.lock().unseen.remove(&owner);
+                let mut state = all.state.lock();
+                if state
+                    .unseen
+                    .get_mut(&owner)
+                    .is_some_and(|waits| waits.remove(&id).is_some() && waits.is_empty())
+                {
+                    state.unseen.remove(&owner);
+                }
+                drop(state);
                 if is_missed {
                     all.feed.push(owner, Lane::Fast, None, Trigger::ChildNotSeen);
                 }
             });
-            unseen.insert(key.clone(), AbortOnDropHandle::new(tokio::spawn(wait)));
+            waits.insert(object, AbortOnDropHandle::new(tokio::spawn(wait)));
+        }
+        if !waits.is_empty() {
+            unseen.insert(key.clone(), waits);
         }
     }
 

@@ -18,11 +18,11 @@ use tracing::{Instrument, Span};
 use watchkeep_workqueue::{Queue, Work};
 
 use super::{
-    Feed, Next, QueueKey, Retry,
+    Feed, Next, QueueKey,
     builder::{DropHook, SyncFn},
     failure_log::FailureLog,
     metrics::Series,
-    retries::Retries,
+    retries::{Attempt, Retries},
     tracked_reads::TrackedReads,
 };
 use crate::{
@@ -57,7 +57,6 @@ pub(super) struct Workers<Q> {
     pub failures: FailureLog<Q>,
     pub feed: Feed<Q>,
     pub sync: SyncFn<Q>,
-    pub retry: Retry,
     pub on_drop: Option<DropHook<Q>>,
     pub series: Series,
     pub cluster: Cluster,
@@ -77,8 +76,8 @@ impl<Q: QueueKey> Workers<Q> {
                 self.let_go(work.key());
                 continue;
             }
-            let attempt = self.retries.count(work.key()).saturating_add(1);
-            let span = self.span(work.key(), attempt);
+            let attempt = self.retries.attempt(work.key());
+            let span = self.span(work.key(), attempt.number);
             self.serve(work, attempt, permit.flatten()).instrument(span).await;
             // A sync that never waits must not starve the other tasks.
             tokio::task::consume_budget().await;
@@ -113,7 +112,7 @@ impl<Q: QueueKey> Workers<Q> {
         self.retries.finish(&self.queue, key);
         self.queue.cancel_delay(key);
         self.failures.ended(key, None);
-        self.tracked.ended(key, Vec::new());
+        self.tracked.forget(key);
         self.feed.triggers().forget(key);
         self.feed.self_triggers().forget(key);
     }
@@ -142,8 +141,9 @@ impl<Q: QueueKey> Workers<Q> {
         });
         let outcome =
             self.feed.declared().check(self.call(key.clone(), Cx::new(sync.clone()), fence)).await;
-        let mut pending = std::mem::take(&mut *sync.pending.lock());
-        self.tracked.ended(key, std::mem::take(&mut pending.unseen_children));
+        let mut pending =
+            std::mem::replace(&mut *sync.pending.lock(), PendingWrites::outside_a_sync());
+        self.tracked.ended(key, std::mem::take(&mut pending.unseen));
         let mut outcome = outcome.map(|next| {
             let soonest = next.delay().into_iter().chain(pending.look_again).min();
             soonest.map_or(next, Next::After)
@@ -156,7 +156,7 @@ impl<Q: QueueKey> Workers<Q> {
         (outcome, pending, journal)
     }
 
-    async fn serve(self: &Arc<Self>, work: Work<Q>, attempt: u32, permit: Option<Permit>) {
+    async fn serve(self: &Arc<Self>, work: Work<Q>, attempt: Attempt, permit: Option<Permit>) {
         let (key, began) = (work.key().clone(), Instant::now());
         self.series.active.inc();
         self.feed.self_triggers().began(&key);
@@ -240,23 +240,22 @@ impl<Q: QueueKey> Workers<Q> {
         }
     }
 
-    /// Returns the delay of the retry, if there is one.
+    /// Returns the delay until the key is tried again, if it is.
     fn failed(
         &self,
         queue: &Queue<Q>,
         key: &Q,
-        attempt: u32,
+        attempt: Attempt,
         cause: &Error,
         held: Duration,
     ) -> Option<Duration> {
         self.series.failed.inc();
         self.series.errors.inc();
         let error = cause.to_string();
-        let spent = matches!(self.retry, Retry::DropAfter(retries) if attempt > retries);
-        if !cause.is_terminal() && !spent {
+        if !cause.is_terminal() && !self.retries.is_last(attempt) {
             let asked =
                 if let RetryPolicy::RetryAfter(delay) = cause.then() { Some(delay) } else { None };
-            let delay = self.retries.schedule(queue, key, asked);
+            let delay = self.retries.schedule(queue, key, attempt, asked);
             tracing::warn!(error, retry_in = ?delay.max(held), "sync failed");
             return Some(delay);
         }
@@ -266,15 +265,15 @@ impl<Q: QueueKey> Workers<Q> {
             tracing::error!(error, "sync failed, and retrying cannot help");
             return None;
         }
-        self.retries.give_up(queue, key);
+        let revival = self.retries.give_up(queue, key);
         tracing::error!(error, "sync failed for the last time; dropping the key");
-        self.failures.dropped(key, attempt, error);
+        self.failures.dropped(key, attempt.number, error);
         self.series.drops.inc();
         if let Some(hook) = &self.on_drop
             && catch_unwind(AssertUnwindSafe(|| hook(key, cause))).is_err()
         {
             tracing::error!("the drop hook panicked");
         }
-        None
+        revival
     }
 }

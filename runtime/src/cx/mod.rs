@@ -5,6 +5,7 @@ mod children;
 mod conflict;
 mod finalizer;
 mod journal;
+mod outcome;
 mod pending_writes;
 mod read;
 mod subresource;
@@ -17,11 +18,14 @@ use std::{fmt, sync::Arc, time::Duration};
 use kube::{Resource, core::ApiResource};
 use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
-use watchkeep_informer::{AsObject, Key, Object};
+use watchkeep_client::{AsObject, Key, Kind, Object};
 
 pub(crate) use self::{
-    apply::AcceptedApplies, children::labelled_owner, journal::Journal,
-    pending_writes::PendingWrites, track::Tracker,
+    apply::AcceptedApplies,
+    children::labelled_owner,
+    journal::Journal,
+    pending_writes::{ObjectId, PendingWrites, Unseen},
+    track::Tracker,
 };
 #[cfg(feature = "webhooks")]
 pub(crate) use self::{children::ONLY_CREATE, update::apply_edit};
@@ -30,14 +34,13 @@ pub use self::{
     conflict::ConflictRetry,
     finalizer::CleanUp,
     journal::{RecordedEvent, SentWrite},
+    outcome::{Action, Outcome},
 };
 use crate::{
     Cluster, Severity,
     election::Fence,
     events::{Guard, Occurrence},
 };
-
-const REMEMBERED_BY_A_TASK: usize = 4096;
 
 /// A type that a [`Cx`] can write. It need not model the whole object.
 #[diagnostic::on_unimplemented(
@@ -108,14 +111,13 @@ impl Cx {
     }
 
     pub(crate) fn for_task(name: Arc<str>, cluster: Cluster) -> Self {
-        let (applies, pending) = Default::default();
         Self::new(Arc::new(SyncState {
             controller: name,
             home: cluster,
-            applies,
+            applies: Arc::default(),
             tracker: None,
             fence: None,
-            pending,
+            pending: Mutex::new(PendingWrites::outside_a_sync()),
             journal: None,
         }))
     }
@@ -134,11 +136,12 @@ impl<D: Clone> Cx<D> {
 
     fn pending(&self) -> MutexGuard<'_, PendingWrites> {
         let mut pending = self.sync.pending.lock();
-        // A task has no end at which its writes would be forgotten.
-        if self.sync.tracker.is_none() && pending.len() > REMEMBERED_BY_A_TASK {
-            *pending = PendingWrites::default();
-        }
+        pending.keep_within_bounds();
         pending
+    }
+
+    fn id(&self, kind: &Kind, key: &Key) -> ObjectId {
+        ObjectId::new(&self.cluster, kind, key)
     }
 
     /// Whether writes are dry runs, by this context's choice or by `--dry-run`.

@@ -1,12 +1,17 @@
 //! Tracks one sync's writes, so that the key's next sync can wait until the caches have seen them.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::future::{BoxFuture, join_all};
 use kube::core::ObjectMeta;
 use tokio::time::{Instant, sleep_until, timeout};
 use watchkeep_client::{Key, Kind, Received};
 
+use super::Outcome;
 use crate::Cluster;
 
 /// The longest that a key waits for the caches to show its writes.
@@ -15,8 +20,36 @@ const CACHE_WAIT: Duration = Duration::from_secs(2);
 /// Effectively for ever, but short enough to add to an `Instant` without overflow.
 const LONGEST_HOLD: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
 
+const REPLIES_KEPT: usize = 32;
+/// Outside a sync there is no end at which writes would be forgotten, so they are forgotten at this many.
+const KEPT_OUTSIDE_A_SYNC: usize = 4096;
+
+/// Names a stored object, in whichever API version.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct ObjectId {
+    cluster: usize,
+    resource: String,
+    key: Key,
+}
+
+impl ObjectId {
+    pub(super) fn new(cluster: &Cluster, kind: &Kind, key: &Key) -> Self {
+        Self {
+            cluster: Arc::as_ptr(&cluster.0).addr(),
+            resource: kind.to_string(),
+            key: kind.key(key),
+        }
+    }
+}
+
+/// For each object that a cache has yet to show, a wait that tells whether the cache caught up without ever showing it.
+/// `None` stands for an object that the sync has deleted.
+pub(crate) type Unseen = HashMap<ObjectId, Option<BoxFuture<'static, bool>>>;
+
 #[derive(Default)]
 pub(crate) struct PendingWrites {
+    /// True in a leader task, and for a context that has outlived its sync.
+    pub(super) is_outside_a_sync: bool,
     /// Each completes when a cache has seen a write.
     pub(super) lagging: Vec<BoxFuture<'static, ()>>,
     not_before: Option<Instant>,
@@ -25,25 +58,37 @@ pub(crate) struct PendingWrites {
     /// The resource versions that the writes produced, and the UIDs of the objects that they deleted.
     pub written: Vec<String>,
     /// The objects that were written to, each with its new resource version if that is known.
-    touched: HashMap<Key, Vec<(Cluster, Kind, Option<u64>)>>,
-    /// The object last received, so that an update of it needs no second read.
-    latest: Option<(Cluster, Kind, Key, Received)>,
+    touched: HashMap<ObjectId, Option<u64>>,
+    /// The objects last received, newest first, so that a write to one needs no second read.
+    replies: VecDeque<(ObjectId, Kind, Received)>,
     /// By UID, the metadata that the writes to terminating objects returned.
     pub(super) terminating: HashMap<String, ObjectMeta>,
     /// When a clean-up wants the next sync.
     pub look_again: Option<Duration>,
-    /// The objects that were applied or kept, which a prune spares.
-    wanted: HashMap<Key, Vec<(Cluster, Kind)>>,
+    /// The objects that were applied or kept, which a prune spares, each with the API version that was used.
+    pub(super) wanted: HashMap<ObjectId, String>,
+    pub(super) outcomes: Vec<Outcome>,
     /// The applies of children that have failed or not ended.
     pub(super) unfinished_applies: usize,
-    /// For each child that a cache has yet to show, a wait for the cache. It tells whether the child never showed.
-    pub unseen_children: Vec<BoxFuture<'static, bool>>,
+    pub unseen: Unseen,
 }
 
 impl PendingWrites {
-    /// Roughly how many objects and writes it remembers.
-    pub(super) fn len(&self) -> usize {
-        self.written.len() + self.lagging.len() + self.touched.len() + self.wanted.len()
+    pub fn outside_a_sync() -> Self {
+        Self { is_outside_a_sync: true, ..Self::default() }
+    }
+
+    pub(super) fn keep_within_bounds(&mut self) {
+        let Self { written, lagging, touched, wanted, outcomes, unseen, .. } = self;
+        let size = written.len()
+            + lagging.len()
+            + touched.len()
+            + wanted.len()
+            + outcomes.len()
+            + unseen.len();
+        if self.is_outside_a_sync && size > KEPT_OUTSIDE_A_SYNC {
+            *self = Self::outside_a_sync();
+        }
     }
 
     /// Whether a write was sent, whatever came of it.
@@ -60,58 +105,34 @@ impl PendingWrites {
         self.not_before.map_or(Duration::ZERO, |end| end.saturating_duration_since(Instant::now()))
     }
 
-    pub(super) fn wrote(
-        &mut self,
-        cluster: &Cluster,
-        kind: &Kind,
-        key: &Key,
-        version: Option<u64>,
-    ) {
-        let writes = self.touched.entry(kind.key(key)).or_default();
-        writes.retain(|(to, of, _)| !(Arc::ptr_eq(&to.0, &cluster.0) && of.same_objects(kind)));
-        writes.push((cluster.clone(), kind.clone(), version));
+    pub(super) fn wrote(&mut self, object: ObjectId, version: Option<u64>) {
+        self.touched.insert(object, version);
     }
 
-    pub(super) fn has_written(&self, cluster: &Cluster, kind: &Kind, key: &Key) -> bool {
-        let mut writes = self.touched.get(key).into_iter().flatten();
-        writes.any(|(to, of, _)| Arc::ptr_eq(&to.0, &cluster.0) && of.same_objects(kind))
-    }
-
-    pub(super) fn want(&mut self, cluster: &Cluster, kind: &Kind, key: &Key) {
-        if !self.wants(cluster, kind, key) {
-            self.wanted.entry(key.clone()).or_default().push((cluster.clone(), kind.clone()));
-        }
-    }
-
-    pub(super) fn wants(&self, cluster: &Cluster, kind: &Kind, key: &Key) -> bool {
-        let mut wanted = self.wanted.get(key).into_iter().flatten();
-        wanted.any(|(at, of)| Arc::ptr_eq(&at.0, &cluster.0) && of.same_objects(kind))
+    pub(super) fn has_written(&self, object: &ObjectId) -> bool {
+        self.touched.contains_key(object)
     }
 
     /// Whether a cached object may be older than one of this sync's writes.
-    pub(super) fn outdates(&self, cluster: &Cluster, kind: &Kind, cached: &ObjectMeta) -> bool {
+    pub(super) fn outdates(&self, object: &ObjectId, cached: &ObjectMeta) -> bool {
         let version = cached.resource_version.as_ref().and_then(|v| v.parse::<u64>().ok());
-        self.touched.get(&Key::from(cached)).into_iter().flatten().any(|(to, of, written)| {
-            Arc::ptr_eq(&to.0, &cluster.0)
-                && of.same_objects(kind)
-                && written.zip(version).is_none_or(|(written, cached)| cached < written)
+        self.touched.get(object).is_some_and(|written| {
+            written.zip(version).is_none_or(|(written, cached)| cached < written)
         })
     }
 
-    pub(super) fn set_last_reply(
-        &mut self,
-        cluster: &Cluster,
-        kind: &Kind,
-        key: Key,
-        reply: Received,
-    ) {
-        self.latest = Some((cluster.clone(), kind.clone(), key, reply));
+    pub(super) fn keep_reply(&mut self, object: ObjectId, kind: &Kind, reply: Received) {
+        self.replies.truncate(REPLIES_KEPT - 1);
+        self.replies.push_front((object, kind.clone(), reply));
     }
 
-    pub(super) fn last_reply(&self, cluster: &Cluster, kind: &Kind, key: &Key) -> Option<Received> {
-        let (from, of_kind, of_key, reply) = self.latest.as_ref()?;
-        (Arc::ptr_eq(&from.0, &cluster.0) && of_kind == kind && of_key == key)
-            .then(|| reply.clone())
+    /// The object at `version`, if this sync has lately received it.
+    pub(super) fn reply(&self, object: &ObjectId, kind: &Kind, version: &str) -> Option<Received> {
+        let of_object = self.replies.iter().filter(|(id, of, _)| id == object && of == kind);
+        let is_it = |reply: &&Received| {
+            reply.metadata().is_ok_and(|meta| meta.resource_version.as_deref() == Some(version))
+        };
+        of_object.map(|(.., reply)| reply).find(is_it).cloned()
     }
 
     pub fn wait(&mut self) -> Option<impl Future<Output = ()> + use<>> {
@@ -127,5 +148,21 @@ impl PendingWrites {
                 sleep_until(not_before).await;
             }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn outside_a_sync_only_so_many_writes_are_remembered() {
+        let mut pending = PendingWrites::outside_a_sync();
+        for number in 0..3 * KEPT_OUTSIDE_A_SYNC {
+            let key = Key::named(&number.to_string());
+            pending.keep_within_bounds();
+            pending.wrote(ObjectId { cluster: 0, resource: "nodes".into(), key }, None);
+            assert!(pending.is_outside_a_sync && pending.touched.len() <= KEPT_OUTSIDE_A_SYNC + 1);
+        }
     }
 }

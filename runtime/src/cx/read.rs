@@ -32,7 +32,8 @@ impl<D: Clone> Cx<D> {
 
     pub(super) async fn fetch(&self, kind: &Kind, key: &Key) -> Result<Received, ApiError> {
         let reply = self.call(Call::new(kind, key, Verb::Get)).await?;
-        self.pending().set_last_reply(&self.cluster, kind, kind.key(key), reply.clone());
+        self.pending().keep_reply(self.id(kind, key), kind, reply.clone());
+        reply.metadata().iter().for_each(|meta| self.expect_in_caches(kind, meta, &reply, false));
         Ok(reply)
     }
 
@@ -40,7 +41,7 @@ impl<D: Clone> Cx<D> {
         call.dry_run = self.dry_run;
         // Record the write before sending it, as the call may be cancelled.
         if call.is_write() {
-            self.pending().wrote(&self.cluster, call.kind, call.key, None);
+            self.pending().wrote(self.id(call.kind, call.key), None);
             self.sync.journal.iter().for_each(|journal| journal.lock().note_write(&call));
         }
         // The context may have been moved to another task.

@@ -31,15 +31,20 @@ impl<D: Clone> Cx<D> {
         key: &Key,
     ) -> Result<Option<Arc<K>>, CacheError> {
         // First, so that a change which the read does not show is reported.
-        self.sync.tracker.iter().for_each(|tracker| tracker.track(&informer.as_any(), key));
+        self.tracker().iter().for_each(|tracker| tracker.track(&informer.as_any(), key));
         informer.get(key)
+    }
+
+    /// `None` outside a sync, where nothing would ever end the tracking.
+    fn tracker(&self) -> Option<&dyn Tracker> {
+        self.sync.tracker.as_deref().filter(|_| !self.pending().is_outside_a_sync)
     }
 
     /// Tracks an object in every informer of its kind.
     pub(super) fn track_in_all(&self, kind: &Kind, key: &Key) {
         let all = self.cluster.informers().all();
         let of_kind = all.iter().filter(|informer| informer.kind().same_objects(kind));
-        if let Some(tracker) = &self.sync.tracker {
+        if let Some(tracker) = self.tracker() {
             of_kind.for_each(|informer| tracker.track(informer, key));
         }
     }

@@ -1,5 +1,6 @@
 //! Create, patch and delete, and the code that all writes share.
 
+use futures::{FutureExt, future::join_all};
 use kube::core::{
     ObjectMeta,
     params::{DeleteParams, PropagationPolicy},
@@ -141,7 +142,9 @@ impl<D: Clone> Cx<D> {
     pub(super) fn note_deleted(&self, kind: &Kind, meta: &ObjectMeta) {
         if !self.stores_nothing() {
             self.await_in_caches(kind, &Write::Deleted(meta));
-            self.pending().written.extend(meta.uid.clone());
+            let mut pending = self.pending();
+            pending.written.extend(meta.uid.clone());
+            pending.unseen.insert(self.id(kind, &meta.into()), None);
         }
     }
 
@@ -184,20 +187,53 @@ impl<D: Clone> Cx<D> {
         }
         let meta = reply.metadata()?;
         self.await_in_caches(kind, &Write::Stored(&meta, &reply));
+        // The reply to any other subresource is not the object.
+        let is_the_object = matches!(call.subresource, None | STATUS);
+        if is_the_object {
+            self.expect_in_caches(
+                kind,
+                &meta,
+                &reply,
+                matches!(call.verb, Verb::Create(_) | Verb::Apply(..)),
+            );
+        }
         let mut pending = self.pending();
         let (key, version) = (Key::from(&meta), meta.resource_version.as_deref());
         // Removing the last finalizer deletes the object, and the reply has no new version.
         let version = version.filter(|_| meta.deletion_timestamp.is_none());
-        pending.wrote(&self.cluster, kind, &key, version.and_then(|version| version.parse().ok()));
-        // The reply to any other subresource is not the object.
-        if matches!(call.subresource, None | STATUS) {
-            pending.set_last_reply(&self.cluster, kind, key, reply.clone());
+        pending.wrote(self.id(kind, &key), version.and_then(|version| version.parse().ok()));
+        if is_the_object {
+            pending.keep_reply(self.id(kind, &key), kind, reply.clone());
         }
         if let Some(uid) = meta.deletion_timestamp.as_ref().and(meta.uid.clone()) {
             pending.terminating.insert(uid, meta.clone());
         }
         pending.written.extend(meta.resource_version);
         Ok(reply)
+    }
+
+    /// An object that comes and goes while a watch is broken causes no event. So if a cache lacks one that the sync
+    /// knows to exist, the key is synced again should that cache catch up without it.
+    pub(super) fn expect_in_caches(
+        &self,
+        kind: &Kind,
+        meta: &ObjectMeta,
+        reply: &Received,
+        may_be_new: bool,
+    ) {
+        let (id, informers) = (self.id(kind, &meta.into()), self.cluster.informers().clone());
+        let lagging = informers.lagging(kind, &Write::Stored(meta, reply));
+        if meta.deletion_timestamp.is_some() || (lagging.is_empty() && !may_be_new) {
+            return;
+        }
+        let (kind, meta, reply) = (kind.clone(), meta.clone(), reply.clone());
+        let is_lacking = move || {
+            informers.lacks(&kind, &(&meta).into(), |query| reply.is_selected_by(query, &meta))
+        };
+        if is_lacking() {
+            let is_missed = join_all(lagging).map(move |_| is_lacking());
+            self.pending().unseen.insert(id, Some(is_missed.boxed()));
+        }
     }
 
     fn await_in_caches(&self, kind: &Kind, write: &Write) {

@@ -12,7 +12,7 @@ use super::{
     failure::{Failure, decode},
     review::Verdict,
 };
-use crate::{Addressable, Result, Writable, cx::apply_edit};
+use crate::{Addressable, Result, Writable, controller::call_once, cx::apply_edit};
 
 type Handler =
     Box<dyn Fn(Arc<Request>) -> BoxFuture<'static, Result<Verdict, Failure>> + Send + Sync>;
@@ -45,7 +45,11 @@ impl Webhook {
     /// The name is lower-case letters, digits and `-`. In a delete, the object is the stored one.
     pub fn validating<K, F>(
         name: &str,
-        check: impl FnOnce(K, Review<K>) -> F + Clone + Send + 'static,
+        check: impl AsyncFn(K, Review<K>) -> Result<()>
+        + FnOnce(K, Review<K>) -> F
+        + Clone
+        + Send
+        + 'static,
     ) -> Self
     where
         K: Object + Addressable<()>,
@@ -53,7 +57,9 @@ impl Webhook {
     {
         Self::new::<K, _>(name, Phase::Validating, async move |request, kind| {
             let (object, review) = request.open::<K>(&kind)?;
-            check(object, review.clone()).await.map_err(|error| Failure::of(&kind, error))?;
+            call_once(check, object, review.clone())
+                .await
+                .map_err(|error| Failure::of(&kind, error))?;
             Ok(std::mem::take(&mut *review.0.verdict.lock()))
         })
     }
@@ -64,7 +70,11 @@ impl Webhook {
     /// [`Cx::update`](crate::Cx::update). It may be called twice for one request, if a later webhook changes the object.
     pub fn mutating<K, F>(
         name: &str,
-        edit: impl FnOnce(K, Review<K>) -> F + Clone + Send + 'static,
+        edit: impl AsyncFn(K, Review<K>) -> Result<K>
+        + FnOnce(K, Review<K>) -> F
+        + Clone
+        + Send
+        + 'static,
     ) -> Self
     where
         K: Writable + Addressable<()>,
@@ -73,7 +83,9 @@ impl Webhook {
         Self::new::<K, _>(name, Phase::Mutating, async move |request, kind| {
             let (object, review) = request.open::<K>(&kind)?;
             let before = to_value(&object).map_err(|error| Failure::of(&kind, error))?;
-            let after = edit(object, review.clone()).await.and_then(|edited| Ok(to_value(edited)?));
+            let after = call_once(edit, object, review.clone())
+                .await
+                .and_then(|edited| Ok(to_value(edited)?));
             let after = after.map_err(|error| Failure::of(&kind, error))?;
             let mut verdict = std::mem::take(&mut *review.0.verdict.lock());
             if let Some(sent) = request.object.as_ref().filter(|_| before != after) {

@@ -17,7 +17,8 @@ use watchkeep::{Controller, Cx, Informer, Key, Next, NotOwned, Query, Result, St
 use watchkeep_testkit::{Answer, Check, Fault, Match, ensure, ensure_eq, eventually};
 
 use crate::support::{
-    CONFIG_MAP, DEPLOYMENT, GADGET, Gadget, Running, Tally, World, child_of, context_of, deployment,
+    CONFIG_MAP, DEPLOYMENT, GADGET, Gadget, Running, Tally, World, child_of, context_of,
+    deployment, running_context_of,
 };
 
 const FINALIZER: &str = "example.com/children";
@@ -38,23 +39,23 @@ async fn names(world: &World) -> Check<Vec<Value>> {
 async fn sync(
     key: Key,
     cx: Cx,
-    gadgets: Informer<Gadget>,
-    maps: Informer<ConfigMap>,
+    gadgets: &Informer<Gadget>,
+    maps: &Informer<ConfigMap>,
 ) -> Result<Next> {
     let Some(gadget) = gadgets.get(&key)? else { return Ok(Next::Done) };
     let children = cx.children_of(&gadget);
     for part in &gadget.spec.parts {
         let _ = children.apply(&map(&part.name)).await;
     }
-    children.keep(&maps, &key.sibling("kept"));
-    children.prune(&maps).await?;
+    children.keep(maps, &key.sibling("kept"));
+    children.prune(maps).await?;
     Ok(Next::Done)
 }
 
 fn controller(world: &World, manager: &watchkeep::Manager) -> watchkeep::Runnable {
     let (gadgets, maps) = (world.informer(manager), world.informer(manager));
     let controller = Controller::named("c").reconciles(&gadgets).owns(&maps);
-    controller.sync(async move |key, cx| sync(key, cx, gadgets, maps).await)
+    controller.sync(async move |key, cx| sync(key, cx, &gadgets, &maps).await)
 }
 
 async fn stepper(world: &World) -> Check<Stepper> {
@@ -114,7 +115,7 @@ async fn a_cache_that_is_incomplete_or_behind_prunes_nothing_wrongly() -> Check 
     let lists = world.proxy.add(Match::path("/gadgets").reads(), Fault::Hang);
     let manager = world.manager().await?;
     let gadgets = world.informer::<Gadget>(&manager);
-    let (cx, _running) = context_of(manager).await;
+    let (cx, _running) = running_context_of(manager).await;
     let prune = async |owner: &ConfigMap| cx.children_of(owner).prune(&gadgets).await;
     assert!(prune(&owner).await.unwrap_err().to_string().contains("not been listed"));
     lists.remove();
@@ -192,6 +193,55 @@ async fn a_child_that_came_and_went_while_its_watch_was_broken_is_made_again() -
 }
 
 #[tokio::test]
+async fn an_object_that_came_and_went_is_made_again_whichever_verb_wrote_it() -> Check {
+    for verb in ["create", "apply"] {
+        let world = World::new().await?;
+        let manager = world.manager().await?;
+        let (maps, syncs) = (world.informer::<ConfigMap>(&manager), Tally::new());
+        let (noted, wanted) = (syncs.clone(), world.draft::<ConfigMap>("a", json!({})));
+        let controller = Controller::keyed("c").reads(&maps);
+        let feed = controller.feed();
+        let controller = controller.sync(async move |_: u8, cx| {
+            match verb {
+                "create" => drop(cx.create(&wanted).await?),
+                _ => drop(cx.apply_if_changed(&wanted).await?),
+            }
+            noted.push(());
+            Ok(Next::Done)
+        });
+        let running = Running::with(manager, controller);
+        running.ready().await;
+        world.proxy.add(Match::path("/configmaps"), Fault::HoldEvents);
+        feed.add(0);
+        syncs.reaches(1).await;
+        world.delete(CONFIG_MAP, "a").await?;
+        maps.relist();
+        eventually("it exists again", async || world.get(CONFIG_MAP, "a").await).await;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_context_that_has_outlived_its_sync_prunes_nothing() -> Check {
+    let world = World::new().await?;
+    let (owner, mut manager) = (world.map("owner").await?, world.manager().await?);
+    let (maps, lent) = (world.informer::<ConfigMap>(&manager), Tally::new());
+    let noted = lent.clone();
+    manager.add(Controller::keyed("c").reads(&maps).sync(async move |_: u8, cx| {
+        cx.children_of(&owner).apply(&map("wanted")).await?;
+        noted.push(cx.children_of(&owner));
+        Ok(Next::Done)
+    }));
+    let mut stepper = manager.stepped().await?;
+    stepper.sync("c", 0u8).await?;
+    stepper.settle().await?;
+    let refusal = lent.all()[0].prune(&maps).await.unwrap_err();
+    assert!(refusal.to_string().contains("only a running sync"), "{refusal}");
+    assert_eq!(names(&world).await?, ["owner", "wanted"]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_child_out_of_its_owners_reach_is_refused_before_anything_is_sent() -> Check {
     let world = World::new().await?;
     let (owner, manager) = (world.map("owner").await?, world.manager().await?);
@@ -237,7 +287,9 @@ async fn children_held_by_label_are_repaired_and_go_before_their_owner() -> Chec
         if let Some(gadget) =
             cx.with_clean_up(&gadget, FINALIZER, children(&gadget).remove_all(&maps)).await?
         {
-            children(&gadget).apply_dynamic(&resource, &serde_json::from_value(copy)?).await?;
+            children(&gadget)
+                .apply_dynamic(&resource, &serde_json::from_value(copy.clone())?)
+                .await?;
         }
         Ok(Next::Done)
     }));

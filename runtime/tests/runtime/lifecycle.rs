@@ -160,7 +160,7 @@ async fn a_sync_that_outlasts_the_shutdown_deadline_is_cancelled() -> Check {
     let cancelled = CancellationToken::new();
     let on_drop = cancelled.clone();
     let controller = Controller::keyed("c").at_start(0).sync(async move |_, _| {
-        let _guard = on_drop.drop_guard();
+        let _guard = on_drop.clone().drop_guard();
         std::future::pending().await
     });
     let running = Running::with(offline(settings()).await, controller);

@@ -34,9 +34,10 @@ fn broken(_: usize) -> Result<Next> {
 async fn a_failing_key_is_tried_31_times_then_dropped_and_a_later_trigger_starts_afresh() {
     let (logs, drops, start) = (Logs::capture(Level::ERROR), Tally::new(), Instant::now());
     let hook = drops.clone();
-    let controller = Controller::keyed("c").on_drop(move |key, error| {
-        hook.push((*key, error.to_string(), start.elapsed().as_millis()));
-    });
+    let controller =
+        Controller::keyed("c").retry(Retry::DropAfter(30)).on_drop(move |key, error| {
+            hook.push((*key, error.to_string(), start.elapsed().as_millis()));
+        });
     let feed = controller.feed();
     let (running, times) = run(settings(), controller, broken).await;
     sleep(DAY).await;
@@ -53,6 +54,54 @@ async fn a_failing_key_is_tried_31_times_then_dropped_and_a_later_trigger_starts
     sleep(DAY).await;
     assert_eq!(times.len(), 62);
     assert_eq!(drops.all()[1].2, DAY.as_millis() + 13_310_715);
+}
+
+#[tokio::test(start_paused = true)]
+async fn by_default_only_retries_spend_attempts_and_a_dropped_key_returns_in_ten_minutes() {
+    let (drops, start) = (Tally::new(), Instant::now());
+    let hook = drops.clone();
+    let controller = Controller::keyed("c").on_drop(move |_, _| {
+        hook.push(start.elapsed().as_millis());
+    });
+    let feed = controller.feed();
+    let outcome = |n| if n <= 31 + 100 { broken(n) } else { Ok(Next::Done) };
+    let (running, times) = run(settings(), controller, outcome).await;
+    for _ in 0..100 {
+        sleep(Duration::from_millis(173)).await;
+        feed.add("key");
+    }
+    sleep(DAY).await;
+    assert_eq!(drops.all(), [13_310_715]);
+    assert_eq!(running.total("workqueue_drops_total"), 1.0);
+    assert_eq!(times.all()[130..], [13_310_715, 13_910_715]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_trigger_starts_a_dropped_key_afresh_and_a_success_cancels_its_return() {
+    let controller = Controller::keyed("c");
+    let feed = controller.feed();
+    let outcome = |n| if n <= 32 { broken(n) } else { Ok(Next::Done) };
+    let (_running, times) = run(settings(), controller, outcome).await;
+    sleep(Duration::from_secs(13_400)).await;
+    feed.add("key");
+    sleep(DAY).await;
+    assert_eq!(times.all()[30..], [13_310_715, 13_400_000, 13_400_005]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_client_go_retries_or_a_stated_limit_triggers_spend_attempts_and_a_drop_is_final() {
+    let keyed = || Controller::keyed("c").backoff(DAY, DAY);
+    for controller in [keyed().client_go_retries(), keyed().retry(Retry::DropAfter(30))] {
+        let feed = controller.feed();
+        let outcome = |n| if n <= 31 { broken(n) } else { Ok(Next::Done) };
+        let (running, times) = run(settings(), controller, outcome).await;
+        for _ in 0..30 {
+            sleep(Duration::from_secs(1)).await;
+            feed.add("key");
+        }
+        sleep(DAY / 2).await;
+        assert_eq!((times.len(), running.total("workqueue_drops_total")), (31, 1.0));
+    }
 }
 
 #[tokio::test(start_paused = true)]

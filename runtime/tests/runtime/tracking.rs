@@ -88,7 +88,8 @@ async fn an_informer_that_no_key_tracks_any_more_is_let_go() -> Check {
     let factory = informers.clone();
     manager.add(Controller::keyed("c").sync(async move |_: u8, cx| {
         if syncs.push(()) == 1 {
-            let _ = cx.track(&factory.of::<ConfigMap>().matching(here).start(), &Key::named("a"));
+            let _ = cx
+                .track(&factory.of::<ConfigMap>().matching(here.clone()).start(), &Key::named("a"));
         }
         Ok(Next::Done)
     }));

@@ -76,7 +76,7 @@ impl<D: Clone> Cx<D> {
         mut manifest: Value,
         earlier_managers: &[String],
     ) -> Marked {
-        self.pending().want(&self.cluster, kind, key);
+        self.pending().wanted.insert(self.id(kind, key), kind.resource.api_version.clone());
         secret::fold_string_data(kind, &mut manifest);
         Marked::new(kind, &self.field_manager, manifest, earlier_managers)
     }
@@ -169,7 +169,7 @@ impl<D: Clone> Cx<D> {
         manifest: &Value,
     ) -> bool {
         !secret::is_secret(kind)
-            && !self.pending().has_written(&self.cluster, kind, key)
+            && !self.pending().has_written(&self.id(kind, key))
             && self
                 .cluster
                 .informers()
@@ -188,7 +188,7 @@ impl<D: Clone> Cx<D> {
             return Ok(None);
         }
         let cached = self.cluster.informers().cached::<K>(kind, key);
-        let is_stale = |object: &K| self.pending().outdates(&self.cluster, kind, object.meta());
+        let is_stale = |object: &K| self.pending().outdates(&self.id(kind, key), object.meta());
         if let Some(Cached { object, applied, .. }) = cached.filter(|c| !is_stale(&c.object)) {
             let is_up_to_date = self.is_known_to_be_up_to_date(wanted, applied.as_deref());
             let entries =
@@ -225,11 +225,7 @@ impl<D: Clone> Cx<D> {
 
     /// The object as this sync has just received it, or else as the server has it.
     async fn last_reply_or_fetch(&self, kind: &Kind, key: &Key) -> Result<Received, ApiError> {
-        let last_reply = self.pending().last_reply(&self.cluster, kind, key);
-        match last_reply {
-            Some(reply) => Ok(reply),
-            None => self.fetch(kind, key).await,
-        }
+        self.fetch(kind, key).await
     }
 
     /// Returns `None` if the object's mark shows that `wanted` is not the manifest that was applied last.

@@ -1,9 +1,7 @@
 //! Applies a child, and never to an object that is another's.
 
-use futures::{FutureExt, future::join_all};
 use kube::core::{ApiResource, DynamicObject};
 use watchkeep_client::{ApiError, AsObject, Call, Key, Kind, Verb};
-use watchkeep_informer::Write;
 
 use super::{Children, ONLY_CREATE};
 use crate::{
@@ -104,7 +102,6 @@ impl Children {
                         self.owner.may_have(kind, stored.object.meta(), self.adopts) =>
                 {
                     if is_tracked {
-                        self.expect_in_caches(wanted, stored);
                         return Err(taken.into());
                     }
                     // Read again afterwards: a cache may be behind, and the object may go before it is tracked.
@@ -114,10 +111,10 @@ impl Children {
                 }
                 Some(stored) => {
                     if cx.is_up_to_date(kind, marked, &stored)? {
-                        return Ok(self.expect_in_caches(wanted, stored));
+                        return Ok(stored.object);
                     }
                     match self.change(wanted, &stored).await {
-                        Ok(applied) => return Ok(self.expect_in_caches(wanted, applied)),
+                        Ok(applied) => return Ok(applied.object),
                         Err(refusal) if self.needs_replacing(wanted, &stored, &refusal).await => {
                             self.delete_if_ours(kind, stored.object.meta()).await?;
                             if cx.stores_nothing() {
@@ -129,7 +126,7 @@ impl Children {
                     }
                 }
                 None => match cx.send_apply(kind, key, marked, Some(ONLY_CREATE)).await {
-                    Ok(created) => return Ok(self.expect_in_caches(wanted, created)),
+                    Ok(created) => return Ok(created.object),
                     Err(refusal) => Some(refusal),
                 },
             };
@@ -172,21 +169,5 @@ impl Children {
         // The server validates an object before it finds the name taken.
         let create = Call::new(kind, key, Verb::Create(&marked.manifest));
         self.cx.dry_run().call(create).await.is_err_and(|error| error.is_already_exists())
-    }
-
-    /// A child that is created and deleted while a watch is broken causes no event, so this looks for it afterwards.
-    fn expect_in_caches<K: Writable>(&self, wanted: &Wanted<'_>, stored: Current<K>) -> K {
-        if let Some(reply) = stored.reply.filter(|_| !self.cx.stores_nothing()) {
-            let (informers, meta) =
-                (self.cx.cluster.informers().clone(), stored.object.meta().clone());
-            let (kind, key) = (wanted.kind.clone(), wanted.key.clone());
-            let lagging = informers.lagging(&kind, &Write::Stored(&meta, &reply));
-            let is_missed = async move {
-                join_all(lagging).await;
-                informers.lacks(&kind, &key, |query| reply.is_selected_by(query, &meta))
-            };
-            self.cx.pending().unseen_children.push(is_missed.boxed());
-        }
-        stored.object
     }
 }

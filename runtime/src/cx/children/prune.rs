@@ -19,7 +19,8 @@ impl Children {
     /// Spares a child from this sync's [`prune`](Self::prune) of `informer`, without applying it.
     pub fn keep<K: Object>(&self, informer: &Informer<K>, key: &Key) {
         let informer = informer.as_any();
-        self.cx.pending().want(&self.cx.cluster, informer.kind(), &informer.kind().key(key));
+        let kind = informer.kind();
+        self.cx.pending().wanted.insert(self.cx.id(kind, key), kind.resource.api_version.clone());
     }
 
     /// Deletes the owner's children in `informer` that this sync has not applied, kept or otherwise written.
@@ -30,10 +31,11 @@ impl Children {
     pub async fn prune<K: Object>(&self, informer: &Informer<K>) -> Result<()> {
         let (cx, any) = (&self.cx, informer.as_any());
         let kind = any.kind();
-        if cx.sync.tracker.is_none() {
-            return Err(
-                format!("not pruning {kind}: only a sync knows which children it wants").into()
-            );
+        if cx.pending().is_outside_a_sync {
+            return Err(format!(
+                "not pruning {kind}: only a running sync knows which children it wants"
+            )
+            .into());
         }
         if cx.pending().unfinished_applies > 0 {
             return Err(format!("not pruning {kind}, as an apply has failed or not ended").into());
@@ -42,8 +44,8 @@ impl Children {
             let key = Key::of(&child);
             let is_spared = {
                 let pending = cx.pending();
-                pending.wants(&cx.cluster, kind, &key)
-                    || pending.has_written(&cx.cluster, kind, &key)
+                pending.wanted.contains_key(&cx.id(kind, &key))
+                    || pending.has_written(&cx.id(kind, &key))
             };
             if !is_spared {
                 self.delete_if_ours(kind, child.meta()).await?;

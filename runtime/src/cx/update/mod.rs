@@ -88,8 +88,8 @@ impl<D: Clone> Cx<D> {
         let is_current = |stored: &Received| {
             stored.metadata().map(|meta| meta.resource_version.as_deref() == Some(version))
         };
-        let last_reply = self.pending().last_reply(&self.cluster, kind, key);
-        if let Some(stored) = last_reply.filter(|stored| is_current(stored).unwrap_or(false)) {
+        let last_reply = self.pending().reply(&self.id(kind, key), kind, version);
+        if let Some(stored) = last_reply {
             return Stored::received(&stored);
         }
         let original = self.cluster.informers().take_original(kind, key, version).await;

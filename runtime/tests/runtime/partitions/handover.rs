@@ -53,7 +53,7 @@ async fn no_write_for_a_key_starts_after_the_claim_on_its_partition_may_have_run
         )
         .await?;
         cx.record(&own, Severity::Normal, "Seen", "by a replica that does not lead");
-        let _on_cancel = on_cancel.drop_guard();
+        let _on_cancel = on_cancel.clone().drop_guard();
         noted.push(cx);
         std::future::pending().await
     });
