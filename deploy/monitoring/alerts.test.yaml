@@ -431,6 +431,29 @@ tests:
       - {alertname: WatchkeepKeyTriggersItself, eval_time: 3m, exp_alerts: []}
       - {alertname: WatchkeepKeyTriggersItself, eval_time: 17m, exp_alerts: []}
 
+  - name: WatchkeepReadyOnlyForWebhooks fires after ten minutes
+    interval: 1m
+    input_series:
+      - series: watchkeep_webhook_replica_degraded{job="watchkeep-a", pod="p"}
+        values: 0x2 1x15
+    alert_rule_test:
+      - alertname: WatchkeepReadyOnlyForWebhooks
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {job: watchkeep-a, pod: p, severity: warning}
+            exp_annotations:
+              summary: "A replica serves its webhooks, but its controllers may not work."
+              runbook_url: docs/alerts.md#watchkeepreadyonlyforwebhooks
+
+  - name: WatchkeepReadyOnlyForWebhooks stays quiet through a short fault
+    interval: 1m
+    input_series:
+      - series: watchkeep_webhook_replica_degraded{job="watchkeep-a", pod="p"}
+        values: 0x2 1x5 0x10
+    alert_rule_test:
+      - {alertname: WatchkeepReadyOnlyForWebhooks, eval_time: 8m, exp_alerts: []}
+      - {alertname: WatchkeepReadyOnlyForWebhooks, eval_time: 15m, exp_alerts: []}
+
   - name: WatchkeepLogLinesDropped fires on the first loss
     interval: 1m
     input_series:

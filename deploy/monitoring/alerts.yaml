@@ -176,6 +176,17 @@ spec:
             summary: "{{ $labels.controller }} keeps writing an object that never comes out right."
             runbook_url: docs/alerts.md#watchkeepkeytriggersitself
 
+        # Such a Pod is Ready, so the usual alerts on Pods stay quiet.
+        - alert: WatchkeepReadyOnlyForWebhooks
+          expr: |
+            max by (cluster, namespace, job, pod) (watchkeep_webhook_replica_degraded{job=~"watchkeep.*"}) > 0
+          for: 10m
+          labels:
+            severity: warning
+          annotations:
+            summary: "A replica serves its webhooks, but its controllers may not work."
+            runbook_url: docs/alerts.md#watchkeepreadyonlyforwebhooks
+
         - alert: WatchkeepLogLinesDropped
           expr: |
             sum by (cluster, namespace, job, pod) (increase(watchkeep_log_lines_dropped_total{job=~"watchkeep.*"}[15m])) > 0

@@ -43,6 +43,10 @@ tests:
         values: 0+120x40
       - series: watchkeep_self_triggered_syncs_total{WEST, controller="c"}
         values: 0x40
+      - series: watchkeep_webhook_replica_degraded{EAST}
+        values: 1x40
+      - series: watchkeep_webhook_replica_degraded{WEST}
+        values: 0x40
       - series: watchkeep_log_lines_dropped_total{EAST}
         values: 0+1x40
       - series: watchkeep_log_lines_dropped_total{WEST}
@@ -121,6 +125,13 @@ tests:
             exp_annotations:
               summary: "c keeps writing an object that never comes out right."
               runbook_url: docs/alerts.md#watchkeepkeytriggersitself
+      - alertname: WatchkeepReadyOnlyForWebhooks
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {cluster: east, namespace: ns, job: watchkeep-a, pod: p, severity: warning}
+            exp_annotations:
+              summary: "A replica serves its webhooks, but its controllers may not work."
+              runbook_url: docs/alerts.md#watchkeepreadyonlyforwebhooks
       - alertname: WatchkeepLogLinesDropped
         eval_time: 35m
         exp_alerts:

@@ -4,6 +4,7 @@ mod accept;
 mod authorizer;
 mod checks;
 mod pages;
+mod readiness;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -18,8 +19,9 @@ use tokio_rustls::TlsAcceptor;
 
 #[cfg(feature = "webhooks")]
 pub(crate) use self::{
-    accept::InUse,
+    accept::Activity,
     pages::{Page, page},
+    readiness::WebhookReadiness,
 };
 pub(crate) use self::{
     accept::accept,

@@ -8,13 +8,15 @@ use http_body_util::Full;
 use prometheus::{Registry, TextEncoder};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
-use watchkeep_client::Kind;
 use watchkeep_informer::{
     InformerMetrics, Status,
     diagnostics::{Monitor, Report},
 };
 
-use super::{Authorizer, Checks};
+use super::{
+    Authorizer, Checks,
+    readiness::{Problems, WebhookReadiness},
+};
 use crate::{
     controller::QueueReport,
     election::{ElectionProblem, Fence, Problem},
@@ -42,8 +44,7 @@ pub(crate) struct Pages {
     pub partitions: Option<SharedReport>,
     pub fence: Fence,
     pub stopping: CancellationToken,
-    /// Their caches may need this replica's conversion webhook, which gets no traffic until it is ready.
-    pub converted: Vec<Kind>,
+    pub webhooks: Option<WebhookReadiness>,
     pub readiness: Checks,
     pub liveness: Checks,
     pub authorizer: Option<Authorizer>,
@@ -67,10 +68,12 @@ impl Pages {
                 let mut problems = self.liveness.problems().await;
                 let hung = self.fence.is_overdue(HUNG_LEADER);
                 problems.extend(hung.then(|| "the leader has not renewed its Lease".into()));
-                probe(problems)
+                probe(problems.is_empty(), &problems)
             }
             (Endpoint::Probes, "/readyz") => {
-                probe([self.readiness.problems().await, self.reasons_not_ready()].concat())
+                let (is_ready, lines) =
+                    self.problems().await.judge(&self.needs, self.webhooks.as_ref());
+                probe(is_ready, &lines)
             }
             (Endpoint::Debug, "/debug/queues") => {
                 json_page(self.queues.iter().map(|report| json!(report())).collect())
@@ -92,31 +95,21 @@ impl Pages {
         }
     }
 
-    fn reasons_not_ready(&self) -> Vec<String> {
-        let mut reasons = Vec::new();
-        reasons.extend(self.stopping.is_cancelled().then(|| "shutting down".to_owned()));
-        reasons.extend(self.client.credentials_problem());
+    /// All but those of caches.
+    async fn problems(&self) -> Problems {
+        let mut problems =
+            Problems { of_controllers: self.readiness.problems().await, ..Problems::default() };
+        problems.of_webhooks.extend(self.stopping.is_cancelled().then(|| "shutting down".into()));
+        problems.of_controllers.extend(self.client.credentials_problem());
+        let converts = self.webhooks.iter().any(|webhooks| !webhooks.converted.is_empty());
         match self.election.as_ref().and_then(|problem| problem.lock().clone()) {
-            Some(Problem::Caches(_)) if !self.converted.is_empty() => {}
-            Some(Problem::Lease(reason) | Problem::Caches(reason)) => reasons.push(reason),
+            Some(Problem::Caches(reason)) if converts => problems.of_conversion.push(reason),
+            Some(Problem::Lease(reason) | Problem::Caches(reason)) => {
+                problems.of_controllers.push(reason)
+            }
             None => {}
         }
-        let is_awaited =
-            |cache: &&Monitor| !self.converted.iter().any(|kind| kind.same_objects(cache.kind()));
-        for (controller, needs) in &self.needs {
-            for scope in needs.iter().filter(is_awaited).flat_map(Monitor::scopes) {
-                let cause = match scope.status {
-                    Status::Synced => continue,
-                    Status::Failing(error) => match error.code() {
-                        Some(code) => format!("{error} ({code})"),
-                        None => error.to_string(),
-                    },
-                    _ => "waiting for the first list".into(),
-                };
-                reasons.push(format!("{controller}: {}: {cause}", scope.what));
-            }
-        }
-        reasons
+        problems
     }
 }
 
@@ -150,10 +143,12 @@ fn informer_json(report: Report) -> Value {
     })
 }
 
-fn probe(problems: Vec<String>) -> Page {
-    match problems.is_empty() {
-        true => page(StatusCode::OK, TEXT, "ok\n".into()),
-        false => page(StatusCode::SERVICE_UNAVAILABLE, TEXT, problems.join("\n") + "\n"),
+fn probe(passes: bool, problems: &[String]) -> Page {
+    let lines = String::from_iter(problems.iter().map(|problem| format!("{problem}\n")));
+    match (passes, problems) {
+        (true, []) => page(StatusCode::OK, TEXT, "ok\n".into()),
+        (true, _) => page(StatusCode::OK, TEXT, format!("ok for the webhooks, but:\n{lines}")),
+        (false, _) => page(StatusCode::SERVICE_UNAVAILABLE, TEXT, lines),
     }
 }
 

@@ -38,7 +38,9 @@ impl Manager {
         }
         let mut election = self.election()?;
         #[cfg(feature = "webhooks")]
-        let webhooks = self.start_webhooks().await?;
+        let (webhooks, drained) = self.start_webhooks().await?.unzip();
+        #[cfg(not(feature = "webhooks"))]
+        let webhooks = None;
         let Self { environment, connector, registry, listeners, fence, controllers, tasks, .. } =
             self;
         let _stop_on_cancel = environment.stop.clone().drop_guard();
@@ -53,7 +55,7 @@ impl Manager {
             partitions: None,
             fence,
             stopping: environment.stop.clone(),
-            converted: Vec::new(),
+            webhooks,
             readiness: self.readiness,
             liveness: self.liveness,
             authorizer: environment
@@ -72,11 +74,6 @@ impl Manager {
         }
         pages.needs.clone_from(&controller_needs);
         election.show_on(&mut pages);
-        #[cfg(feature = "webhooks")]
-        if let Some(webhooks) = &webhooks {
-            pages.needs.push(("webhooks".into(), webhooks.needs.clone()));
-            pages.converted.clone_from(&webhooks.converted);
-        }
         let pages = Arc::new(pages);
         let mut background = JoinSet::from_iter(tasks);
         for listener in listeners {
@@ -93,8 +90,8 @@ impl Manager {
         controller_tasks.shutdown().await;
         election.end(matches!(outcome, Err(RunError::LeadershipLost))).await;
         #[cfg(feature = "webhooks")]
-        if let Some(webhooks) = webhooks {
-            webhooks.drained.cancelled().await;
+        if let Some(drained) = drained {
+            drained.cancelled().await;
         }
         crate::config::logging::flush().await;
         outcome

@@ -6,7 +6,7 @@ use super::{Manager, manifests::Additions};
 use crate::{
     SetupError,
     manifests::workload::{Names, Port},
-    webhook::{Conversion, Serving, Webhook},
+    webhook::{Conversion, Serving, Webhook, Webhooks},
 };
 
 impl Manager {
@@ -20,7 +20,7 @@ impl Manager {
         self.webhooks.add_conversion(conversion);
     }
 
-    /// Binds the webhooks' port, and adds their tasks and their readiness check.
+    /// Binds the webhooks' port, and adds their task.
     pub(super) async fn start_webhooks(&mut self) -> Result<Option<Serving>, SetupError> {
         let (webhooks, cluster) = (std::mem::take(&mut self.webhooks), self.cluster().clone());
         let names = Names {
@@ -34,10 +34,6 @@ impl Manager {
             return Ok(None);
         };
         self.add_task(task);
-        let problem = serving.problem.clone();
-        self.add_readiness_check("webhooks", async move || {
-            problem.lock().clone().map_or(Ok(()), |problem| Err(problem.into()))
-        });
         Ok(Some(serving))
     }
 
@@ -49,7 +45,12 @@ impl Manager {
         let (settings, webhooks) = (&self.environment.settings, &self.webhooks);
         let mut crds = Vec::from_iter(self.crds.iter().map(|crd| json!(crd)));
         if !webhooks.are_served(settings) {
-            return Ok((crds, Additions::default()));
+            // A dry run must not unregister the webhooks of the operator beside it.
+            let objects = match settings.dry_run {
+                true => Vec::new(),
+                false => Webhooks::default().manifests(names, &[]),
+            };
+            return Ok((crds, Additions { objects, ..Additions::default() }));
         }
         webhooks.check()?;
         let number =

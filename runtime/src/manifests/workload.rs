@@ -12,6 +12,8 @@ use crate::{
 
 /// For the process to exit, after its syncs have ended and it has released the Lease.
 const GRACE_MARGIN: Duration = Duration::from_secs(10);
+/// For kube-proxy to route to a Pod that has turned ready, before a rollout ends or stops an old Pod.
+const ROUTING_DELAY: Duration = Duration::from_secs(5);
 
 /// A program in a namespace, and the names of its objects.
 #[derive(Clone)]
@@ -73,6 +75,7 @@ pub(crate) fn manifests(
             "the kubelet needs a fixed port that is not on loopback; or 0, for no probes".into();
         return Err(SetupError::Setting { flag: "--health-probe-bind-address", problem });
     }
+    let routing_delay = webhooks.is_some().then_some(ROUTING_DELAY.as_secs());
     let ports = [
         metrics.map(|number| Port {
             name: "metrics",
@@ -100,7 +103,13 @@ pub(crate) fn manifests(
     };
     let selector = json!({"matchLabels": labels});
     let template = json!({"metadata": {"labels": labels}, "spec": pod});
-    let deployment = json!({"replicas": replicas, "strategy": strategy, "selector": selector, "template": template});
+    let deployment = json!({
+        "replicas": replicas,
+        "strategy": strategy,
+        "minReadySeconds": routing_delay,
+        "selector": selector,
+        "template": template,
+    });
     // A replica that waits for a missing CRD must not block a node's drain.
     let budget = json!({"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": selector});
     let service = metrics.map(|port| {

@@ -15,6 +15,7 @@ use crate::Result;
 
 /// Certificates are backdated by this, for a verifier whose clock is behind.
 const CLOCK_SKEW: Duration = Duration::from_secs(3600);
+const NAME_PREFIX: &str = "watchkeep-ca-";
 
 /// Its fields are part of a stored format.
 #[derive(Clone, Deserialize, Serialize)]
@@ -33,7 +34,7 @@ impl Authority {
     pub fn new(now: Timestamp, lifetime: Duration) -> Result<Self> {
         let key = KeyPair::generate()?;
         let mut authority = Self {
-            name: format!("watchkeep-ca-{}", uuid::Uuid::new_v4()),
+            name: format!("{NAME_PREFIX}{}", uuid::Uuid::new_v4()),
             certificate: String::new(),
             key: key.serialize_pem(),
             created_at: now,
@@ -51,6 +52,27 @@ impl Authority {
         let certificate = params.signed_by(&key, &issuer)?;
         Ok(into
             .set(vec![certificate.into()], PrivatePkcs8KeyDer::from(key.serialize_der()).into())?)
+    }
+
+    /// Whether the certificate is unharmed, and is for this key, name and lifetime, which go into what it issues.
+    #[cfg(feature = "webhooks")]
+    pub fn is_intact(&self) -> bool {
+        let (Some(signed), Ok(key), Ok(start)) = (
+            super::self_signed_part(&self.certificate),
+            KeyPair::from_pem(&self.key),
+            self.created_at.checked_sub(CLOCK_SKEW),
+        ) else {
+            return false;
+        };
+        // Both of X.509's forms of a time end in these digits.
+        let [start, end] = [start, self.expires_at].map(|time| {
+            let digits = format!("{time:.0}").replace(['-', 'T', ':'], "");
+            digits.as_bytes()[2..].to_vec()
+        });
+        let name = [&[self.name.len() as u8], self.name.as_bytes()].concat();
+        let is_signed = |part: &[u8]| signed.windows(part.len()).any(|window| window == part);
+        self.name.starts_with(NAME_PREFIX)
+            && [key.public_key_raw(), &name, &start, &end].into_iter().all(is_signed)
     }
 
     fn own_params(&self) -> Result<CertificateParams> {

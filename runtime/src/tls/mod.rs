@@ -1,6 +1,8 @@
 //! The certificates that this process serves with.
 
 mod authority;
+#[cfg(feature = "webhooks")]
+mod der;
 mod files;
 
 use std::{fmt, sync::Arc};
@@ -15,6 +17,8 @@ use rustls::{
 };
 use tokio_rustls::TlsAcceptor;
 
+#[cfg(feature = "webhooks")]
+pub(crate) use self::der::self_signed_part;
 pub(crate) use self::{
     authority::Authority,
     files::{CertificateFiles, FileMetrics},

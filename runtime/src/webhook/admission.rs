@@ -1,17 +1,21 @@
 //! The AdmissionReview protocol.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fmt, iter, sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use k8s_openapi::api::authentication::v1::UserInfo;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeOwned, MapAccess, Visitor},
+};
 use serde_json::{Value, json, value::RawValue};
+use tokio::time::Instant;
 use tracing::Instrument;
 use watchkeep_client::Kind;
 
 use super::{
     Operation, Review, Webhook,
     failure::{Failure, decode, within},
+    memory::Memory,
     metrics::Outcome,
     review::{Parts, Verdict},
 };
@@ -26,8 +30,7 @@ pub(super) struct Request {
     #[serde(default)]
     namespace: String,
     operation: Operation,
-    #[serde(default)]
-    user_info: UserInfo,
+    user_info: Option<Box<RawValue>>,
     #[serde(default)]
     dry_run: bool,
     pub object: Option<Box<RawValue>>,
@@ -56,14 +59,26 @@ impl Request {
         let object = self.object.as_ref().or(self.old_object.as_ref());
         let object =
             object.ok_or_else(|| Failure::Undecodable("object", "the request has none".into()))?;
+        let user = self.user_info.as_ref().map(|user| decode(kind, "user", user)).transpose()?;
         let parts = Parts {
             operation: self.operation,
-            user: self.user_info.clone(),
+            user: user.unwrap_or_default(),
             is_dry_run: self.dry_run,
             old: self.old_object.as_ref().map(|old| decode(kind, "stored object", old)).transpose(),
             verdict: Default::default(),
         };
         Ok((decode(kind, "object", object)?, Review(Arc::new(parts))))
+    }
+
+    /// Whether it is a delete, or an update of nothing but metadata, such as a finalizer.
+    fn leaves_contents_alone(&self) -> bool {
+        match (self.operation, &self.object, &self.old_object) {
+            (Operation::Delete, ..) => true,
+            (Operation::Update, Some(new), Some(old)) => {
+                contents(new).is_some_and(|new| Some(new) == contents(old))
+            }
+            _ => false,
+        }
     }
 
     fn refusal(&self, refusals: &[(String, String)]) -> Value {
@@ -81,13 +96,75 @@ impl Request {
     }
 }
 
+/// The text of each field but `metadata`. The API server writes equal values alike, so none needs decoding.
+fn contents(object: &RawValue) -> Option<BTreeMap<&str, &str>> {
+    const MOST_FIELDS: usize = 1000;
+    struct Fields;
+    impl<'de> Visitor<'de> for Fields {
+        type Value = BTreeMap<&'de str, &'de str>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("an object")
+        }
+
+        // If it stops early, the deserializer fails.
+        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+            let fields = iter::from_fn(|| map.next_entry::<_, &RawValue>().transpose());
+            fields
+                .take(MOST_FIELDS)
+                .map(|field| field.map(|(name, json)| (name, json.get())))
+                .collect()
+        }
+    }
+    let mut fields = object.deserialize_map(Fields).ok()?;
+    fields.remove("metadata");
+    Some(fields)
+}
+
+/// The answer of the first of `webhooks` that refuses or changes the object, or else of the last.
+pub(super) async fn review(
+    webhooks: &[&Webhook],
+    request: Request,
+    memory: &Memory,
+    deadline: Duration,
+) -> (String, Outcome) {
+    let (request, began, mut left) = (Arc::new(request), Instant::now(), deadline);
+    let (mut response, mut outcome) = (json!({"allowed": true}), Outcome::Skipped);
+    for webhook in webhooks {
+        (response, outcome) = webhook.review(request.clone(), memory.clone(), left).await;
+        if response["allowed"] == false || !response["patch"].is_null() {
+            break;
+        }
+        left = deadline.saturating_sub(began.elapsed());
+    }
+    response["uid"] = json!(request.uid);
+    let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
+    (review.to_string(), outcome)
+}
+
 impl Webhook {
-    pub(super) async fn review(&self, request: Request, deadline: Duration) -> (Value, Outcome) {
-        let request = Arc::new(request);
-        let Request { uid, name, namespace, .. } = &*request;
+    /// Whether it has a rule for such a request, in any version of the kind.
+    pub(super) fn covers(&self, Request { kind, operation, .. }: &Request) -> bool {
+        (&kind.group, &kind.kind) == (&self.kind.resource.group, &self.kind.resource.kind)
+            && self.operations.contains(operation)
+    }
+
+    async fn review(
+        &self,
+        request: Arc<Request>,
+        memory: Memory,
+        deadline: Duration,
+    ) -> (Value, Outcome) {
+        let Request { name, namespace, .. } = &*request;
         let span = tracing::error_span!("webhook", name = self.name, namespace, object = name);
-        let task = tokio::spawn((self.handler)(request.clone()).instrument(span.clone()));
-        let (mut response, outcome) = match within(deadline, task).await {
+        let (judge, sent) = ((self.handler)(request.clone()), request.clone());
+        let task = async move {
+            let texts = [&sent.object, &sent.old_object, &sent.user_info];
+            let texts = Vec::from_iter(texts.into_iter().flatten().map(|json| json.get()));
+            let _held = memory.hold_decoded(&texts).await?;
+            judge.await
+        };
+        match within(deadline, tokio::spawn(task.instrument(span.clone()))).await {
             Ok(Verdict { warnings, refusals, .. }) if !refusals.is_empty() => (
                 json!({"allowed": false, "warnings": warnings, "status": request.refusal(&refusals)}),
                 Outcome::Refused,
@@ -100,25 +177,35 @@ impl Webhook {
                 }
                 (response, Outcome::Allowed)
             }
+            // Otherwise a stored object that no closure can be shown could never go away.
+            Err(failure @ (Failure::Undecodable("object", _) | Failure::TooLarge(_)))
+                if request.leaves_contents_alone() =>
+            {
+                tracing::warn!(parent: &span, error = failure.to_string(), "allowed a request without a review");
+                (self.skipped(&failure), Outcome::Skipped)
+            }
             Err(failure) => {
                 tracing::warn!(parent: &span, error = failure.to_string(), "failed to review a request");
                 (self.after_failure(&failure), Outcome::Failed(failure))
             }
-        };
-        response["uid"] = json!(uid);
-        (
-            json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
-            outcome,
-        )
+        }
+    }
+
+    fn skipped(&self, failure: &Failure) -> Value {
+        let warning =
+            format!("{} was skipped: {failure}", self.name).replace(char::is_control, " ");
+        json!({"allowed": true, "warnings": [warning]})
     }
 
     fn after_failure(&self, failure: &Failure) -> Value {
         if self.fails_open {
-            let warning =
-                format!("{} was skipped: {failure}", self.name).replace(char::is_control, " ");
-            return json!({"allowed": true, "warnings": [warning]});
+            return self.skipped(failure);
         }
-        let code = if matches!(failure, Failure::Undecodable(..)) { 400 } else { 500 };
+        let code = match failure {
+            Failure::Undecodable(..) => 400,
+            Failure::TooLarge(_) => 413,
+            _ => 500,
+        };
         json!({"allowed": false, "status": {"code": code, "message": failure.to_string()}})
     }
 }

@@ -7,7 +7,10 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, tls::Authority};
+use crate::{
+    Result,
+    tls::{Authority, self_signed_part},
+};
 
 const FORMAT: u32 = 1;
 /// Time for every API server to see a changed `caBundle`.
@@ -42,13 +45,17 @@ fn new_authority(now: Timestamp, period: Duration) -> Result<Authority> {
 }
 
 impl Authorities {
-    pub fn new(now: Timestamp, period: Duration) -> Result<Self> {
-        Ok(Self {
-            format: FORMAT,
-            retired: Vec::new(),
-            current: new_authority(now, period)?,
-            next: None,
-        })
+    /// The authorities in the PEM `trusted` are retired, since other replicas may still serve under them.
+    pub fn new(now: Timestamp, period: Duration, trusted: &str) -> Result<Self> {
+        let until = now.checked_add(RETIRED_FOR)?;
+        let starts = trusted.rmatch_indices("-----BEGIN").map(|(start, _)| start);
+        let blocks = starts
+            .scan(trusted.len(), |end, start| Some(&trusted[start..std::mem::replace(end, start)]));
+        let intact = blocks.filter(|block| self_signed_part(block).is_some()).take(MOST_RETIRED);
+        let mut retired =
+            Vec::from_iter(intact.map(|block| Retired { certificate: block.into(), until }));
+        retired.reverse();
+        Ok(Self { format: FORMAT, retired, current: new_authority(now, period)?, next: None })
     }
 
     /// The error never quotes `json`, which holds keys.
@@ -57,13 +64,19 @@ impl Authorities {
         struct Header {
             format: u32,
         }
-        let damaged = |_| "it is damaged; delete it, and a new one is made";
-        match serde_json::from_slice(json).map_err(damaged)? {
-            Header { format: FORMAT } => Ok(serde_json::from_slice(json).map_err(damaged)?),
-            Header { format } => {
-                Err(format!("it has the format {format}, from a later release").into())
-            }
+        const DAMAGED: &str = "it is damaged; delete it, and a new one is made";
+        let Header { format } = serde_json::from_slice(json).map_err(|_| DAMAGED)?;
+        if format != FORMAT {
+            return Err(format!("it has the format {format}, from a later release").into());
         }
+        Ok(serde_json::from_slice(json).ok().filter(Self::are_intact).ok_or(DAMAGED)?)
+    }
+
+    /// The API server accepts any bytes as a `caBundle`, and then fails every call.
+    fn are_intact(&self) -> bool {
+        self.current.is_intact()
+            && self.next.iter().all(Authority::is_intact)
+            && self.retired.iter().all(|retired| self_signed_part(&retired.certificate).is_some())
     }
 
     /// What the API server must trust, as PEM.
@@ -164,16 +177,56 @@ mod tests {
     fn a_new_authority_is_trusted_a_minute_before_its_use_and_the_old_one_an_hour_after() {
         let now = Timestamp::now();
         let after = |seconds| PERIOD + Duration::from_secs(seconds);
-        let seen = run(&mut Authorities::new(now, PERIOD).unwrap(), now, 4);
+        let seen = run(&mut Authorities::new(now, PERIOD, "").unwrap(), now, 4);
         assert_eq!(seen, [(after(0), 2), (after(60), 2), (after(3660), 1), (PERIOD * 2, 2)]);
     }
 
     #[test]
     fn an_authority_that_expired_while_nothing_ran_is_replaced_at_once() {
         let now = Timestamp::now();
-        let mut authorities = Authorities::new(now - PERIOD * 3, PERIOD).unwrap();
+        let mut authorities = Authorities::new(now - PERIOD * 3, PERIOD, "").unwrap();
         assert_eq!(run(&mut authorities, now, 2), [(Duration::ZERO, 2); 2]);
         assert!(authorities.current.expires_at > now + PERIOD);
+    }
+
+    #[test]
+    fn damage_to_any_part_of_any_authority_is_noticed() {
+        let now = Timestamp::now();
+        let first = Authorities::new(now, PERIOD, "").unwrap();
+        let all = Authorities::new(now, PERIOD, &first.bundle()).unwrap();
+        let all = all.with_next(now, PERIOD).unwrap();
+        let (whole, other) = (serde_json::json!(all), serde_json::json!(first.current));
+        let read = |pointer: &str, text: String| {
+            let mut json = whole.clone();
+            *json.pointer_mut(pointer).unwrap() = text.into();
+            Authorities::read(json.to_string().as_bytes())
+        };
+        for holder in ["/retired/0", "/current", "/next"] {
+            let pointer = format!("{holder}/certificate");
+            let pem = whole.pointer(&pointer).unwrap().as_str().unwrap();
+            assert!(read(&pointer, pem.into()).is_ok());
+            for line in pem.split_inclusive('\n') {
+                assert!(read(&pointer, pem.replacen(line, "", 1)).is_err(), "without {line}");
+            }
+            assert!(read(&pointer, pem.trim_end().into()).is_err());
+            // The last digit of base64 may have bits that mean nothing.
+            let end = pem.find("\n-----END").unwrap() - 4;
+            for at in (0..end).step_by(31) {
+                let wrong = if &pem[at..=at] == "A" { "B" } else { "A" };
+                let damaged = format!("{}{wrong}{}", &pem[..at], &pem[at + 1..]);
+                assert!(read(&pointer, damaged).is_err(), "{holder} at {at}");
+            }
+        }
+        for holder in ["current", "next"] {
+            let [name, key, certificate] =
+                ["name", "key", "certificate"].map(|field| (field, other[field].as_str().unwrap()));
+            let times = ["createdAt", "expiresAt"].into_iter().flat_map(|field| {
+                ["2090-01-01T00:00:00Z", "-009000-01-01T00:00:00Z"].map(|time| (field, time))
+            });
+            for (field, text) in [name, ("name", ""), key, certificate].into_iter().chain(times) {
+                assert!(read(&format!("/{holder}/{field}"), text.into()).is_err(), "{field}");
+            }
+        }
     }
 
     #[test]

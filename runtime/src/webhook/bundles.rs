@@ -99,6 +99,12 @@ impl Bundles {
     pub fn is_empty(&self) -> bool {
         self.fields.is_empty()
     }
+
+    /// What the first of them trusts, as PEM.
+    pub fn pem(&self) -> Option<String> {
+        let (_, bundle) = self.fields.iter().find(|(_, bundle)| !bundle.is_empty())?;
+        String::from_utf8(BASE64_STANDARD.decode(bundle).ok()?).ok()
+    }
 }
 
 impl fmt::Display for Holder {

@@ -10,7 +10,7 @@ use k8s_openapi::{
 use serde_json::{Value, json};
 use watchkeep_client::{Key, Kind};
 
-use super::{Webhook, Webhooks, builder::Phase, bundles::Holder, set::invalid};
+use super::{Operation, Webhook, Webhooks, builder::Phase, bundles::Holder, set::invalid};
 use crate::{
     SetupError,
     manifests::{Rule, Verb::*, without_nulls, workload::Names},
@@ -19,6 +19,11 @@ use crate::{
 const PORT: u16 = 443;
 /// Our own Pods need objects of these groups to start and to be reached.
 const NEEDED_TO_START: [&str; 4] = ["", "apps", "coordination.k8s.io", "discovery.k8s.io"];
+/// The cluster's own Pods, the nodes' heartbeats, and the address at which a new node finds the cluster.
+const OF_THE_CLUSTER: [&str; 3] = ["kube-system", "kube-node-lease", "kube-public"];
+/// A node needs these to join. They are in no namespace that could be spared.
+const NEEDED_TO_JOIN: [&str; 3] =
+    ["nodes", "csinodes.storage.k8s.io", "certificatesigningrequests.certificates.k8s.io"];
 
 pub(super) fn service(names: &Names) -> Key {
     Key::new(&names.namespace, &format!("{}-webhooks", names.program))
@@ -33,19 +38,20 @@ fn client_config(names: &Names, path: &str) -> Value {
 }
 
 impl Webhooks {
-    /// The kind of each webhook configuration that is needed, and its webhooks.
-    fn configurations(&self) -> impl Iterator<Item = (Kind, Vec<&Webhook>)> {
+    /// The kind of each webhook configuration, and its webhooks, which may be none.
+    fn configurations(&self) -> [(Kind, Vec<&Webhook>); 2] {
         let of_phase =
             |phase| Vec::from_iter(self.admissions.iter().filter(|webhook| webhook.phase == phase));
-        let both = [
+        [
             (Kind::of::<MutatingWebhookConfiguration>(&()), of_phase(Phase::Mutating)),
             (Kind::of::<ValidatingWebhookConfiguration>(&()), of_phase(Phase::Validating)),
-        ];
-        both.into_iter().filter(|(_, webhooks)| !webhooks.is_empty())
+        ]
     }
 
     pub(super) fn holders(&self, names: &Names) -> Vec<Holder> {
-        let configurations = self.configurations().map(|(kind, _)| (kind, names.qualified()));
+        let configurations =
+            self.configurations().into_iter().filter(|(_, webhooks)| !webhooks.is_empty());
+        let configurations = configurations.map(|(kind, _)| (kind, names.qualified()));
         let crds = self.converters.iter().map(|converter| {
             (Kind::of::<CustomResourceDefinition>(&()), converter.kind.to_string())
         });
@@ -70,6 +76,8 @@ impl Webhooks {
     }
 
     /// The Service and the configurations, for a program that is confined to `namespaces`, or to none.
+    ///
+    /// A configuration with no webhooks is printed too, so that applying it removes those of an earlier release.
     pub(crate) fn manifests(&self, names: &Names, namespaces: &[String]) -> Vec<Value> {
         let ports = json!([{"name": "webhooks", "port": PORT, "targetPort": "webhooks"}]);
         let service = names.object(
@@ -86,7 +94,7 @@ impl Webhooks {
                 "webhooks": Value::from_iter(webhooks.iter().map(|webhook| webhook.entry(names, namespaces))),
             }))
         });
-        [service].into_iter().chain(configurations).collect()
+        (!self.is_empty()).then_some(service).into_iter().chain(configurations).collect()
     }
 
     /// Points each converted CRD at its webhook. `manifests` are those of `crds`.
@@ -127,10 +135,16 @@ impl Webhook {
         let by_name = |operator, values| json!({"key": "kubernetes.io/metadata.name", "operator": operator, "values": values});
         let confined = (!namespaces.is_empty()).then(|| by_name("In", json!(namespaces)));
         // Otherwise a webhook that is down would keep its own Pods, or the cluster's, from being started.
-        let spared = NEEDED_TO_START
-            .contains(&&*resource.group)
-            .then(|| by_name("NotIn", json!(["kube-system", names.namespace])));
+        let spared = NEEDED_TO_START.contains(&&*resource.group).then(|| {
+            by_name("NotIn", OF_THE_CLUSTER.into_iter().chain([&*names.namespace]).collect())
+        });
         let selector = Vec::from_iter(confined.into_iter().chain(spared));
+        let conditions = self.spared_users(names).map(|users| {
+            let expression = format!("!(request.userInfo.username in {users})");
+            json!([{"name": "not-needed-to-start", "expression": expression}])
+        });
+        let stops_joining = NEEDED_TO_JOIN.contains(&&*self.kind.to_string())
+            && self.operations.iter().any(|operation| *operation != Operation::Delete);
         json!({
             "name": format!("{}.{}", self.name, names.qualified()),
             "admissionReviewVersions": ["v1"],
@@ -142,10 +156,25 @@ impl Webhook {
                 "operations": self.operations,
             }],
             "namespaceSelector": (!selector.is_empty()).then(|| json!({"matchExpressions": selector})),
-            "failurePolicy": if self.fails_open { "Ignore" } else { "Fail" },
+            "matchConditions": conditions,
+            "failurePolicy": if self.fails_open || stops_joining { "Ignore" } else { "Fail" },
             "reinvocationPolicy": (self.phase == Phase::Mutating).then_some("IfNeeded"),
             "sideEffects": "NoneOnDryRun",
             "timeoutSeconds": self.timeout.as_secs(),
         })
+    }
+
+    /// Those who must be able to write this kind before any replica is ready.
+    fn spared_users(&self, Names { program, namespace }: &Names) -> Option<Value> {
+        // It keeps the Service through which our Pods reach it, and cannot start without its own roles.
+        let server = "system:apiserver";
+        match &*self.kind.resource.group {
+            // A replica writes the `caBundle` of a conversion.
+            "apiextensions.k8s.io" => {
+                Some(json!([server, format!("system:serviceaccount:{namespace}:{program}")]))
+            }
+            group if group.is_empty() || group.ends_with(".k8s.io") => Some(json!([server])),
+            _ => None,
+        }
     }
 }

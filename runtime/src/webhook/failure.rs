@@ -18,6 +18,8 @@ const LONGEST_MESSAGE: usize = 1024;
 pub(super) enum Failure {
     #[error("the {0} cannot be decoded: {1}")]
     Undecodable(&'static str, String),
+    #[error("the object has so many parts that decoding it could take over {0} MiB of memory")]
+    TooLarge(usize),
     #[error("the webhook failed: {0}")]
     Error(String),
     #[error("the webhook panicked; the operator's log has the details")]

@@ -14,17 +14,20 @@ use super::failure::Failure;
 pub(super) enum Outcome {
     Allowed,
     Refused,
+    /// Allowed, but not by the closure, or without its patch.
+    Skipped,
     Failed(Failure),
 }
 
 impl Outcome {
-    pub const LABELS: [&str; 3] = ["allowed", "refused", "failed"];
+    pub const LABELS: [&str; 4] = ["allowed", "refused", "skipped", "failed"];
 
     pub fn label(&self) -> &'static str {
-        let [allowed, refused, failed] = Self::LABELS;
+        let [allowed, refused, skipped, failed] = Self::LABELS;
         match self {
             Self::Allowed => allowed,
             Self::Refused => refused,
+            Self::Skipped => skipped,
             Self::Failed(_) => failed,
         }
     }
@@ -86,6 +89,14 @@ impl ServerMetrics {
             )?,
         })
     }
+}
+
+pub(super) fn degraded(registry: &Registry) -> prometheus::Result<IntGauge> {
+    gauge!(
+        "watchkeep_webhook_replica_degraded",
+        "1 while the replica stays ready only to serve its webhooks.",
+        registry
+    )
 }
 
 pub(super) struct RotationMetrics {

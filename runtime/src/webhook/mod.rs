@@ -26,6 +26,7 @@ mod bundles;
 mod configuration;
 mod conversion;
 mod failure;
+mod memory;
 mod metrics;
 mod review;
 mod rotation;

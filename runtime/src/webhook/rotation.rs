@@ -19,7 +19,7 @@ use watchkeep_informer::Informers;
 
 use super::{
     authorities::{Authorities, Step},
-    bundles::Holder,
+    bundles::{Bundles, Holder},
     metrics::RotationMetrics,
 };
 use crate::{Error, Result, cx::ONLY_CREATE, tls::ServingCertificate};
@@ -32,9 +32,6 @@ const AFTER_A_FAILURE: Duration = Duration::from_secs(5);
 /// So that another writer of a `caBundle` and we do not answer each other in a tight loop.
 const BETWEEN_ROUNDS: Duration = Duration::from_millis(100);
 
-/// Why this replica has no certificate that is trusted, if it has none.
-pub(crate) type CertificateProblem = Arc<Mutex<Option<String>>>;
-
 pub(super) struct Rotation {
     pub client: Client,
     pub secret: Key,
@@ -42,7 +39,8 @@ pub(super) struct Rotation {
     pub holders: Vec<Holder>,
     pub period: Duration,
     pub certificate: ServingCertificate,
-    pub problem: CertificateProblem,
+    /// Why this replica has no certificate that is trusted, if it has none.
+    pub problem: Arc<Mutex<Option<String>>>,
     pub metrics: RotationMetrics,
 }
 
@@ -121,7 +119,10 @@ impl Rotation {
             // Deleting the Secret asks for a new authority. The one in use goes on until that is trusted.
             let first = match progress.serving.clone() {
                 Some(serving) => serving.with_next(now, self.period)?,
-                None => Authorities::new(now, self.period)?,
+                None => {
+                    let trusted = read.iter().find_map(Bundles::pem).unwrap_or_default();
+                    Authorities::new(now, self.period, &trusted)?
+                }
             };
             return self.store(&first, &version).await.map_err(about_secret);
         };

@@ -1,38 +1,37 @@
 //! The HTTPS server of the webhooks.
 
-use std::{
-    collections::HashMap,
-    convert::Infallible,
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use http::{HeaderValue, Method, StatusCode, Uri, header};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Full};
 use hyper::{
     body::{Body, Incoming},
     server::conn::http1,
     service::service_fn,
 };
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use prometheus::IntGauge;
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::{Semaphore, SemaphorePermit, watch},
-    time::{Instant, timeout},
+    sync::watch,
+    time::{Instant, sleep_until, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Webhook,
+    Webhook, admission,
+    builder::Phase,
     conversion::Converter,
     failure::Failure,
+    memory::{Exhausted, Memory, Text},
     metrics::{Outcome, ServerMetrics},
 };
 use crate::{
-    endpoints::{InUse, Page, accept, page},
+    endpoints::{Activity, Page, accept, page},
     flags,
 };
 
@@ -42,7 +41,6 @@ const READ_BUFFER: usize = 64 << 10;
 const LARGEST_ADMISSION: usize = 7 << 20;
 /// A conversion may hold a whole list.
 const LARGEST_CONVERSION: usize = 64 << 20;
-const ALL_BODIES: usize = 128 << 20;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the API server keeps an idle connection. It would not repeat a request that met our close.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -51,20 +49,25 @@ const LONGEST_WAIT: Duration = Duration::from_secs(30);
 pub(super) enum Route {
     Admission(Box<Webhook>),
     Conversion(Arc<Converter>),
+    /// An admission webhook of another release, whose configuration is in force during a rollout or after an undo.
+    Unknown(Phase),
 }
 
 pub(super) struct Server {
-    routes: HashMap<String, Route>,
+    routes: BTreeMap<String, Route>,
     tls: TlsAcceptor,
     metrics: ServerMetrics,
     stopping: CancellationToken,
-    /// One permit for each byte of the bodies that are held.
-    memory: Semaphore,
+    memory: Memory,
     in_flight: watch::Sender<usize>,
 }
 
 /// The status and text for a request that could not be read.
 type Rejection = (StatusCode, String);
+
+fn unavailable(error: Exhausted) -> Rejection {
+    (StatusCode::SERVICE_UNAVAILABLE, error.to_string())
+}
 
 /// Counts a request until it is answered, or its caller hangs up.
 struct InFlight<'a>(&'a watch::Sender<usize>, IntGauge);
@@ -86,11 +89,13 @@ impl Drop for InFlight<'_> {
 
 impl Server {
     pub fn new(
-        routes: HashMap<String, Route>,
+        mut routes: BTreeMap<String, Route>,
         tls: TlsAcceptor,
         metrics: ServerMetrics,
         stopping: CancellationToken,
     ) -> Arc<Self> {
+        routes.insert("/mutate/*".into(), Route::Unknown(Phase::Mutating));
+        routes.insert("/validate/*".into(), Route::Unknown(Phase::Validating));
         // An alert on an increase needs each series from the start.
         for path in routes.keys().map(String::as_str) {
             metrics.requests.with_label_values(&[path, "200"]).reset();
@@ -98,13 +103,13 @@ impl Server {
                 .iter()
                 .for_each(|label| metrics.reviews.with_label_values(&[path, label]).reset());
         }
-        let (memory, in_flight) = (Semaphore::new(ALL_BODIES), watch::Sender::new(0));
+        let (memory, in_flight) = (Memory::default(), watch::Sender::new(0));
         Arc::new(Self { routes, tls, metrics, stopping, memory, in_flight })
     }
 
     pub async fn serve(self: &Arc<Self>, listener: TcpListener) {
-        accept(listener, MOST_CONNECTIONS, |stream, in_use| {
-            self.clone().serve_connection(stream, in_use)
+        accept(listener, MOST_CONNECTIONS, |stream, activity| {
+            self.clone().serve_connection(stream, activity)
         })
         .await;
     }
@@ -117,7 +122,7 @@ impl Server {
         {}
     }
 
-    async fn serve_connection(self: Arc<Self>, stream: TcpStream, in_use: InUse) {
+    async fn serve_connection(self: Arc<Self>, stream: TcpStream, activity: Arc<Mutex<Activity>>) {
         let _ = stream.set_nodelay(true);
         let stream = match timeout(HANDSHAKE_TIMEOUT, self.tls.accept(stream))
             .await
@@ -136,8 +141,10 @@ impl Server {
             }
         };
         let answer = service_fn(|request| async {
-            let mut response = self.answer(request).await;
-            in_use.fetch_or(response.status().is_success(), Ordering::Relaxed);
+            activity.lock().latest = Instant::now();
+            let mut response = self.answer(request, &activity).await;
+            *activity.lock() =
+                Activity { is_working: false, has_been_answered: true, latest: Instant::now() };
             // The API server's next connection goes to a replica that stays.
             if self.stopping.is_cancelled() {
                 response
@@ -147,33 +154,55 @@ impl Server {
             Ok::<_, Infallible>(response)
         });
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(READ_BUFFER);
-        let _ = http.serve_connection(TokioIo::new(stream), answer).await;
+        http.header_read_timeout(None).max_buf_size(READ_BUFFER);
+        // This also ends a caller that does not read its answer.
+        let idle = async {
+            let end = || activity.lock().latest + IDLE_TIMEOUT;
+            while end() > Instant::now() {
+                sleep_until(end()).await;
+            }
+        };
+        tokio::select! {
+            _ = http.serve_connection(TokioIo::new(stream), answer) => {}
+            () = idle => {}
+        }
     }
 
-    async fn answer(&self, request: http::Request<Incoming>) -> Page {
+    fn route(&self, path: &str) -> Option<(&String, &Route)> {
+        let unknown = || self.routes.get_key_value(&format!("{}/*", path.rsplit_once('/')?.0));
+        self.routes.get_key_value(path).or_else(unknown)
+    }
+
+    async fn answer(&self, request: http::Request<Incoming>, activity: &Mutex<Activity>) -> Page {
         let text = |(status, message): Rejection| {
             page(status, "text/plain; charset=utf-8", message + "\n")
         };
-        let Some((path, route)) = self.routes.get_key_value(request.uri().path()) else {
+        let Some((path, route)) = self.route(request.uri().path()) else {
             return text((StatusCode::NOT_FOUND, "no webhook has this path".into()));
         };
         let (metrics, began) = (&self.metrics, Instant::now());
         let _in_flight =
             InFlight::begin(&self.in_flight, metrics.in_flight.with_label_values(&[path]));
-        let response = match self.review(route, request).await {
+        if let Route::Unknown(_) = route
+            && (metrics.requests.with_label_values(&[path, "200"]).get() + 1).is_power_of_two()
+        {
+            tracing::warn!(
+                path = format!("{:.100}", request.uri().path()),
+                "the API server calls a webhook that this release lacks; apply this release's manifests"
+            );
+        }
+        let response = match self.review(route, request, activity).await {
             Ok((review, outcome)) => {
                 metrics.reviews.with_label_values(&[path, outcome.label()]).inc();
                 match (outcome, route) {
-                    (Outcome::Failed(Failure::Panic), Route::Admission(_)) => {
-                        metrics.admission_panics.inc()
-                    }
                     (Outcome::Failed(Failure::Panic), Route::Conversion(_)) => {
                         metrics.conversion_panics.inc()
                     }
+                    (Outcome::Failed(Failure::Panic), _) => metrics.admission_panics.inc(),
                     _ => {}
                 }
-                page(StatusCode::OK, "application/json", review)
+                page(StatusCode::OK, "application/json", String::new())
+                    .map(|_| Full::new(Bytes::from_owner(review)))
             }
             Err(rejection) => {
                 tracing::warn!(webhook = path, error = rejection.1, "cannot read a request");
@@ -189,12 +218,14 @@ impl Server {
         &self,
         route: &Route,
         request: http::Request<Incoming>,
-    ) -> Result<(String, Outcome), Rejection> {
+        activity: &Mutex<Activity>,
+    ) -> Result<(Text, Outcome), Rejection> {
         if request.method() != Method::POST {
             return Err((StatusCode::METHOD_NOT_ALLOWED, "only POST is served".into()));
         }
         let (limit, wait) = match route {
             Route::Admission(webhook) => (LARGEST_ADMISSION, webhook.timeout),
+            Route::Unknown(_) => (LARGEST_ADMISSION, LONGEST_WAIT),
             Route::Conversion(_) => (LARGEST_CONVERSION, LONGEST_WAIT),
         };
         // Our message should arrive before the API server gives up.
@@ -203,49 +234,53 @@ impl Server {
             (StatusCode::REQUEST_TIMEOUT, format!("the body did not arrive within {deadline:?}"))
         };
         let began = Instant::now();
-        let (body, _memory) =
+        let body =
             timeout(deadline, self.read(request.into_body(), limit)).await.map_err(late)??;
+        let (body, _held) = body.into_parts();
+        activity.lock().is_working = true;
         let left =
             Duration::from_millis(deadline.saturating_sub(began.elapsed()).as_millis() as u64);
-        Ok(match route {
+        let (review, outcome) = match route {
             Route::Admission(webhook) => {
-                let (review, outcome) = webhook.review(parse(body)?, left).await;
-                (review.to_string(), outcome)
+                admission::review(&[webhook], parse(body)?, &self.memory, left).await
+            }
+            Route::Unknown(phase) => {
+                let request = parse(body)?;
+                let ours = self.standing_in(*phase, &request);
+                admission::review(&ours, request, &self.memory, left).await
             }
             Route::Conversion(converter) => converter.clone().review(parse(body)?, left).await,
-        })
+        };
+        let mut answer = self.memory.text();
+        answer.push(review).map_err(unavailable)?;
+        Ok((answer, outcome))
     }
 
-    async fn read(
-        &self,
-        mut body: Incoming,
-        limit: usize,
-    ) -> Result<(Vec<u8>, Option<SemaphorePermit<'_>>), Rejection> {
-        let (mut bytes, mut permits) = (Vec::new(), None::<SemaphorePermit>);
+    /// The unknown webhook may be one of ours under another name, so all that cover the request judge it.
+    fn standing_in(&self, phase: Phase, request: &admission::Request) -> Vec<&Webhook> {
+        let all = self.routes.values().filter_map(|route| match route {
+            Route::Admission(webhook) => Some(&**webhook),
+            _ => None,
+        });
+        all.filter(|webhook| webhook.phase == phase && webhook.covers(request)).collect()
+    }
+
+    async fn read(&self, mut body: Incoming, limit: usize) -> Result<Text, Rejection> {
+        let mut text = self.memory.text();
         loop {
-            if (bytes.len() as u64).saturating_add(body.size_hint().lower()) > limit as u64 {
+            if (text.as_ref().len() as u64).saturating_add(body.size_hint().lower()) > limit as u64
+            {
                 return Err((
                     StatusCode::PAYLOAD_TOO_LARGE,
                     format!("the body is over the limit of {} MiB", limit >> 20),
                 ));
             }
-            let Some(frame) = body.frame().await else { return Ok((bytes, permits)) };
+            let Some(frame) = body.frame().await else { return Ok(text) };
             let frame = frame.map_err(|error| {
                 (StatusCode::BAD_REQUEST, format!("the body broke off: {error}"))
             })?;
-            let data = frame.into_data().unwrap_or_default();
             // Counted as they arrive, so that a caller cannot reserve memory that it never fills.
-            let permit = self.memory.try_acquire_many(data.len() as u32).map_err(|_| {
-                (
-                    StatusCode::SERVICE_UNAVAILABLE,
-                    format!("other requests hold all {} MiB for bodies", ALL_BODIES >> 20),
-                )
-            })?;
-            match &mut permits {
-                Some(held) => held.merge(permit),
-                None => permits = Some(permit),
-            }
-            bytes.extend_from_slice(&data);
+            text.push(frame.into_data().unwrap_or_default()).map_err(unavailable)?;
         }
     }
 }

@@ -1,7 +1,7 @@
 //! All the webhooks of one program, and their start.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
@@ -12,20 +12,19 @@ use futures::{
 use prometheus::Registry;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use watchkeep_client::Kind;
-use watchkeep_informer::diagnostics::Monitor;
 
 use super::{
     Conversion, Webhook,
     configuration::{secret, service},
     conversion::Converter,
-    metrics::{RotationMetrics, ServerMetrics},
-    rotation::{CertificateProblem, Rotation},
+    metrics::{self, RotationMetrics, ServerMetrics},
+    rotation::Rotation,
     server::{Route, Server},
 };
 use crate::{
     Cluster, Settings, SetupError,
     election::unfenced,
+    endpoints::WebhookReadiness,
     flags::{self, Address},
     manifests::workload::Names,
     tls::ServingCertificate,
@@ -39,14 +38,9 @@ pub(crate) struct Webhooks {
     pub given_certificate: Option<ServingCertificate>,
 }
 
-/// What the probes and the shutdown need to know of running webhooks.
-pub(crate) struct Serving {
-    pub needs: Vec<Monitor>,
-    pub converted: Vec<Kind>,
-    pub problem: CertificateProblem,
-    /// Fires after the stop, once traffic has left or the graceful shutdown timeout has passed.
-    pub drained: CancellationToken,
-}
+/// What the probes need of running webhooks, and a token that fires after the stop, once their traffic has left or the
+/// graceful shutdown timeout has passed.
+pub(crate) type Serving = (WebhookReadiness, CancellationToken);
 
 pub(super) fn invalid(problem: String) -> SetupError {
     SetupError::Setting { flag: "webhooks", problem }
@@ -61,7 +55,7 @@ impl Webhooks {
         self.converters.push(conversion.converter);
     }
 
-    fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.admissions.is_empty() && self.converters.is_empty()
     }
 
@@ -117,17 +111,18 @@ impl Webhooks {
             return Ok(None);
         };
         tracing::info!(endpoint = "Webhooks", %address, "listening");
-        let serving = Serving {
+        let readiness = WebhookReadiness {
             needs: self.admissions.iter().flat_map(|webhook| webhook.needs.clone()).collect(),
             converted: self.converters.iter().map(|converter| converter.kind.clone()).collect(),
-            problem: CertificateProblem::default(),
-            drained: CancellationToken::new(),
+            certificate: Default::default(),
+            degraded: metrics::degraded(registry)?,
+            has_been_ready: false.into(),
         };
         let (certificate, mut rotation) =
             (self.given_certificate.clone().unwrap_or_default(), None);
         if self.given_certificate.is_none() {
             names.check()?;
-            *serving.problem.lock() = Some("no certificate yet".into());
+            *readiness.certificate.lock() = Some("no certificate yet".into());
             let own = Rotation {
                 client: unfenced(cluster.0.client.clone()),
                 secret: secret(names),
@@ -135,7 +130,7 @@ impl Webhooks {
                 holders: self.holders(names),
                 period: settings.webhook_ca_rotation,
                 certificate: certificate.clone(),
-                problem: serving.problem.clone(),
+                problem: readiness.certificate.clone(),
                 metrics: RotationMetrics::register(registry)?,
             };
             rotation = Some(own.run(cluster.informers().clone()));
@@ -148,22 +143,23 @@ impl Webhooks {
             stop.clone(),
         );
         let (quiet, longest) = (settings.webhook_drain_period, settings.graceful_shutdown_timeout);
+        let drained = CancellationToken::new();
         // A guard, so that a panic in this task does not hold the shutdown up.
-        let drained = serving.drained.clone().drop_guard();
+        let draining = drained.clone().drop_guard();
         let task = async move {
             let drain = async {
                 stop.cancelled().await;
                 if timeout(longest, server.quiet_for(quiet.min(longest / 2))).await.is_err() {
                     tracing::warn!("gave up waiting for the webhooks' traffic to leave");
                 }
-                drop(drained);
+                drop(draining);
             };
             tokio::join!(server.serve(listener), OptionFuture::from(rotation), drain);
         };
-        Ok(Some((serving, task.boxed())))
+        Ok(Some(((readiness, drained), task.boxed())))
     }
 
-    fn into_routes(self) -> HashMap<String, Route> {
+    fn into_routes(self) -> BTreeMap<String, Route> {
         let admissions = self
             .admissions
             .into_iter()

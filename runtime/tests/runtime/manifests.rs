@@ -226,7 +226,7 @@ async fn kubectl_reads_the_manifests_as_written_and_the_pods_pass_the_restricted
     };
     ensure_eq!(
         selector("MutatingWebhookConfiguration")?[0]["values"],
-        json!(["kube-system", world.namespace])
+        json!(["kube-system", "kube-node-lease", "kube-public", world.namespace])
     );
     ensure!(selector("ValidatingWebhookConfiguration")?.is_null());
     Ok(())

@@ -56,8 +56,8 @@ impl Webhooks {
                     .await?;
                 webhooks.converted.push(name);
             } else if let Some(entries) = object.get_mut("webhooks").and_then(Value::as_array_mut) {
-                let probe = unique("probe");
-                entries.extend(entries.first().map(|first| probe_entry(first, &probe)));
+                let (Some(first), probe) = (entries.first(), unique("probe")) else { continue };
+                entries.push(probe_entry(first, &probe));
                 for entry in entries {
                     webhooks.redirect(entry).await?;
                 }

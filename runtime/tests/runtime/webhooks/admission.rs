@@ -237,9 +237,7 @@ async fn a_webhook_that_fails_open_admits_with_a_warning() -> Check {
 async fn a_stored_object_that_cannot_be_decoded_can_be_repaired() -> Check {
     let world = crate::support::World::new().await?;
     world.create(GADGET, "a", json!({"spec": {"size": "large"}})).await?;
-    let namespace = world.namespace.clone();
-    let rig = Rig::with(move |settings| settings.namespaces = vec![namespace.clone()], limit_size)
-        .await?;
+    let rig = Rig::over(&world, limit_size).await?;
     let _replica = rig.replica().await?;
     rig.installation
         .run(async {
@@ -247,6 +245,38 @@ async fn a_stored_object_that_cannot_be_decoded_can_be_repaired() -> Check {
             world.patch(GADGET, "a", json!({"spec": {"size": 1}})).await.map(drop)
         })
         .await
+}
+
+#[tokio::test]
+async fn an_undecodable_object_can_be_deleted_and_lose_its_finalizer_but_not_change_otherwise()
+-> Check {
+    let world = crate::support::World::new().await?;
+    let held = json!({"metadata": {"finalizers": ["example.com/a"]}, "spec": {"size": "large"}});
+    world.create(GADGET, "a", held).await?;
+    let rig = Rig::over(&world, |manager| {
+        limit_size(manager);
+        manager.add_webhook(Webhook::mutating("same", async |gadget: Gadget, _| Ok(gadget)));
+        let deletes = Webhook::validating("deletes", async |_: Gadget, _| Ok(()));
+        manager.add_webhook(deletes.on([Operation::Delete]));
+    })
+    .await?;
+    let replica = rig.replica().await?;
+    rig.installation
+        .run(async {
+            for change in [json!({"spec": {"size": "larger"}}), json!({"extra": 1})] {
+                let refusal = world.patch(GADGET, "a", change).await.unwrap_err().to_string();
+                ensure!(refusal.contains("cannot be decoded"), "{refusal}");
+            }
+            world.touch(GADGET, "a").await?;
+            world.delete(GADGET, "a").await?;
+            world.patch(GADGET, "a", json!({"metadata": {"finalizers": null}})).await?;
+            ensure_eq!(world.list(GADGET).await?, [] as [Value; 0]);
+            Ok(())
+        })
+        .await?;
+    let labels = [("webhook", "/validate/size"), ("result", "skipped")];
+    ensure_eq!(replica.metrics().value("watchkeep_webhook_reviews_total", &labels), Some(2.0));
+    Ok(())
 }
 
 #[tokio::test]

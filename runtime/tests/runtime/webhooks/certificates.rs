@@ -213,3 +213,50 @@ async fn a_folder_without_a_usable_pair_is_named_at_the_start() -> Check {
     ensure!(problem.contains("tls.key") && !problem.contains("hunter2"), "{problem}");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_certificate_with_a_line_missing_never_reaches_the_bundle() -> Check {
+    let rig = Rig::new(limit_size).await?;
+    let replica = rig.replica().await?;
+    rig.installation
+        .run(async {
+            let (mut authorities, good) = (rig.authorities().await?, rig.stored("ca.crt").await?);
+            let mut lines = Vec::from_iter(good.split_inclusive('\n'));
+            lines.remove(3);
+            authorities["current"]["certificate"] = lines.concat().into();
+            let damage = json!({"stringData": {"authorities.json": authorities.to_string()}});
+            rig.home.patch(SECRET, CA_SECRET, damage).await?;
+            eventually("the metric shows it", async || {
+                ensure_eq!(replica.total("watchkeep_webhook_rotation_failing"), 1.0);
+                Ok(())
+            })
+            .await;
+            rig.replica_at(free_addr()?).await?.unready(&[CA_SECRET, "damaged"]).await;
+            // This compares it with `ca.crt`, which is still good.
+            bundle_is_current(&rig).await;
+            ensure_eq!(replica.page("/readyz").await?.code, 200);
+            rig.gadget("a", 1).await.map(drop)
+        })
+        .await
+}
+
+#[tokio::test]
+async fn a_replica_that_finds_no_secret_keeps_trusting_what_the_others_serve() -> Check {
+    let rig = Rig::new(limit_size).await?;
+    let first = rig.replica().await?;
+    first.ready().await;
+    let served = rig.stored("ca.crt").await?;
+    // It stands for a replica that has not yet seen the delete.
+    first.stop().await?;
+    rig.home.delete(SECRET, CA_SECRET).await?;
+    let second = rig.replica().await?;
+    second.ready().await;
+    rig.installation
+        .run(async {
+            bundle_is_current(&rig).await;
+            let bundle = rig.stored("ca.crt").await?;
+            ensure!(bundle.contains(&served) && bundle != served, "{bundle}");
+            rig.gadget("a", 1).await.map(drop)
+        })
+        .await
+}

@@ -7,7 +7,7 @@ use watchkeep_testkit::{Check, ensure, ensure_eq, eventually, free_addr};
 
 use super::{NAME, Rig};
 
-mod v1 {
+pub mod v1 {
     #[derive(
         kube::CustomResource,
         Clone,
@@ -93,8 +93,22 @@ async fn objects_convert_both_ways_and_readiness_does_not_wait_for_a_cache_that_
 
     // Like a Service, send no traffic to a replica until it is ready.
     let address = free_addr()?;
+    let (identity, rule) = (rig.installation.identity(), || {
+        [watchkeep_testkit::rule(&["conversion.example.com"], &["shelves"], &["list", "watch"])]
+    });
+    identity.withdraw(&world.namespace, rule()).await?;
     let replica = rig.replica_at(address).await?;
+    // No conversion mends a missing right, so that does stall a rollout.
+    eventually("the missing right alone keeps it unready", async || {
+        let page = replica.page("/readyz").await?;
+        ensure!(page.code == 503 && page.body.contains("403"), "{}", page.body);
+        ensure!(!page.body.contains("certificate"), "{}", page.body);
+        Ok(())
+    })
+    .await;
+    identity.grant(&world.namespace, rule()).await?;
     replica.ready().await;
+    identity.clear_requests()?;
     ensure_eq!(replica.total("leader_election_master_status"), 0.0);
     let _service =
         super::rollout::route(rig.installation.webhook_addr(), move || Some(address)).await?;

@@ -1,9 +1,11 @@
 //! Webhooks, called by a real API server, with the rights and configurations of their manifests.
 
 mod admission;
+mod availability;
 mod bad_requests;
 mod certificates;
 mod conversion;
+mod releases;
 mod rollout;
 
 use std::{net::SocketAddr, time::Duration};
@@ -33,6 +35,12 @@ struct Rig {
 impl Rig {
     async fn new(wire: impl Fn(&mut Manager) + 'static) -> Check<Self> {
         Self::with(|_| {}, wire).await
+    }
+
+    /// For objects that are older than the webhooks.
+    async fn over(world: &World, wire: impl Fn(&mut Manager) + 'static) -> Check<Self> {
+        let namespace = world.namespace.clone();
+        Self::with(move |settings| settings.namespaces = vec![namespace.clone()], wire).await
     }
 
     async fn with(

@@ -1,0 +1,119 @@
+//! One release's webhooks give way to another's.
+
+use std::process::Command;
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde_json::{Value, json};
+use watchkeep::{Manager, Settings, flags::Address, webhook::Webhook};
+use watchkeep_testkit::{Check, Kind, ensure, ensure_eq, parse_yaml};
+
+use super::{NAME, Rig, VALIDATING, limit_size};
+use crate::support::{CONFIG_MAP, Gadget, World};
+
+const MUTATING: Kind = ("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration");
+
+fn both(manager: &mut Manager) {
+    limit_size(manager);
+    manager.add_webhook(Webhook::mutating("same", async |gadget: Gadget, _| Ok(gadget)));
+}
+
+fn manifests(world: &World, mut settings: Settings, wire: fn(&mut Manager)) -> Check<Vec<Value>> {
+    settings.namespaces = vec![world.namespace.clone()];
+    let mut manager = Manager::builder(settings).name(NAME).build_offline()?;
+    wire(&mut manager);
+    Ok(parse_yaml(&manager.manifests(&world.namespace, "image")?)?)
+}
+
+fn kubectl_apply(world: &World, mode: &str, mut objects: Vec<Value>) -> Check {
+    objects
+        .retain(|object| object["apiVersion"] == MUTATING.0 || object["kind"] == "ServiceAccount");
+    let folder = tempfile::tempdir()?;
+    let file = folder.path().join("all.json");
+    std::fs::write(
+        &file,
+        json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string(),
+    )?;
+    let output = Command::new(world.plane.binaries().path("kubectl")?)
+        .env_clear()
+        .env("HOME", folder.path())
+        .env("KUBECONFIG", world.plane.access().kubeconfig_file()?)
+        .args(["apply", mode, "--filename"])
+        .arg(file)
+        .output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(())
+}
+
+#[tokio::test]
+async fn applying_a_release_unregisters_each_webhook_that_it_does_not_serve() -> Check {
+    let mut off = Settings::default();
+    off.webhook_bind_address = Address::Off;
+    let releases: [(_, fn(&mut Manager), _); 3] = [
+        (Settings::default(), limit_size, [0, 1]),
+        (Settings::default(), |_| {}, [0, 0]),
+        (off, both, [0, 0]),
+    ];
+    for mode in ["--server-side=false", "--server-side=true"] {
+        let world = World::new().await?;
+        let name = format!("{NAME}.{}", world.namespace);
+        for (settings, wire, wanted) in releases.clone() {
+            kubectl_apply(&world, mode, manifests(&world, Settings::default(), both)?)?;
+            // A replica's `caBundle` makes it an owner of a part of each entry.
+            for kind in [MUTATING, VALIDATING] {
+                let mut configuration = world.plane.get(kind, &name).await?.ok_or("absent")?;
+                configuration["webhooks"][0]["clientConfig"]["caBundle"] = "YQ==".into();
+                world.plane.replace(&configuration).await?;
+            }
+            kubectl_apply(&world, mode, manifests(&world, settings, wire)?)?;
+            for (kind, wanted) in [MUTATING, VALIDATING].into_iter().zip(wanted) {
+                let configuration = world.plane.get(kind, &name).await?.ok_or("absent")?;
+                let left = configuration["webhooks"].as_array().map_or(0, Vec::len);
+                ensure!(left == wanted, "{mode}: {configuration}");
+            }
+        }
+    }
+    Ok(())
+}
+
+/// As during a rollout, or after `kubectl rollout undo`.
+#[tokio::test]
+async fn under_another_releases_configuration_a_replica_applies_its_own_rules() -> Check {
+    let mut rig = Rig::new(|manager| {
+        manager.add_webhook(Webhook::validating("renamed", async |_: Gadget, _| Ok(())));
+        manager.add_webhook(Webhook::mutating("new", async |gadget: Gadget, _| Ok(gadget)));
+        manager.add_webhook(Webhook::validating("maps", async |_: ConfigMap, _| Ok(())));
+    })
+    .await?;
+    rig.wire = Box::new(|manager| {
+        manager.add_webhook(Webhook::validating("any", async |_: Gadget, _| Ok(())));
+        both(manager);
+    });
+    let replica = rig.replica().await?;
+    rig.installation
+        .run(async {
+            rig.gadget("a", 1).await?;
+            rig.world.create(CONFIG_MAP, "a", json!({})).await?;
+            let refusal = rig.refusal(10).await?;
+            ensure!(refusal.contains("must be under 10"), "{refusal}");
+            Ok(())
+        })
+        .await?;
+    let unknown = [("webhook", "/validate/*"), ("code", "200")];
+    ensure_eq!(
+        replica.metrics().value("controller_runtime_webhook_requests_total", &unknown),
+        Some(3.0)
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_rollout_gives_kube_proxy_time_to_route_to_a_new_replica() -> Check {
+    let world = World::new().await?;
+    let wait = |wire| -> Check<Value> {
+        let objects = manifests(&world, Settings::default(), wire)?;
+        let deployment = objects.iter().find(|object| object["kind"] == "Deployment");
+        Ok(deployment.ok_or("no Deployment")?["spec"]["minReadySeconds"].clone())
+    };
+    ensure_eq!((wait(both)?, wait(|_| {})?), (json!(5), Value::Null));
+    Ok(())
+}
