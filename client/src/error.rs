@@ -30,6 +30,7 @@ struct Refusal {
     causes: Vec<StatusCause>,
     /// The resource and name of the object that a 404 says is missing.
     missing: Option<(String, String)>,
+    is_by_webhook: bool,
 }
 
 #[derive(Debug)]
@@ -74,6 +75,14 @@ impl ApiError {
     /// The first 32 causes that the server gave for a refusal.
     pub fn causes(&self) -> &[StatusCause] {
         self.refusal().map_or(&[], |refusal| &refusal.causes)
+    }
+
+    /// The kind's own validation refused some fields. A denial by an admission webhook or policy does not count.
+    pub fn is_invalid(&self) -> bool {
+        self.refusal().is_some_and(|refusal| {
+            let names_fields = refusal.causes.iter().any(|cause| !cause.field.is_empty());
+            refusal.code == 422 && names_fields && !refusal.is_by_webhook
+        })
     }
 
     /// The object changed since it was read, or a precondition failed.
@@ -155,8 +164,18 @@ impl ApiError {
         if !shown.is_empty() {
             message += &format!(" [{}]", shown.join(", "));
         }
+        // A webhook chooses its own code and causes. Only this prefix is the server's.
+        let is_by_webhook = status.message.starts_with("admission webhook \"");
         let (code, reason, retry_after) = (status.code, status.reason, retry_after.or(hinted));
-        Self::new(Failure::Refused(Refusal { code, reason, message, retry_after, causes, missing }))
+        Self::new(Failure::Refused(Refusal {
+            code,
+            reason,
+            message,
+            retry_after,
+            causes,
+            missing,
+            is_by_webhook,
+        }))
     }
 
     /// The error of a call about one object: a 404 that names anything else is no longer "not found".

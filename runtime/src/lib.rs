@@ -41,6 +41,7 @@ pub mod conditions;
 mod config;
 mod controller;
 mod cx;
+mod edit;
 mod election;
 mod endpoints;
 mod error;

@@ -49,12 +49,14 @@ pub struct Call<'a> {
     pub subresource: Option<&'a str>,
     /// The server is to check a write and answer it, but store nothing.
     pub dry_run: bool,
+    /// Who the server records as the writer of a create. Default: the program, by its User-Agent.
+    pub creator: Option<&'a str>,
 }
 
 impl<'a> Call<'a> {
     /// A call about the object itself.
     pub fn new(kind: &'a Kind, key: &'a Key, verb: Verb<'a>) -> Self {
-        Self { kind, key, verb, subresource: None, dry_run: false }
+        Self { kind, key, verb, subresource: None, dry_run: false, creator: None }
     }
 
     /// The same call about a subresource.
@@ -73,7 +75,10 @@ impl<'a> Call<'a> {
         let mut parameters = Vec::new();
         let (method, content_type, body) = match self.verb {
             Verb::Get => (Method::GET, JSON, String::new()),
-            Verb::Create(object) => (Method::POST, JSON, object.to_string()),
+            Verb::Create(object) => {
+                parameters.extend(self.creator.map(|manager| ("fieldManager", manager.into())));
+                (Method::POST, JSON, object.to_string())
+            }
             Verb::Replace(object) => (Method::PUT, JSON, object.to_string()),
             Verb::MergePatch(patch) => {
                 (Method::PATCH, "application/merge-patch+json", patch.to_string())
@@ -177,7 +182,11 @@ impl Client {
         let reply = match outcome.map_err(|error| error.about(call.kind, &call.kind.key(call.key)))
         {
             // A CRD that lacks the subresource answers exactly as if the object were missing.
-            Err(error) if error.is_not_found() && !self.serves_subresource(&call).await? => {
+            Err(error)
+                if error.is_not_found()
+                    && call.subresource.is_some()
+                    && !self.serves(call.kind, call.subresource).await? =>
+            {
                 return Err(error.not_about_the_object(Some("the kind has no such subresource")));
             }
             outcome => outcome?,
@@ -192,11 +201,17 @@ impl Client {
         self.get_path("/version").await
     }
 
-    /// Asks discovery, which needs no right.
-    async fn serves_subresource(&self, call: &Call<'_>) -> Result<bool, ApiError> {
-        let Some(subresource) = call.subresource else { return Ok(true) };
-        let served: APIResourceList = self.get_path(&call.kind.discovery_url()).await?;
-        let name = format!("{}/{subresource}", call.kind.resource.plural);
+    /// Whether the server has this version of a kind, or this subresource of it. It asks discovery, which needs no right.
+    pub async fn serves(&self, kind: &Kind, subresource: Option<&str>) -> Result<bool, ApiError> {
+        let served: APIResourceList = match self.get_path(&kind.discovery_url()).await {
+            // The 404 is the API server's, and no proxy's, if the server answers another request.
+            Err(error) if error.code() == Some(404) => {
+                return self.server_version().await.map(|_| false);
+            }
+            served => served?,
+        };
+        let name =
+            Vec::from_iter([&*kind.resource.plural].into_iter().chain(subresource)).join("/");
         Ok(served.resources.iter().any(|resource| resource.name == name))
     }
 

@@ -1,11 +1,11 @@
 //! What can be done with an informer without knowing the type of its objects.
 
-use std::sync::Arc;
+use std::{any::TypeId, sync::Arc};
 
 use watchkeep_client::{Collection, Item, Kind};
 
 use super::running::Running;
-use crate::{ApiError, EventType, Key, Query, Registration, subscribe::Handler};
+use crate::{ApiError, EventType, Key, Object, Query, Registration, subscribe::Handler};
 
 /// An [`Informer`](crate::Informer) of any type. It keeps the informer running.
 #[derive(Clone, Debug)]
@@ -20,6 +20,19 @@ impl AnyInformer {
     /// The kind of its objects.
     pub fn kind(&self) -> &Kind {
         &self.0.spec.kind
+    }
+
+    /// The cached object, if this is an informer of `K` and can decode it. The cache need not be current.
+    pub fn get<K: Object>(&self, key: &Key) -> Option<Arc<K>> {
+        let store =
+            Some(&self.0.shared.store).filter(|_| self.0.spec.rust_type == TypeId::of::<K>())?;
+        let kept = store.cache.read().get(key).ok()??.clone();
+        store.codec.open(&kept).ok()
+    }
+
+    /// Whether the cache has an object with this key and UID. It need not be current.
+    pub fn holds(&self, key: &Key, uid: &str) -> bool {
+        self.0.shared.store.cache.read().version_id(key).is_some_and(|(_, id)| id.uid() == uid)
     }
 
     /// What each of its watches asks for.

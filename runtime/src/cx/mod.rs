@@ -20,6 +20,8 @@ use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 use watchkeep_client::{AsObject, Key, Kind, Object};
 
+#[cfg(feature = "webhooks")]
+pub(crate) use self::children::ONLY_CREATE;
 pub(crate) use self::{
     apply::AcceptedApplies,
     children::labelled_owner,
@@ -27,8 +29,6 @@ pub(crate) use self::{
     pending_writes::{ObjectId, PendingWrites, Unseen},
     track::Tracker,
 };
-#[cfg(feature = "webhooks")]
-pub(crate) use self::{children::ONLY_CREATE, update::apply_edit};
 pub use self::{
     children::{Children, NotOwned},
     conflict::ConflictRetry,

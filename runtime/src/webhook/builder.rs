@@ -12,7 +12,11 @@ use super::{
     failure::{Failure, decode},
     review::Verdict,
 };
-use crate::{Addressable, Result, Writable, controller::call_once, cx::apply_edit};
+use crate::{
+    Addressable, Result, Writable,
+    controller::call_once,
+    edit::{carry_over, view},
+};
 
 type Handler =
     Box<dyn Fn(Arc<Request>) -> BoxFuture<'static, Result<Verdict, Failure>> + Send + Sync>;
@@ -90,7 +94,9 @@ impl Webhook {
             let mut verdict = std::mem::take(&mut *review.0.verdict.lock());
             if let Some(sent) = request.object.as_ref().filter(|_| before != after) {
                 let sent: Value = decode(&kind, "object", sent)?;
-                verdict.patch = json_patch::diff(&sent, &apply_edit(sent.clone(), &before, after));
+                let edited = carry_over(view::<K>, &sent, &before, &after);
+                let edited = edited.map_err(|unclear| Failure::Error(unclear.to_string()))?;
+                verdict.patch = json_patch::diff(&sent, &edited);
             }
             Ok(verdict)
         })

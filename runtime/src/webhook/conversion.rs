@@ -13,11 +13,15 @@ use super::{
     failure::{Failure, decode, within},
     metrics::Outcome,
 };
-use crate::{Addressable, Result, Writable};
+use crate::{
+    Addressable, Result, Writable,
+    edit::{View, carry_across, view},
+};
 
 /// Converts a custom resource between its versions, each by way of the version `Hub`.
 ///
 /// Pass it to [`Manager::add_conversion`](crate::Manager::add_conversion). A closure must carry the `metadata` over.
+/// What the types do not model stays where it is, unless the closure drops the field that holds it.
 ///
 /// ```no_run
 /// # mod v1 {
@@ -58,6 +62,7 @@ type ToHub = Box<dyn Fn(&RawValue) -> Result<AnyHub> + Send + Sync>;
 
 pub(super) struct Version {
     pub kind: Kind,
+    view: View,
     to_hub: ToHub,
     from_hub: Box<dyn Fn(AnyHub) -> Result<Value> + Send + Sync>,
 }
@@ -83,6 +88,7 @@ impl<Hub: Writable + Addressable<()>> Conversion<Hub> {
                 let hub = hub.downcast().expect("every version converts to the same hub");
                 Ok(serde_json::to_value(from_hub(*hub)?)?)
             }),
+            view: view::<V>,
             kind,
         };
         self.converter.versions.insert(version.kind.resource.api_version.clone(), version);
@@ -165,7 +171,9 @@ impl Converter {
         };
         let (from, to) = (version(&api_version)?, version(desired)?);
         let convert = || -> Result<_> {
-            let mut converted = (to.from_hub)((from.to_hub)(&object)?)?;
+            let converted = (to.from_hub)((from.to_hub)(&object)?)?;
+            let stored = decode(&self.kind, "object", &object)?;
+            let mut converted = carry_across(from.view, to.view, &stored, converted)?;
             let fields = converted.as_object_mut().ok_or("the result is not a JSON object")?;
             fields.insert("apiVersion".into(), desired.into());
             fields.insert("kind".into(), json!(to.kind.resource.kind));

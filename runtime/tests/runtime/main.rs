@@ -10,6 +10,7 @@ mod connection;
 mod context;
 mod credentials;
 mod dry_run;
+mod edits;
 mod election;
 mod errors;
 mod events;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use watchkeep::Cx;
+use watchkeep::{Cx, Informer};
 use watchkeep_testkit::Check;
 
 use crate::support::{GADGET, Gadget, Part, Running, World, context_of};
@@ -12,7 +12,7 @@ fn part(name: &str, count: u32) -> Value {
     json!({"name": name, "count": count, "maker": name})
 }
 
-async fn trimmed(world: &World) -> Check<(Arc<Gadget>, Cx, Running)> {
+async fn trimmed(world: &World) -> Check<(Arc<Gadget>, Cx, (Informer<Gadget>, Running))> {
     let metadata = json!({"finalizers": ["example.com/theirs"], "labels": {"theirs": "1"}});
     let spec = json!({"size": 7, "parts": [part("c", 1), part("hidden", 1), part("a", 1)]});
     world.create(GADGET, "a", json!({"metadata": metadata, "spec": spec})).await?;
@@ -25,7 +25,7 @@ async fn trimmed(world: &World) -> Check<(Arc<Gadget>, Cx, Running)> {
     let gadgets = manager.informers().of().matching(world.here()).transform(trim).start();
     gadgets.synced().await;
     let (cx, running) = context_of(manager).await;
-    Ok((gadgets.get(&world.key("a"))?.ok_or("absent")?, cx, running))
+    Ok((gadgets.get(&world.key("a"))?.ok_or("absent")?, cx, (gadgets, running)))
 }
 
 #[tokio::test]

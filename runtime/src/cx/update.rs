@@ -1,26 +1,27 @@
 //! Editing an object that was read, without losing what its type or its informer left out.
 
-mod merge;
-mod restore;
+use std::fmt::Display;
 
 use serde_json::Value;
 use watchkeep_client::{ApiError, AsObject, Call, Encoded, Key, Kind, Received, Verb};
 
-pub(crate) use self::merge::apply_edit;
-use self::restore::restore;
 use super::{
     Addressable, Cx, Writable,
     write::{STATUS, manifest, to_json, version_read},
 };
+use crate::edit::{carry_over, is_same, view};
 
 impl<D: Clone> Cx<D> {
     /// Applies `edit` to a copy of `object` and, if that changes anything, writes it with a PUT.
     ///
-    /// It fails with a conflict if the object has changed since it was read. It keeps whatever an informer's transform
-    /// removed, and the fields that `K` does not model, even inside list entries (matched by content, `name` or
-    /// `type`). It needs `get` and `update`.
+    /// It fails with a conflict if the object has changed since it was read. It needs `get` and `update`.
     ///
-    /// To keep those fields, it makes the edit in the stored JSON. It sends only the PUT if that JSON is at hand:
+    /// Only what `edit` changes is written, so pass the object as you read it: one that was edited beforehand is
+    /// refused. All else stays as it is stored, such as fields that `K` does not model, defaults that it fills in, the
+    /// order of a list that it reads as a set, and what an informer's transform removed. If it is not clear which list
+    /// entry such a value belongs to, the edit is refused.
+    ///
+    /// To keep those values, it makes the edit in the stored JSON. It sends only the PUT if that JSON is at hand:
     ///
     /// - This context has just read or written the object.
     /// - An informer has lately received this version as JSON, as it does for custom resources. It keeps 1 MiB of
@@ -55,19 +56,30 @@ impl<D: Clone> Cx<D> {
         let mut edited = object.clone();
         edit(&mut edited);
         let (before, after) = (to_json(object)?, to_json(&edited)?);
-        if before == after {
-            return Ok(edited);
-        }
         let kind = Kind::of::<K>(&self.dynamic);
         let key = kind.key(&Key::of(object));
         let version = version_read(object.meta())?;
-        let stored = self.stored_at::<K>(&kind, &key, version).await?;
-        // This differs from `before` if a transform has changed the object.
-        let whole = to_json(&stored.object)?;
-        let after = restore(&whole, &before, after).map_err(|unmatched| {
-            ApiError::not_sent(format!("cannot update {kind} {key:?}: {unmatched}"))
-        })?;
-        let body = apply_edit(stored.json, &whole, after);
+        // A dry run's writes return objects that were never stored.
+        let is_as_read = self.stores_nothing() || self.is_as_cached(&kind, &key, object, &before);
+        if before == after && is_as_read {
+            return Ok(edited);
+        }
+        let stored = match self.stored_at::<K>(&kind, &key, version).await {
+            Err(error) if error.is_not_found() && before == after => return Ok(edited),
+            stored => stored?,
+        };
+        let refusal =
+            |why: &dyn Display| ApiError::not_sent(format!("cannot update {kind} {key:?}: {why}"));
+        if !is_as_read && !reads_as(&stored.object, &before) {
+            return Err(refusal(
+                &"it was edited before the call; pass it as it was read, and edit it in the closure",
+            ));
+        }
+        if before == after {
+            return Ok(edited);
+        }
+        let body = carry_over(view::<K>, &stored.json, &before, &after)
+            .map_err(|unclear| refusal(&unclear))?;
         match self.store(Call::new(&kind, &key, Verb::Replace(&body)).on(subresource)).await {
             // A PUT of an object that is gone can be a conflict over its UID. A read tells which it is.
             Err(conflict) if conflict.is_conflict() && stored.is_from_informer => {
@@ -76,6 +88,18 @@ impl<D: Clone> Cx<D> {
             }
             reply => reply?.decode(),
         }
+    }
+
+    /// Whether a cache has just this object, or has moved on. In that case a write is a conflict, and another sync follows.
+    fn is_as_cached<K: Writable>(&self, kind: &Kind, key: &Key, object: &K, json: &Value) -> bool {
+        let number = |object: &K| object.meta().resource_version.as_ref()?.parse::<u64>().ok();
+        let informers = self.cluster.informers().all();
+        let of_kind = informers.iter().filter(|informer| informer.kind() == kind);
+        of_kind.filter_map(|informer| informer.get::<K>(key)).any(|cached| {
+            std::ptr::eq(&*cached, object)
+                || number(&cached) > number(object)
+                || reads_as(&*cached, json)
+        })
     }
 
     /// Returns the stored object, or a conflict if it is known to be no longer at `version`.
@@ -117,15 +141,37 @@ struct Stored<K> {
 
 impl<K: Writable> Stored<K> {
     fn received(reply: &Received) -> Result<Self, ApiError> {
-        Ok(Self { object: reply.decode()?, json: reply.whole()?, is_from_informer: false })
+        let json = without_managed_fields(reply.whole()?);
+        Ok(Self { object: reply.decode()?, json, is_from_informer: false })
     }
 
     /// `None` if it cannot be decoded. A read then gives the error.
     fn kept(kind: &Kind, original: &Encoded) -> Option<Self> {
         // The items of a built-in kind's list have no `apiVersion` or `kind`.
-        let mut json = manifest(kind, &original.decode::<Value>().ok()?).ok()?;
-        // The server keeps its `managedFields` if a PUT has none.
-        json["metadata"].as_object_mut()?.remove("managedFields");
-        Some(Self { object: original.decode().ok()?, json, is_from_informer: true })
+        let json = without_managed_fields(manifest(kind, &original.decode::<Value>().ok()?).ok()?);
+        Some(Self { object: K::deserialize(&json).ok()?, json, is_from_informer: true })
     }
+}
+
+/// The server keeps its `managedFields` if a PUT has none.
+fn without_managed_fields(mut object: Value) -> Value {
+    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+        metadata.remove("managedFields");
+    }
+    object
+}
+
+/// Whether `json` is `object`, apart from what depends on how each was read.
+fn reads_as<K: Writable>(object: &K, json: &Value) -> bool {
+    let Ok(mut expected) = to_json(object) else { return false };
+    // A list's items have no type, and only some reads have `managedFields`.
+    for (parent, name) in [("", "apiVersion"), ("", "kind"), ("/metadata", "managedFields")] {
+        if let Some(Value::Object(fields)) = expected.pointer_mut(parent) {
+            match json.pointer(parent).and_then(|fields| fields.get(name)) {
+                Some(value) => fields.insert(name.into(), value.clone()),
+                None => fields.remove(name),
+            };
+        }
+    }
+    is_same(view::<K>, &expected, json)
 }
