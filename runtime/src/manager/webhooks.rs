@@ -22,6 +22,7 @@ impl Manager {
 
     /// Binds the webhooks' port, and adds their task.
     pub(super) async fn start_webhooks(&mut self) -> Result<Option<Serving>, SetupError> {
+        self.webhooks.take_schemas_from(&self.crds);
         let (webhooks, cluster) = (std::mem::take(&mut self.webhooks), self.cluster().clone());
         let names = Names {
             program: self.program().into(),

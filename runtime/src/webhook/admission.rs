@@ -14,10 +14,12 @@ use watchkeep_client::Kind;
 
 use super::{
     Operation, Review, Webhook,
+    builder::Phase,
     failure::{Failure, decode, within},
-    memory::Memory,
+    memory::{Exhausted, Memory, TO_EDIT, TO_READ, Text},
     metrics::Outcome,
     review::{Parts, Verdict},
+    update,
 };
 
 #[derive(Deserialize)]
@@ -59,15 +61,19 @@ impl Request {
         let object = self.object.as_ref().or(self.old_object.as_ref());
         let object =
             object.ok_or_else(|| Failure::Undecodable("object", "the request has none".into()))?;
-        let user = self.user_info.as_ref().map(|user| decode(kind, "user", user)).transpose()?;
+        let user = self.user_info.as_ref().map(|user| decode(kind, "user", &**user)).transpose()?;
         let parts = Parts {
             operation: self.operation,
             user: user.unwrap_or_default(),
             is_dry_run: self.dry_run,
-            old: self.old_object.as_ref().map(|old| decode(kind, "stored object", old)).transpose(),
+            old: self
+                .old_object
+                .as_ref()
+                .map(|old| decode(kind, "stored object", &**old))
+                .transpose(),
             verdict: Default::default(),
         };
-        Ok((decode(kind, "object", object)?, Review(Arc::new(parts))))
+        Ok((decode(kind, "object", &**object)?, Review(Arc::new(parts))))
     }
 
     /// Whether it is a delete, or an update of nothing but metadata, such as a finalizer.
@@ -76,6 +82,16 @@ impl Request {
             (Operation::Delete, ..) => true,
             (Operation::Update, Some(new), Some(old)) => {
                 contents(new).is_some_and(|new| Some(new) == contents(old))
+            }
+            _ => false,
+        }
+    }
+
+    fn could_be_made_invalid_by(&self, patch: &json_patch::Patch) -> bool {
+        let value = |json: &RawValue| Value::deserialize(json).unwrap_or_default();
+        match (&self.object, &self.old_object) {
+            (Some(sent), Some(stored)) if !patch.is_empty() => {
+                !update::is_safe(patch, &value(sent), &value(stored))
             }
             _ => false,
         }
@@ -127,7 +143,7 @@ pub(super) async fn review(
     request: Request,
     memory: &Memory,
     deadline: Duration,
-) -> (String, Outcome) {
+) -> Result<(Text, Outcome), Exhausted> {
     let (request, began, mut left) = (Arc::new(request), Instant::now(), deadline);
     let (mut response, mut outcome) = (json!({"allowed": true}), Outcome::Skipped);
     for webhook in webhooks {
@@ -139,7 +155,8 @@ pub(super) async fn review(
     }
     response["uid"] = json!(request.uid);
     let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
-    (review.to_string(), outcome)
+    let mut answer = memory.text();
+    answer.push(review.to_string()).map(|()| (answer, outcome))
 }
 
 impl Webhook {
@@ -158,18 +175,28 @@ impl Webhook {
         let Request { name, namespace, .. } = &*request;
         let span = tracing::error_span!("webhook", name = self.name, namespace, object = name);
         let (judge, sent) = ((self.handler)(request.clone()), request.clone());
+        let guards_updates = !self.names_operations;
+        let copies = if self.phase == Phase::Mutating { TO_EDIT } else { TO_READ };
         let task = async move {
-            let texts = [&sent.object, &sent.old_object, &sent.user_info];
-            let texts = Vec::from_iter(texts.into_iter().flatten().map(|json| json.get()));
+            let texts =
+                [(&sent.object, copies), (&sent.old_object, TO_READ), (&sent.user_info, TO_READ)];
+            let texts =
+                texts.map(|(json, copies)| (json.as_deref().map_or("", RawValue::get), copies));
             let _held = memory.hold_decoded(&texts).await?;
-            judge.await
+            let verdict = judge.await?;
+            let is_risky = guards_updates && sent.could_be_made_invalid_by(&verdict.patch);
+            Ok((verdict, is_risky))
         };
         match within(deadline, tokio::spawn(task.instrument(span.clone()))).await {
-            Ok(Verdict { warnings, refusals, .. }) if !refusals.is_empty() => (
+            Ok((Verdict { warnings, refusals, .. }, _)) if !refusals.is_empty() => (
                 json!({"allowed": false, "warnings": warnings, "status": request.refusal(&refusals)}),
                 Outcome::Refused,
             ),
-            Ok(Verdict { warnings, patch, .. }) => {
+            Ok((Verdict { warnings, .. }, true)) => {
+                tracing::info!(parent: &span, "left an update as it is, since the patch changes other fields, which may be immutable");
+                (json!({"allowed": true, "warnings": warnings}), Outcome::Skipped)
+            }
+            Ok((Verdict { warnings, patch, .. }, false)) => {
                 let mut response = json!({"allowed": true, "warnings": warnings});
                 if !patch.is_empty() {
                     response["patchType"] = "JSONPatch".into();

@@ -37,6 +37,8 @@ pub struct Webhook {
     pub(super) phase: Phase,
     pub(super) kind: Kind,
     pub(super) operations: Vec<Operation>,
+    /// Whether its author has asked for updates, and so answers for what a patch does to them.
+    pub(super) names_operations: bool,
     pub(super) timeout: Duration,
     pub(super) fails_open: bool,
     pub(super) needs: Vec<Monitor>,
@@ -72,6 +74,9 @@ impl Webhook {
     ///
     /// Only what the closure changed is patched, so the fields that `K` does not model survive, as in
     /// [`Cx::update`](crate::Cx::update). It may be called twice for one request, if a later webhook changes the object.
+    ///
+    /// In an update, the patch is used only if it changes nothing but labels, annotations and fields that the update
+    /// changes. Any other field may be immutable. [`on`](Self::on) lifts this rule.
     pub fn mutating<K, F>(
         name: &str,
         edit: impl AsyncFn(K, Review<K>) -> Result<K>
@@ -93,7 +98,7 @@ impl Webhook {
             let after = after.map_err(|error| Failure::of(&kind, error))?;
             let mut verdict = std::mem::take(&mut *review.0.verdict.lock());
             if let Some(sent) = request.object.as_ref().filter(|_| before != after) {
-                let sent: Value = decode(&kind, "object", sent)?;
+                let sent: Value = decode(&kind, "object", &**sent)?;
                 let edited = carry_over(view::<K>, &sent, &before, &after);
                 let edited = edited.map_err(|unclear| Failure::Error(unclear.to_string()))?;
                 verdict.patch = json_patch::diff(&sent, &edited);
@@ -118,6 +123,7 @@ impl Webhook {
             phase,
             kind: Kind::of::<K>(&()),
             operations: vec![Operation::Create, Operation::Update],
+            names_operations: false,
             timeout: Duration::from_secs(10),
             fails_open: false,
             needs: Vec::new(),
@@ -129,8 +135,10 @@ impl Webhook {
     }
 
     /// The operations that it is called for. Default: create and update.
+    ///
+    /// A mutation that names updates here may change any field in them, so it must leave immutable ones alone.
     pub fn on(self, operations: impl IntoIterator<Item = Operation>) -> Self {
-        Self { operations: operations.into_iter().collect(), ..self }
+        Self { operations: operations.into_iter().collect(), names_operations: true, ..self }
     }
 
     /// Keeps the replica unready, and so without traffic, until an informer that the closure reads has synced.

@@ -20,6 +20,8 @@ pub(super) struct Bundles {
     resource_version: Option<String>,
     /// The JSON pointer of each, and its base64.
     fields: Vec<(String, String)>,
+    /// The position in `managedFields` of an entry that owns a conversion's `caBundle` and nothing else.
+    claim: Option<usize>,
 }
 
 #[derive(Default, Deserialize)]
@@ -73,10 +75,16 @@ impl Holder {
         let fields = ours.map(|(path, entry)| {
             (format!("{path}/clientConfig/caBundle"), entry.client_config.ca_bundle)
         });
-        Ok(Bundles { resource_version: object.metadata.resource_version, fields: fields.collect() })
+        let alone = json!({"f:spec": {"f:conversion": {"f:webhook": {"f:clientConfig": {"f:caBundle": {}}}}}});
+        let ObjectMeta { resource_version, managed_fields, .. } = object.metadata;
+        let claim = managed_fields.into_iter().flatten().position(|entry| {
+            entry.operation.as_deref() == Some("Update")
+                && entry.fields_v1.is_some_and(|fields| fields.0 == alone)
+        });
+        Ok(Bundles { resource_version, fields: fields.collect(), claim })
     }
 
-    /// Returns whether it wrote. Fails with a conflict if the object has changed since `read`.
+    /// Returns whether it changed a bundle. Fails with a conflict if the object has changed since `read`.
     pub async fn trust(
         &self,
         client: &Client,
@@ -84,14 +92,25 @@ impl Holder {
         pem: &str,
     ) -> Result<bool, ApiError> {
         let wanted = BASE64_STANDARD.encode(pem);
-        if read.fields.iter().all(|(_, bundle)| *bundle == wanted) {
-            return Ok(false);
-        }
+        let is_stale = read.fields.iter().any(|(_, bundle)| *bundle != wanted);
+        let edits = match read.claim {
+            _ if is_stale => Vec::from_iter(
+                read.fields
+                    .iter()
+                    .map(|(path, _)| json!({"op": "add", "path": path, "value": wanted})),
+            ),
+            // While we own it, a server-side apply that drops the conversion leaves it behind, and is refused.
+            Some(at) if !read.is_empty() => {
+                vec![json!({"op": "remove", "path": format!("/metadata/managedFields/{at}")})]
+            }
+            _ => return Ok(false),
+        };
         let unchanged = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": read.resource_version});
-        let edits =
-            read.fields.iter().map(|(path, _)| json!({"op": "add", "path": path, "value": wanted}));
         let patch = Value::from_iter([unchanged].into_iter().chain(edits));
-        client.call(Call::new(&self.kind, &self.key, Verb::JsonPatch(&patch))).await.map(|_| true)
+        client
+            .call(Call::new(&self.kind, &self.key, Verb::JsonPatch(&patch)))
+            .await
+            .map(|_| is_stale)
     }
 }
 

@@ -1,27 +1,36 @@
 //! Conversion between the versions of a CRD, and the ConversionReview protocol.
 
-use std::{any::Any, collections::BTreeMap, fmt, marker::PhantomData, sync::Arc, time::Duration};
+use std::{
+    any::Any, collections::BTreeMap, fmt, iter, marker::PhantomData, sync::Arc, time::Duration,
+};
 
-use serde::{Deserialize, Serialize};
-use serde_json::{
-    Value, json,
-    value::{RawValue, to_raw_value},
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use serde::Deserialize;
+use serde_json::{Value, json, value::RawValue};
+use tokio::{
+    runtime::Handle,
+    time::{Instant, timeout_at},
 };
 use watchkeep_client::Kind;
 
 use super::{
     failure::{Failure, decode, within},
+    memory::{Exhausted, Memory, TO_EDIT, Text},
     metrics::Outcome,
+    partial,
 };
 use crate::{
     Addressable, Result, Writable,
-    edit::{View, carry_across, view},
+    edit::{View, carry_across, is_same, view},
 };
 
 /// Converts a custom resource between its versions, each by way of the version `Hub`.
 ///
 /// Pass it to [`Manager::add_conversion`](crate::Manager::add_conversion). A closure must carry the `metadata` over.
 /// What the types do not model stays where it is, unless the closure drops the field that holds it.
+///
+/// A server-side apply has parts of objects converted. A closure then gets stand-ins for the missing fields, so it must
+/// have no side effects.
 ///
 /// ```no_run
 /// # mod v1 {
@@ -58,10 +67,12 @@ pub(super) struct Converter {
 }
 
 type AnyHub = Box<dyn Any>;
-type ToHub = Box<dyn Fn(&RawValue) -> Result<AnyHub> + Send + Sync>;
+type ToHub = Box<dyn Fn(&Value) -> Result<AnyHub> + Send + Sync>;
 
 pub(super) struct Version {
     pub kind: Kind,
+    /// From the CRD, or null.
+    schema: Value,
     view: View,
     to_hub: ToHub,
     from_hub: Box<dyn Fn(AnyHub) -> Result<Value> + Send + Sync>,
@@ -88,6 +99,7 @@ impl<Hub: Writable + Addressable<()>> Conversion<Hub> {
                 let hub = hub.downcast().expect("every version converts to the same hub");
                 Ok(serde_json::to_value(from_hub(*hub)?)?)
             }),
+            schema: Value::Null,
             view: view::<V>,
             kind,
         };
@@ -107,16 +119,27 @@ pub(super) struct Request {
     uid: String,
     #[serde(rename = "desiredAPIVersion")]
     desired: String,
-    objects: Vec<Box<RawValue>>,
+    /// A whole list may be converted at once, so its objects are decoded one by one.
+    objects: Box<RawValue>,
 }
 
-/// A whole list may be converted at once, so its objects are kept as text.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Response {
-    uid: String,
-    result: Value,
-    converted_objects: Vec<Box<RawValue>>,
+fn entries(list: &RawValue) -> impl Iterator<Item = &RawValue> {
+    let mut rest = list.get();
+    iter::from_fn(move || {
+        rest = rest.trim_start().strip_prefix(['[', ','])?;
+        let mut values = serde_json::Deserializer::from_str(rest).into_iter();
+        let entry = values.next()?.ok()?;
+        rest = &rest[values.byte_offset()..];
+        Some(entry)
+    })
+}
+
+/// A ConversionReview, up to where its objects go.
+fn answer(memory: &Memory, uid: &Value, result: Value) -> Result<Text, Exhausted> {
+    let mut text = memory.text();
+    text.push(r#"{"apiVersion":"apiextensions.k8s.io/v1","kind":"ConversionReview","response":"#)?;
+    text.push(format!(r#"{{"uid":{uid},"result":{result},"convertedObjects":["#))?;
+    Ok(text)
 }
 
 impl Converter {
@@ -124,45 +147,62 @@ impl Converter {
         format!("/convert/{}", self.kind)
     }
 
+    pub fn take_schemas_from(&mut self, crds: &[CustomResourceDefinition]) {
+        let ours = crds.iter().filter(|crd| crd.metadata.name == Some(self.kind.to_string()));
+        for defined in ours.flat_map(|crd| &crd.spec.versions) {
+            let api_version = format!("{}/{}", self.kind.resource.group, defined.name);
+            if let Some(version) = self.versions.get_mut(&api_version) {
+                version.schema = json!(defined.schema)["openAPIV3Schema"].take();
+            }
+        }
+    }
+
     pub async fn review(
         self: Arc<Self>,
         Request { uid, desired, objects }: Request,
+        memory: &Memory,
         deadline: Duration,
-    ) -> (String, Outcome) {
-        let kind = self.kind.to_string();
-        let convert =
-            move || objects.into_iter().map(|object| self.convert(object, &desired)).collect();
-        let (result, converted_objects, outcome) =
-            match within(deadline, tokio::task::spawn_blocking(convert)).await {
-                Ok(converted) => (json!({"status": "Success"}), converted, Outcome::Allowed),
-                Err(failure) => {
-                    tracing::warn!(kind, error = failure.to_string(), "failed to convert");
-                    (
-                        json!({"status": "Failure", "message": failure.to_string()}),
-                        Vec::new(),
-                        Outcome::Failed(failure),
-                    )
-                }
-            };
-        let response = serde_json::to_string(&Response { uid, result, converted_objects })
-            .expect("it holds only JSON");
-        (
-            format!(
-                r#"{{"apiVersion":"apiextensions.k8s.io/v1","kind":"ConversionReview","response":{response}}}"#
-            ),
-            outcome,
-        )
+    ) -> Result<(Text, Outcome), Exhausted> {
+        let (kind, uid, end) = (self.kind.to_string(), json!(uid), Instant::now() + deadline);
+        let (mut text, room) =
+            (answer(memory, &uid, json!({"status": "Success"}))?, memory.clone());
+        let convert = move || {
+            for (at, object) in entries(&objects).enumerate() {
+                // Nothing else can stop this thread.
+                let held = Handle::current()
+                    .block_on(timeout_at(end, room.hold_decoded(&[(object.get(), TO_EDIT)])));
+                let _held = held
+                    .ok()
+                    .filter(|_| Instant::now() < end)
+                    .ok_or(Failure::Deadline(deadline))??;
+                let converted = self.convert(object, &desired)?;
+                let pushed = text.push(if at == 0 { "" } else { "," }).and(text.push(converted));
+                pushed.map_err(|error| Failure::Error(error.to_string()))?;
+            }
+            Ok(text)
+        };
+        let (mut text, outcome) = match within(deadline, tokio::task::spawn_blocking(convert)).await
+        {
+            Ok(text) => (text, Outcome::Allowed),
+            Err(failure) => {
+                tracing::warn!(kind, error = failure.to_string(), "failed to convert");
+                let result = json!({"status": "Failure", "message": failure.to_string()});
+                (answer(memory, &uid, result)?, Outcome::Failed(failure))
+            }
+        };
+        text.push("]}}")?;
+        Ok((text, outcome))
     }
 
-    fn convert(&self, object: Box<RawValue>, desired: &str) -> Result<Box<RawValue>, Failure> {
+    fn convert(&self, object: &RawValue, desired: &str) -> Result<String, Failure> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Header {
             api_version: String,
         }
-        let Header { api_version } = decode(&self.kind, "object", &object)?;
+        let Header { api_version } = decode(&self.kind, "object", object)?;
         if api_version == desired {
-            return Ok(object);
+            return Ok(object.get().into());
         }
         let version = |name: &str| {
             let unknown =
@@ -170,14 +210,24 @@ impl Converter {
             self.versions.get(name).ok_or_else(unknown)
         };
         let (from, to) = (version(&api_version)?, version(desired)?);
+        let convert_whole = |stored: &Value| {
+            let converted = (to.from_hub)((from.to_hub)(stored)?)?;
+            let converted = carry_across(from.view, to.view, stored, converted)?;
+            let mut lean = converted.clone();
+            partial::remove_new_nulls(&mut lean, stored);
+            // A type may tell a null from an absent field.
+            let means_the_same = lean == converted
+                || ((to.view)(&lean).zip((to.view)(&converted)))
+                    .is_some_and(|(lean, full)| is_same(to.view, &lean, &full));
+            Ok(if means_the_same { lean } else { converted })
+        };
         let convert = || -> Result<_> {
-            let converted = (to.from_hub)((from.to_hub)(&object)?)?;
-            let stored = decode(&self.kind, "object", &object)?;
-            let mut converted = carry_across(from.view, to.view, &stored, converted)?;
+            let stored = decode(&self.kind, "object", object)?;
+            let mut converted = partial::convert(stored, &from.schema, convert_whole)?;
             let fields = converted.as_object_mut().ok_or("the result is not a JSON object")?;
             fields.insert("apiVersion".into(), desired.into());
             fields.insert("kind".into(), json!(to.kind.resource.kind));
-            Ok(to_raw_value(&converted)?)
+            Ok(converted.to_string())
         };
         convert().map_err(|error| Failure::of(&self.kind, error))
     }

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
+use serde::{Deserializer, de::DeserializeOwned};
 use tokio::{task::JoinHandle, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 use watchkeep_client::{ApiError, Kind};
@@ -50,10 +49,10 @@ fn shortened(mut message: String) -> String {
     message
 }
 
-pub(super) fn decode<K: DeserializeOwned>(
+pub(super) fn decode<'de, K: DeserializeOwned>(
     kind: &Kind,
     what: &'static str,
-    json: &RawValue,
+    json: impl Deserializer<'de>,
 ) -> Result<K, Failure> {
     serde_path_to_error::deserialize(json).map_err(|error| {
         let problem = if kind.confidential {

@@ -13,6 +13,11 @@ const SMALL_TEXT: usize = 64 << 10;
 const SMALL_DECODED: usize = 4 << 20;
 const LARGEST_DECODED: usize = 192 << 20;
 
+/// The most memory that an object takes while a closure reads it, in units of [`decoded_size`].
+pub(super) const TO_READ: usize = 2;
+/// The same while it is mutated or converted, which takes several copies.
+pub(super) const TO_EDIT: usize = 5;
+
 /// The number of bytes in use. Clones share it.
 #[derive(Clone, Default)]
 pub(super) struct Memory(watch::Sender<usize>);
@@ -42,9 +47,10 @@ impl Memory {
         Held { memory: self.clone(), bytes: 0 }
     }
 
-    /// Waits until there is room to decode these texts. The request's deadline ends the wait.
-    pub async fn hold_decoded(&self, texts: &[&str]) -> Result<Held, Failure> {
-        let bytes = texts.iter().copied().map(decoded_size).fold(0, usize::saturating_add);
+    /// Waits until there is room to decode these texts, each to read or to edit. The request's deadline ends the wait.
+    pub async fn hold_decoded(&self, texts: &[(&str, usize)]) -> Result<Held, Failure> {
+        let bytes = texts.iter().map(|(json, copies)| decoded_size(json).saturating_mul(*copies));
+        let bytes = bytes.fold(0, usize::saturating_add);
         if bytes > LARGEST_DECODED {
             return Err(Failure::TooLarge(LARGEST_DECODED >> 20));
         }
@@ -97,14 +103,14 @@ impl Drop for Held {
     }
 }
 
-/// Estimates the memory that a review of this JSON takes, with the several copies that a mutation makes.
+/// Estimates the memory of one decoded copy of this JSON.
 ///
 /// Length says little: `{}` in a list becomes a whole struct, and `{"a":0}` a node with room for eleven fields.
 fn decoded_size(json: &str) -> usize {
-    const BYTE: usize = 8;
-    const VALUE: usize = 256;
-    const LIST_OR_EMPTY_FIELD: usize = 1 << 10;
-    const MAP: usize = 4 << 10;
+    const BYTE: usize = 2;
+    const VALUE: usize = 64;
+    const LIST_OR_EMPTY_FIELD: usize = 250;
+    const MAP: usize = 1400;
 
     let mut bytes = json.bytes().filter(|byte| !byte.is_ascii_whitespace()).peekable();
     let (mut size, mut previous) = (json.len().saturating_mul(BYTE), b' ');
@@ -152,16 +158,16 @@ mod tests {
         let below_a_long_name = format!(r#"{{"{}": {}}}"#, "a".repeat(100_000), list("0", 1000));
         for json in [list("{}", 50_000), list("[]", 200_000), list("0", 800_000), below_a_long_name]
         {
-            assert!(decoded_size(&json) > LARGEST_DECODED, "{json:.20}");
+            assert!(decoded_size(&json) * TO_EDIT > LARGEST_DECODED, "{json:.20}");
         }
         let quoted = serde_json::json!(list(r#"{"a":"\\"}"#, 200_000)).to_string();
-        assert_eq!(decoded_size(&quoted), quoted.len() * 8);
+        assert_eq!(decoded_size(&quoted), quoted.len() * 2);
     }
 
     #[test]
     fn large_requests_wait_for_each_other_and_never_hold_small_ones_up() {
         let (memory, large) = (Memory::default(), list("{}", 2000));
-        let large = [&*large];
+        let large = [(&*large, TO_EDIT)];
         let mut bodies = Vec::new();
         // Slow callers take all that they can.
         for bytes in [7 << 20, 1 << 20] {
@@ -177,7 +183,10 @@ mod tests {
         }));
         let mut waiting = Box::pin(memory.hold_decoded(&large));
         assert!((&mut waiting).now_or_never().is_none());
-        assert!(matches!(memory.hold_decoded(&[&list("{}", 500)]).now_or_never(), Some(Ok(_))));
+        assert!(matches!(
+            memory.hold_decoded(&[(&list("{}", 500), TO_EDIT)]).now_or_never(),
+            Some(Ok(_))
+        ));
 
         drop(bodies);
         assert!(matches!(waiting.now_or_never(), Some(Ok(_))));

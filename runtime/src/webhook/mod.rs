@@ -28,10 +28,12 @@ mod conversion;
 mod failure;
 mod memory;
 mod metrics;
+mod partial;
 mod review;
 mod rotation;
 mod server;
 mod set;
+mod update;
 
 pub(crate) use self::set::{Serving, Webhooks};
 pub use self::{

@@ -240,20 +240,20 @@ impl Server {
         activity.lock().is_working = true;
         let left =
             Duration::from_millis(deadline.saturating_sub(began.elapsed()).as_millis() as u64);
-        let (review, outcome) = match route {
+        let memory = &self.memory;
+        let answer = match route {
             Route::Admission(webhook) => {
-                admission::review(&[webhook], parse(body)?, &self.memory, left).await
+                admission::review(&[webhook], parse(body)?, memory, left).await
             }
             Route::Unknown(phase) => {
                 let request = parse(body)?;
-                let ours = self.standing_in(*phase, &request);
-                admission::review(&ours, request, &self.memory, left).await
+                admission::review(&self.standing_in(*phase, &request), request, memory, left).await
             }
-            Route::Conversion(converter) => converter.clone().review(parse(body)?, left).await,
+            Route::Conversion(converter) => {
+                converter.clone().review(parse(body)?, memory, left).await
+            }
         };
-        let mut answer = self.memory.text();
-        answer.push(review).map_err(unavailable)?;
-        Ok((answer, outcome))
+        answer.map_err(unavailable)
     }
 
     /// The unknown webhook may be one of ours under another name, so all that cover the request judge it.

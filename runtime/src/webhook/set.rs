@@ -9,6 +9,7 @@ use futures::{
     FutureExt,
     future::{BoxFuture, OptionFuture},
 };
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use prometheus::Registry;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -53,6 +54,10 @@ impl Webhooks {
 
     pub fn add_conversion<Hub>(&mut self, conversion: Conversion<Hub>) {
         self.converters.push(conversion.converter);
+    }
+
+    pub fn take_schemas_from(&mut self, crds: &[CustomResourceDefinition]) {
+        self.converters.iter_mut().for_each(|converter| converter.take_schemas_from(crds));
     }
 
     pub(super) fn is_empty(&self) -> bool {

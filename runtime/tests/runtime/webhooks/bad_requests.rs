@@ -193,3 +193,24 @@ async fn a_body_that_would_expand_beyond_the_memory_is_refused_undecoded() -> Ch
         })
         .await
 }
+
+#[tokio::test]
+async fn a_conversion_decodes_one_object_at_a_time_and_none_that_would_expand_too_far() -> Check {
+    let rig = Rig::new(super::versions::wire).await?;
+    let replica = rig.replica().await?;
+    replica.ready().await;
+    let convert = async |objects: String| {
+        let wanted = r#""desiredAPIVersion": "versions.example.com/v2""#;
+        let body = format!(r#"{{"request": {{"uid": "a", {wanted}, "objects": [{objects}]}}}}"#);
+        exchange(&rig, "/convert/farms.versions.example.com", &with_body(&body)).await
+    };
+    let farm = |maps| {
+        let extra = vec![r#"{"a":0}"#; maps].join(",");
+        format!(r#"{{"apiVersion": "versions.example.com/v2", "extra": [{extra}]}}"#)
+    };
+    let list = convert(vec![farm(10_000); 10].join(" , ")).await?;
+    ensure!(list.contains("Success") && list.matches("extra").count() == 10, "{list:.300}");
+    let large = convert(farm(100_000)).await?;
+    ensure!(large.contains("MiB of memory"), "{large:.300}");
+    Ok(())
+}

@@ -5,8 +5,10 @@ mod availability;
 mod bad_requests;
 mod certificates;
 mod conversion;
+mod mutations;
 mod releases;
 mod rollout;
+mod versions;
 
 use std::{net::SocketAddr, time::Duration};
 

@@ -3,14 +3,21 @@
 use std::process::Command;
 
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube::CustomResourceExt;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use watchkeep::{Manager, Settings, flags::Address, webhook::Webhook};
-use watchkeep_testkit::{Check, Kind, ensure, ensure_eq, parse_yaml};
+use watchkeep::{
+    Manager, Settings,
+    flags::Address,
+    webhook::{Conversion, Webhook},
+};
+use watchkeep_testkit::{Check, Kind, ensure, ensure_eq, eventually, parse_yaml};
 
 use super::{NAME, Rig, VALIDATING, limit_size};
-use crate::support::{CONFIG_MAP, Gadget, World};
+use crate::support::{CONFIG_MAP, Gadget, Running, World, settings};
 
 const MUTATING: Kind = ("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration");
+const CRD: Kind = ("apiextensions.k8s.io/v1", "CustomResourceDefinition");
 
 fn both(manager: &mut Manager) {
     limit_size(manager);
@@ -25,8 +32,7 @@ fn manifests(world: &World, mut settings: Settings, wire: fn(&mut Manager)) -> C
 }
 
 fn kubectl_apply(world: &World, mode: &str, mut objects: Vec<Value>) -> Check {
-    objects
-        .retain(|object| object["apiVersion"] == MUTATING.0 || object["kind"] == "ServiceAccount");
+    objects.retain(|object| object["apiVersion"] == MUTATING.0 || object["kind"] == CRD.1);
     let folder = tempfile::tempdir()?;
     let file = folder.path().join("all.json");
     std::fs::write(
@@ -71,6 +77,49 @@ async fn applying_a_release_unregisters_each_webhook_that_it_does_not_serve() ->
                 ensure!(left == wanted, "{mode}: {configuration}");
             }
         }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn applying_a_release_unregisters_a_conversion_that_it_has_dropped() -> Check {
+    #[derive(kube::CustomResource, Clone, Debug, Deserialize, Serialize, schemars::JsonSchema)]
+    #[kube(group = "releases.example.com", version = "v1", kind = "Shed", namespaced)]
+    struct ShedSpec {}
+    let plain: fn(&mut Manager) = |manager| manager.add_crd(Shed::crd());
+    let converted: fn(&mut Manager) = |manager| {
+        manager.add_crd(Shed::crd());
+        manager.add_conversion(Conversion::<Shed>::new());
+    };
+    let world = World::new().await?;
+    let conversion = async || -> Check<Value> {
+        let mut crd = world.plane.get(CRD, Shed::crd_name()).await?.ok_or("absent")?;
+        Ok(crd["spec"]["conversion"].take())
+    };
+    for mode in ["--server-side=true", "--server-side=false"] {
+        let apply =
+            |wire| kubectl_apply(&world, mode, manifests(&world, Settings::default(), wire)?);
+        apply(converted)?;
+        let (mut settings, mut config) = (settings(), world.plane.access().config());
+        (settings.webhook_bind_address, settings.webhook_drain_period) =
+            ("127.0.0.1:0".parse()?, Default::default());
+        config.default_namespace = world.namespace.clone();
+        let mut manager = Manager::builder(settings).name(NAME).config(config).build().await?;
+        converted(&mut manager);
+        let replica = Running::start(manager);
+        replica.ready().await;
+        eventually("the replica has given up its claim", async || {
+            let crd = world.plane.get(CRD, Shed::crd_name()).await?.ok_or("absent")?;
+            ensure!(!crd["metadata"]["managedFields"].to_string().contains("caBundle"));
+            Ok(())
+        })
+        .await;
+        replica.stop().await?;
+
+        apply(converted)?;
+        ensure!(conversion().await?["webhook"]["clientConfig"]["caBundle"].is_string(), "{mode}");
+        apply(plain)?;
+        ensure_eq!(conversion().await?, json!({"strategy": "None"}));
     }
     Ok(())
 }
