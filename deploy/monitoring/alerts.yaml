@@ -148,6 +148,16 @@ spec:
             summary: "Some partitions have no replica, so their keys are not synced."
             runbook_url: docs/alerts.md#watchkeeppartitionsunserved
 
+        - alert: WatchkeepPartitionsDisagreement
+          expr: |
+            max by (cluster, namespace, job) (watchkeep_partitions_disagreement{job=~"watchkeep.*"}) > 0
+          for: 30m
+          labels:
+            severity: warning
+          annotations:
+            summary: "A replica's settings differ from the leader's, so it serves nothing."
+            runbook_url: docs/alerts.md#watchkeeppartitionsdisagreement
+
         - alert: WatchkeepInformerPanicked
           expr: |
             sum by (cluster, exported_cluster, namespace, job, pod, resource) (

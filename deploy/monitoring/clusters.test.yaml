@@ -35,6 +35,10 @@ tests:
         values: 0x40
       - series: leader_election_master_status{WEST}
         values: 1x40
+      - series: watchkeep_partitions_disagreement{EAST}
+        values: 1x40
+      - series: watchkeep_partitions_disagreement{WEST}
+        values: 0x40
       - series: watchkeep_partitions_unserved{EAST}
         values: 1x40
       - series: watchkeep_partitions_unserved{WEST}
@@ -118,6 +122,13 @@ tests:
             exp_annotations:
               summary: "Some partitions have no replica, so their keys are not synced."
               runbook_url: docs/alerts.md#watchkeeppartitionsunserved
+      - alertname: WatchkeepPartitionsDisagreement
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {cluster: east, namespace: ns, job: watchkeep-a, severity: warning}
+            exp_annotations:
+              summary: "A replica's settings differ from the leader's, so it serves nothing."
+              runbook_url: docs/alerts.md#watchkeeppartitionsdisagreement
       - alertname: WatchkeepKeyTriggersItself
         eval_time: 35m
         exp_alerts:

@@ -41,7 +41,7 @@ mod subscribe;
 pub use diagnostics::{InformerMetrics, Status};
 pub use event::{Event, EventType};
 pub use handles::{
-    AnyInformer, Cached, DeclaredReads, Index, Informer, InformerBuilder, Informers,
+    AnyInformer, Cached, DeclaredReads, Index, Informer, InformerBuilder, Informers, Lag,
     NamespacedInformer, OWNER_LABEL, Options, Registration, Source, Subscription, Write,
 };
 pub use listing::{CacheError, Listing};

@@ -24,6 +24,16 @@ pub enum CacheError {
         #[source]
         cause: Option<ApiError>,
     },
+    /// The watch is failing, so the cache may be out of date. Only a read within a sync fails for this.
+    #[error("the cache of {what} is behind the server")]
+    #[non_exhaustive]
+    Behind {
+        /// The kind and namespace, as text for messages.
+        what: String,
+        /// Why the latest attempt failed.
+        #[source]
+        cause: ApiError,
+    },
 }
 
 /// The result of a list or an index look-up: the objects in key order, and the reasons why some may be missing. Use
@@ -67,7 +77,7 @@ impl<K> Listing<K> {
         self.objects
     }
 
-    /// Why the listing may be incomplete: objects that cannot be decoded, and namespaces not listed yet.
+    /// Why the listing may be incomplete: objects that cannot be decoded, and namespaces that are not listed yet or, in a sync, failing.
     pub fn gaps(&self) -> &[CacheError] {
         self.gaps.all.get_or_init(|| self.gaps.iter().collect())
     }
@@ -83,7 +93,7 @@ impl<K: Resource> Listing<K> {
         self.objects.retain(|object| selector.selects(object.meta()));
         self.retain_gaps(|gap| match gap {
             CacheError::Unreadable(object) => object.may_match(selector),
-            CacheError::NotListed { .. } => true,
+            CacheError::NotListed { .. } | CacheError::Behind { .. } => true,
         })
     }
 }

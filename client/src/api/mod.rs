@@ -33,6 +33,7 @@ pub struct Client {
     limits: Limits,
     default_namespace: String,
     credentials_problem: CredentialsProblem,
+    successes: tokio::sync::watch::Sender<()>,
     /// Whether lists may come as gzip.
     compression: bool,
     /// Added to each request.
@@ -128,12 +129,14 @@ impl ClientBuilder {
         let default_namespace =
             Some(default_namespace).filter(|name| !name.is_empty()).unwrap_or("default".into());
         let (limits, credentials_problem) = (self.limits, CredentialsProblem::default());
+        let successes = tokio::sync::watch::Sender::new(());
         let outermost_first = (self.dry_run.map(|dry_run| dry_run.layer(limits)).into_iter())
             .chain(self.request_limit)
             .chain(self.own_layers)
             .chain([
                 layers::timeout(limits.response_timeout(), host.is_some()),
                 layers::watch_credentials(credentials_problem.clone()),
+                layers::note_successes(successes.clone()),
                 layers::warnings(self.metrics.as_ref().map(|metrics| metrics.warnings.clone())),
             ])
             .chain(self.metrics.map(|metrics| metrics.layer(host.unwrap_or("unknown"))))
@@ -144,6 +147,7 @@ impl ClientBuilder {
             limits,
             default_namespace,
             credentials_problem,
+            successes,
             compression: true,
             extensions: Extensions::new(),
         }
@@ -177,6 +181,11 @@ impl Client {
     /// Why credentials could not be had or were refused, until a later request gets past them.
     pub fn credentials_problem(&self) -> Option<String> {
         self.credentials_problem.lock().clone()
+    }
+
+    /// Changes each time that a later request of this client or a clone succeeds.
+    pub fn successes(&self) -> tokio::sync::watch::Receiver<()> {
+        self.successes.subscribe()
     }
 
     /// The same client, but each of its requests carries `extension`, for a layer to see.

@@ -1,12 +1,13 @@
 //! What every request passes through, as tower layers.
 //!
 //! From the outside in: the dry run, the request limit, the program's own layers, the response timeout, the notes on
-//! credentials and warnings, the metrics and the User-Agent.
+//! credentials, successes and warnings, the metrics and the User-Agent.
 
 mod dry_run;
 mod limit;
 mod metrics;
 mod refusal;
+mod successes;
 mod timeout;
 mod warnings;
 
@@ -17,6 +18,7 @@ pub use self::{dry_run::DryRun, limit::Unlimited, metrics::ClientMetrics};
 pub(crate) use self::{
     limit::limit,
     refusal::{CredentialsProblem, watch_credentials},
+    successes::note_successes,
     timeout::{ResponseTimeout, SLOWEST_RESPONSE, timeout},
     warnings::warnings,
 };
@@ -48,13 +50,17 @@ where
     }))
 }
 
-/// Whether a request may change anything. A review of a token or a right is a POST, but only asks.
+/// Whether a request may change anything. A review of a token or a right is a POST, but only asks. An `exec` or any
+/// other tunnel is a GET, but carries whatever its caller likes.
 pub fn is_write(request: &Request) -> bool {
-    let is_review = || {
-        let group = ResourcePath::parse(request.uri().path()).map(|path| path.group);
-        matches!(group, Some("authentication.k8s.io" | "authorization.k8s.io"))
-    };
-    !request.method().is_safe() && !is_review()
+    let path = ResourcePath::parse(request.uri().path());
+    if request.method().is_safe() {
+        return path.and_then(|path| path.subresource).is_some_and(|subresource| {
+            matches!(subresource, "attach" | "exec" | "portforward")
+                || (subresource != "log" && request.headers().contains_key(header::UPGRADE))
+        });
+    }
+    !path.is_some_and(|path| matches!(path.group, "authentication.k8s.io" | "authorization.k8s.io"))
 }
 
 pub(crate) fn user_agent(agent: HeaderValue) -> Layer {

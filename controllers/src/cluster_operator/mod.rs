@@ -96,6 +96,7 @@ pub fn add(manager: &mut Manager, flags: &Flags, versions: Versions) {
     // It only triggers: the sync reads from the server.
     let ours = (manager.informers().of::<PartialObjectMeta<ClusterOperator>>())
         .matching(Query::all().name(&flags.cluster_operator_name))
+        .triggers_only()
         .start();
     let written = Arc::new(AtomicBool::new(false));
     let unseen = unseen(ours.clone(), Key::named(&flags.cluster_operator_name), written.clone());

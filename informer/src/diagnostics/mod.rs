@@ -1,5 +1,6 @@
 //! The state of informers, for probes, metrics and debug pages.
 
+mod freshness;
 mod metrics;
 mod status;
 
@@ -84,6 +85,12 @@ impl Monitor {
     /// As [`Informer::synced`](crate::Informer::synced).
     pub async fn synced(&self) {
         self.0.scopes().synced().await;
+    }
+
+    /// Whether it was started as [`triggers_only`](crate::InformerBuilder::triggers_only), and has been filled. Its
+    /// failures then hold no sync back.
+    pub fn may_lag(&self) -> bool {
+        self.0.scopes().triggers_only && self.0.scopes().has_synced()
     }
 
     /// The state of each of its watches.

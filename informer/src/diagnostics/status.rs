@@ -14,7 +14,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use watchkeep_client::{ApiError, Kind};
 
-use super::ScopeReport;
+use super::{ScopeReport, freshness::Freshness};
 use crate::CacheError;
 
 /// The status of an informer, or of one of its namespaces.
@@ -25,7 +25,7 @@ pub enum Status {
     Pending,
     /// The cache is filled and being kept current.
     Synced,
-    /// The latest attempt failed and will be repeated. The cache keeps what it had.
+    /// The latest attempt failed and will be repeated. The cache keeps what it had, and this lasts until it has caught up.
     Failing(ApiError),
 }
 
@@ -55,8 +55,11 @@ pub(crate) struct Scope {
     pub what: String,
     pub stop: CancellationToken,
     pub relist: Notify,
+    /// Wakes the reflector when the cache has to catch up.
+    pub asked: Notify,
+    pub triggers_only: bool,
     pub progress: Mutex<Progress>,
-    changes: Changes,
+    pub changes: Changes,
 }
 
 pub(crate) struct Progress {
@@ -67,6 +70,7 @@ pub(crate) struct Progress {
     /// Subscribers have been given every event up to this version.
     pub resource_version: String,
     pub last_contact: Instant,
+    pub freshness: Freshness,
     pub format: Option<&'static str>,
     pub streamed: bool,
 }
@@ -76,6 +80,8 @@ pub(crate) struct Progress {
 pub(crate) struct Changes {
     pub status: watch::Sender<()>,
     pub resource_version: watch::Sender<()>,
+    /// A watch has caught up, or its status has changed.
+    pub freshness: watch::Sender<()>,
 }
 
 impl Scope {
@@ -91,7 +97,20 @@ impl Scope {
         drop(progress);
         if changed {
             self.changes.status.send_replace(());
+            self.changes.freshness.send_replace(());
         }
+    }
+
+    /// Notes that a watch is open. After a failure, that is not enough until the cache has caught up.
+    pub fn set_watching(&self) {
+        if self.outdated().is_none() {
+            self.set_status(Status::Synced);
+        }
+    }
+
+    /// The version that the cache has reached, if that is a number.
+    pub fn version(&self) -> Option<u64> {
+        self.progress.lock().resource_version.parse().ok()
     }
 
     pub fn reached(&self, resource_version: &str) {
@@ -116,9 +135,19 @@ pub(crate) struct Scopes {
     by_namespace: RwLock<BTreeMap<Option<String>, Arc<Scope>>>,
     pub changes: Changes,
     pub stop: CancellationToken,
+    /// No sync reads the cache, so it never has to catch up.
+    pub triggers_only: bool,
 }
 
 impl Scopes {
+    pub fn new(triggers_only: bool) -> Self {
+        Self { triggers_only, ..Self::default() }
+    }
+
+    pub(super) fn any(&self, test: impl Fn(&Progress) -> bool) -> bool {
+        self.by_namespace.read().values().any(|scope| test(&scope.progress.lock()))
+    }
+
     pub fn all(&self) -> Vec<Arc<Scope>> {
         self.by_namespace.read().values().cloned().collect()
     }
@@ -151,11 +180,14 @@ impl Scopes {
             has_synced: false,
             resource_version: String::new(),
             last_contact: Instant::now(),
+            freshness: Freshness::default(),
             format: None,
             streamed: false,
         });
         let (stop, changes) = (self.stop.child_token(), self.changes.clone());
-        let scope = Scope { namespace, what, stop, relist: Notify::new(), progress, changes };
+        let (relist, asked, triggers_only) = (Notify::new(), Notify::new(), self.triggers_only);
+        let scope =
+            Scope { namespace, what, stop, relist, asked, triggers_only, progress, changes };
         let is_new = !scopes.contains_key(&scope.namespace);
         is_new.then(|| scopes.entry(scope.namespace.clone()).or_insert(Arc::new(scope)).clone())
     }

@@ -24,7 +24,8 @@ pub struct InformerBuilder<K> {
 impl<K: Object> InformerBuilder<K> {
     pub(super) fn new(factory: Informers, kind: Kind) -> Self {
         let (query, storage) = Default::default();
-        let spec = Spec { kind, rust_type: TypeId::of::<K>(), query, storage };
+        let spec =
+            Spec { kind, rust_type: TypeId::of::<K>(), query, storage, triggers_only: false };
         Self { factory, spec, transform: None, shareable: true }
     }
 
@@ -53,6 +54,15 @@ impl<K: Object> InformerBuilder<K> {
     /// - A [`transform`](Self::transform) saves no memory. It runs on each decoding, so it must be deterministic.
     pub fn compact(mut self) -> Self {
         self.spec.storage.compact = true;
+        self
+    }
+
+    /// Says that no sync acts on what this cache holds: its events only queue keys, and the sync reads from the server.
+    ///
+    /// A controller then waits for its first list alone. It does not pause while the watch fails, and a new leader does
+    /// not wait for the cache to catch up.
+    pub fn triggers_only(mut self) -> Self {
+        self.spec.triggers_only = true;
         self
     }
 

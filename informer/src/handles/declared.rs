@@ -1,16 +1,20 @@
-//! Finds reads of informers that a controller has not declared, and so does not wait for.
+//! The informers that a controller reads: whether they are fit to be read, and which reads it has not declared.
 
 use std::{
-    collections::HashSet,
-    sync::{Arc, OnceLock},
+    collections::{HashMap, HashSet},
+    sync::{Arc, OnceLock, Weak},
 };
 
+use futures::{FutureExt, future::BoxFuture};
 use parking_lot::{Mutex, RwLock};
 use prometheus::IntCounter;
 use watchkeep_client::Kind;
 
-use super::running::{Running, next_id};
-use crate::AnyInformer;
+use super::running::{Running, Shared, next_id};
+use crate::{
+    AnyInformer, CacheError,
+    diagnostics::{Monitor, Scope, Scopes},
+};
 
 tokio::task_local! {
     static DECLARED: Arc<DeclaredReads>;
@@ -22,7 +26,7 @@ tokio::task_local! {
 /// reported only if an index answers before the cache has been filled.
 #[derive(Debug, Default)]
 pub struct DeclaredReads {
-    declared: RwLock<HashSet<u64>>,
+    declared: RwLock<HashMap<u64, (Kind, Weak<Shared>)>>,
     started: OnceLock<Started>,
     logged: Mutex<HashSet<Kind>>,
 }
@@ -36,9 +40,28 @@ struct Started {
 impl DeclaredReads {
     /// Allows reads of `informer`.
     pub fn declare(&self, informer: &AnyInformer) {
-        if self.started.get().is_none_or(|started| informer.id() < started.first_younger_id) {
-            self.declared.write().insert(informer.id());
+        let mut declared = self.declared.write();
+        declared.retain(|_, (_, shared)| shared.strong_count() > 0);
+        declared
+            .insert(informer.id(), (informer.kind().clone(), Arc::downgrade(&informer.0.shared)));
+    }
+
+    /// A kind whose cache must not be read now, and a wait for that to end, after which another may be in the way.
+    ///
+    /// That is any declared cache while it catches up, and one of `needs` while all its watches fail. Reads from any other
+    /// failing watch return [`CacheError::Behind`].
+    pub fn behind(&self, needs: &[Monitor]) -> Option<(Kind, BoxFuture<'static, ()>)> {
+        let is_down = |scopes: &Scopes| !scopes.triggers_only && scopes.is_down();
+        if let Some(down) = needs.iter().find(|need| is_down(need.0.scopes())).cloned() {
+            let kind = down.kind().clone();
+            return Some((kind, async move { down.0.scopes().wait_while(is_down).await }.boxed()));
         }
+        let is_behind =
+            |scopes: &Scopes| !scopes.stop.is_cancelled() && scopes.is_catching_up(None);
+        self.declared.read().values().find_map(|(kind, shared)| {
+            let shared = shared.upgrade().filter(|shared| is_behind(&shared.scopes))?;
+            Some((kind.clone(), async move { shared.scopes.wait_while(is_behind).await }.boxed()))
+        })
     }
 
     /// From now on, other reads are counted in `undeclared`.
@@ -50,6 +73,16 @@ impl DeclaredReads {
     pub fn check<F: Future>(self: Arc<Self>, reader: F) -> impl Future<Output = F::Output> {
         DECLARED.scope(self, reader)
     }
+}
+
+/// Why a read of this scope must fail, whatever the cache holds. Outside a sync, the last known state is still served.
+pub(super) fn outdated<S: AsRef<Scope>>(scope: impl FnOnce() -> Option<S>) -> Option<CacheError> {
+    DECLARED.try_with(|_| scope()?.as_ref().outdated()).ok().flatten()
+}
+
+/// Why a listing may lack objects of this scope.
+pub(super) fn gap(scope: &Arc<Scope>) -> Option<CacheError> {
+    scope.unlisted().or_else(|| outdated(|| Some(scope)))
 }
 
 pub(super) fn check(informer: &Running) {
@@ -65,8 +98,10 @@ fn report(informer: &Running, may_be_wrong: impl FnOnce() -> bool) {
     // Outside a sync there is nothing to check.
     let _ = DECLARED.try_with(|reads| {
         if let Some(Started { first_younger_id, undeclared }) = reads.started.get()
-            && !reads.declared.read().contains(&informer.id)
-            && (informer.id < *first_younger_id || may_be_wrong())
+            && match informer.id < *first_younger_id {
+                true => !reads.declared.read().contains_key(&informer.id),
+                false => may_be_wrong(),
+            }
         {
             undeclared.inc();
             let kind = &informer.spec.kind;

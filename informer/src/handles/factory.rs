@@ -6,8 +6,10 @@ use std::{
     time::Duration,
 };
 
+use futures::{FutureExt, future::join_all};
 use kube::core::{ApiResource, DynamicObject};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use watchkeep_client::{Client, Collection, Encoded, Encoding, Item, Kind, Limits};
 
 use super::{
@@ -181,6 +183,21 @@ impl Informers {
         started.iter().filter_map(|(running, _)| running.upgrade().map(AnyInformer)).collect()
     }
 
+    /// Has each cache catch up with the server as it is now. The future ends when each has, apart from those that are
+    /// failing, still filling, or [`triggers_only`](InformerBuilder::triggers_only).
+    ///
+    /// For each watch it costs a list of one object and, unless the cache is at that list's version, a watch of a second.
+    pub fn catch_up(&self) -> impl Future<Output = ()> + Send + use<> {
+        let now = Instant::now();
+        let read = self.all().into_iter().filter(|informer| !informer.0.spec.triggers_only);
+        let waits = read.map(|informer| {
+            let shared = informer.0.shared.clone();
+            shared.scopes.all().iter().for_each(|scope| scope.want(now));
+            async move { shared.scopes.wait_while(|scopes| scopes.is_catching_up(Some(now))).await }
+        });
+        join_all(Vec::from_iter(waits)).map(drop)
+    }
+
     pub(super) fn running(&self, kind: &Kind) -> Vec<Arc<Running>> {
         let started = self.0.started.lock();
         let running = started.iter().filter_map(|(running, _)| running.upgrade());
@@ -194,7 +211,7 @@ impl Informers {
             let is_whole = spec.rust_type == TypeId::of::<K>()
                 && spec.kind == *kind
                 && spec.storage.transform.is_none();
-            shared.scopes.of(key.namespace()).filter(|s| is_whole && s.status().is_synced())?;
+            shared.scopes.of(key.namespace()).filter(|s| is_whole && s.is_current())?;
             let cache = shared.store.cache.read();
             let kept = cache.get(key).ok()??.clone();
             let applied = cache.version_id(key)?.1.applied.clone();

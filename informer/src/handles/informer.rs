@@ -40,11 +40,12 @@ impl<K: Object> Informer<K> {
 
     /// The object, or `None` if it does not exist or lies outside the informer's query and namespaces.
     ///
-    /// Fails if the object cannot be decoded, or its namespace has not been listed yet. A cluster-scoped
-    /// kind ignores a namespace in the key.
+    /// Fails if the object cannot be decoded, or its namespace has not been listed yet. In a sync it also fails
+    /// while that namespace's watch is failing. A cluster-scoped kind ignores a namespace in the key.
     pub fn get(&self, key: &Key) -> Result<Option<Arc<K>>, CacheError> {
         declared::check(&self.running);
         let shared = self.shared();
+        declared::outdated(|| shared.scopes.of(key.namespace())).map_or(Ok(()), Err)?;
         let cache = shared.store.cache.read();
         match cache.get(&cache.resolve(key))?.cloned() {
             Some(kept) => {

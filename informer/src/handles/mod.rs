@@ -23,7 +23,7 @@ pub use self::{
     factory::{Cached, Informers, Options},
     index::Index,
     informer::{Informer, NamespacedInformer},
-    own_writes::Write,
+    own_writes::{Lag, Write},
     owners::OWNER_LABEL,
     source::{Registration, Source},
     subscription::Subscription,

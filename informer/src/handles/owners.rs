@@ -34,7 +34,7 @@ impl<K: Object> Informer<K> {
         });
         index::look_up::<K, String, str>(shared, id, &[uid]).retain_gaps(|gap| match gap {
             CacheError::Unreadable(object) => owner_uids(object.metadata()).any(|of| of == uid),
-            CacheError::NotListed { .. } => true,
+            CacheError::NotListed { .. } | CacheError::Behind { .. } => true,
         })
     }
 }

@@ -13,7 +13,7 @@ use std::{
 use tokio::{runtime::Handle, task::yield_now};
 use watchkeep_client::{Kind, Query};
 
-use super::sink::ScopeSink;
+use super::{declared, sink::ScopeSink};
 use crate::{
     diagnostics::{Counters, Report, Reporting, Scopes},
     listing::Gaps,
@@ -37,6 +37,7 @@ pub(super) struct Spec {
     pub rust_type: TypeId,
     pub query: Query,
     pub storage: Storage,
+    pub triggers_only: bool,
 }
 
 /// The parts that the handles share with background tasks. Holding it does not keep the informer running.
@@ -67,7 +68,7 @@ impl Running {
             storage,
             store: Store { codec, cache: Default::default() },
             dispatcher: Dispatcher::new(kind.clone(), panics.clone()),
-            scopes: Scopes::default(),
+            scopes: Scopes::new(spec.triggers_only),
             counters: Arc::new(counters),
         });
         let (id, runtime, by_owner) = (next_id(), Handle::current(), OnceLock::new());
@@ -98,6 +99,7 @@ impl Running {
         });
         scopes.changes.status.send_replace(());
         scopes.changes.resource_version.send_replace(());
+        scopes.changes.freshness.send_replace(());
     }
 }
 
@@ -146,11 +148,11 @@ impl Shared {
     /// What a listing of one namespace, or of all, may be missing.
     pub fn gaps(&self, cache: &Cache, namespace: Option<&str>) -> Gaps {
         if namespace.is_some() {
-            let unlisted = self.scopes.of(namespace).and_then(|scope| scope.unlisted());
+            let unlisted = self.scopes.of(namespace).and_then(|scope| declared::gap(&scope));
             let unreadable = cache.unreadable(namespace).map(|(_, error)| error.clone().into());
             return unlisted.into_iter().chain(unreadable).collect();
         }
-        let mut gaps = Gaps::from_iter(self.scopes.all().iter().filter_map(|s| s.unlisted()));
+        let mut gaps = Gaps::from_iter(self.scopes.all().iter().filter_map(|s| declared::gap(s)));
         gaps.unreadable = Some(cache.all_unreadable()).filter(|all| !all.is_empty());
         gaps
     }

@@ -1,18 +1,19 @@
 //! List, then watch, for ever.
 
 mod backoff;
+mod catch_up;
 mod list;
 mod rollback;
 mod watch;
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use futures::FutureExt;
-use tokio::time::sleep;
+use futures::{FutureExt, future::join};
+use tokio::time::{Instant, sleep};
 use tracing::Instrument;
 use watchkeep_client::{ApiError, Client, Collection, Encoding, Item, Key, Kind, Query};
 
-use self::{backoff::Backoff, list::Streaming, rollback::Position, watch::Opened};
+use self::{backoff::Backoff, catch_up::Goal, list::Streaming, rollback::Position, watch::Opened};
 use crate::diagnostics::{Counters, Scope, Status, ignore_panic};
 
 /// So many watches in a row that did not work, or events of another kind, are a failure.
@@ -65,6 +66,10 @@ pub(crate) struct Reflector<S> {
     position: Position,
     /// The position at which a watch broke, until the server is known not to be behind it.
     unconfirmed: Option<Position>,
+    /// Set if the next watch is a short one, to catch up.
+    goal: Option<Goal>,
+    /// Watches in a row that did not get the cache to catch up.
+    rounds: u32,
     /// Whether cached versions may since have been used for other content.
     rolled_back: bool,
     /// What the server's list called the objects, which a hand-written type may have got wrong.
@@ -96,6 +101,8 @@ impl<S: Sink> Reflector<S> {
             pinged: false,
             position: Position::default(),
             unconfirmed: None,
+            goal: None,
+            rounds: 0,
             rolled_back: false,
             listed_kind: None,
             list_timed_out: false,
@@ -134,7 +141,13 @@ impl<S: Sink> Reflector<S> {
     async fn advance(&mut self, step: Step) -> Step {
         let scope = self.scope.clone();
         let outcome = match step {
-            Step::List => self.list().await.map(|()| Step::Watch),
+            Step::List => {
+                // No watch is open meanwhile.
+                scope.doubt(None);
+                (self.goal, self.rounds) = (None, 0);
+                let began = Instant::now();
+                self.list().await.map(|()| scope.caught_up(began)).map(|()| Step::Watch)
+            }
             Step::Watch => tokio::select! {
                 biased;
                 () = scope.relist.notified() => return Step::List,
@@ -163,11 +176,11 @@ impl<S: Sink> Reflector<S> {
             return next;
         }
         let asked = error.retry_after().unwrap_or_default();
-        let rest = self.backoff.next().saturating_sub(asked);
-        sleep(asked).await;
+        let is_outage = error.code().is_none_or(|code| code == 401 || code >= 500);
+        let successes = is_outage.then(|| self.target.client.successes());
         tokio::select! {
-            () = scope.relist.notified() => Step::List,
-            () = sleep(rest) => next,
+            () = sleep(asked).then(|()| scope.relist.notified()) => Step::List,
+            _ = join(sleep(asked), self.backoff.wait(successes)) => next,
         }
     }
 
@@ -179,6 +192,7 @@ impl<S: Sink> Reflector<S> {
 
 impl<S> Reflector<S> {
     fn fail(&self, error: ApiError) {
+        self.scope.doubt(None);
         self.scope.set_status(Status::Failing(error));
     }
 }

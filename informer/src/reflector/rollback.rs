@@ -17,6 +17,13 @@ pub(super) struct Position {
     newest: Option<(Key, u64)>,
 }
 
+/// Where the server is, beside a position.
+pub(super) enum Server {
+    /// At this version, if that is a number.
+    At(Option<u64>),
+    RolledBack,
+}
+
 impl Position {
     pub fn saw(&mut self, item: &Item) {
         if let Ok(version) = item.resource_version().parse()
@@ -26,8 +33,8 @@ impl Position {
         }
     }
 
-    /// Whether the server is behind this position. It costs a list of one object.
-    pub async fn is_ahead(&self, target: &Target) -> Result<bool, ApiError> {
+    /// It costs a list of one object.
+    pub async fn ask(&self, target: &Target) -> Result<Server, ApiError> {
         let mut backoff = Backoff::new(target.max_delay);
         for _ in 1..TRIES {
             match self.compare(target).await {
@@ -40,8 +47,8 @@ impl Position {
         self.compare(target).await
     }
 
-    async fn compare(&self, target: &Target) -> Result<bool, ApiError> {
-        let Some(ours) = self.version else { return Ok(false) };
+    async fn compare(&self, target: &Target) -> Result<Server, ApiError> {
+        let Some(ours) = self.version else { return Ok(Server::At(None)) };
         // Other selectors would make the server scan for a match.
         let query = match &self.newest {
             Some((key, _)) => {
@@ -57,7 +64,10 @@ impl Position {
             let newest = self.newest.as_ref().filter(|(newest, _)| newest == key);
             newest.zip(*theirs).is_some_and(|((_, ours), theirs)| theirs < *ours)
         };
-        let is_behind = listed.resource_version.parse().is_ok_and(|theirs: u64| theirs < ours);
-        Ok(is_behind || listed.items.iter().any(is_older))
+        let theirs = listed.resource_version.parse::<u64>().ok();
+        match theirs.is_some_and(|theirs| theirs < ours) || listed.items.iter().any(is_older) {
+            true => Ok(Server::RolledBack),
+            false => Ok(Server::At(theirs)),
+        }
     }
 }

@@ -5,13 +5,17 @@ use std::{future::pending, ops::RangeInclusive, time::Duration};
 use tokio::time::{Instant, sleep, sleep_until};
 use watchkeep_client::{ApiError, Limits, Watch, WatchEvent};
 
-use super::{MOST_MISSES, Reflector, Sink, Step};
-use crate::diagnostics::Status;
+use super::{
+    MOST_MISSES, Reflector, Sink, Step,
+    catch_up::{self, Goal},
+};
 
 /// A watch that ends sooner did not work, unless it brought a change.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 /// In seconds.
 const LONGEST_WATCH: u64 = 600;
+/// After so many watches that did not get the cache to catch up, a list does it.
+const MOST_ROUNDS: u32 = 5;
 
 /// When a watch was asked for, for how long, and how much longer to wait for the server to end it.
 #[derive(Clone, Copy)]
@@ -31,6 +35,11 @@ impl Timing {
         let silence = limits.silence_timeout.min(Duration::from_secs(LONGEST_WATCH));
         let longest = limits.response_timeout().as_secs().clamp(1, LONGEST_WATCH);
         Self::from_now((longest * 3 / 4).max(1)..=longest, silence.mul_f64(0.16))
+    }
+
+    /// For catching up. A second is the least that a server can be asked for.
+    fn short() -> Self {
+        Self::from_now(1..=1, Duration::from_secs(5))
     }
 
     fn from_now(seconds: RangeInclusive<u64>, grace: Duration) -> Self {
@@ -58,37 +67,54 @@ struct Delivered {
     strays: u32,
 }
 
-enum WatchEnd {
+pub(super) enum WatchEnd {
     /// The server closed it, or the connection or a reply failed.
     Closed(Result<(), ApiError>),
     /// The server let it run past the time that was asked for.
     Overdue,
     RolledBack,
+    /// We ended it, for a short watch with this goal, or for a long one.
+    Replaced(Option<Goal>),
 }
 
 impl<S: Sink> Reflector<S> {
     /// Runs one watch to its end. `Ok` is the step that can follow at once.
     pub(super) async fn watch(&mut self) -> Result<Step, ApiError> {
-        let Opened { mut watch, timing: Timing { started, planned, grace } } =
-            match self.open().await {
-                Ok(Some(opened)) => opened,
-                Ok(None) => return Ok(self.roll_back()),
-                Err(error) => {
-                    self.misses += u32::from(!error.is_connection_failure());
-                    if error.code() != Some(429) {
-                        self.unconfirmed.get_or_insert_with(|| self.position.clone());
-                    }
-                    // The connection answers pings, so a proxy is holding the headers of a quiet watch back.
-                    return if self.pinged && error.is_timeout() {
-                        Ok(Step::Watch)
-                    } else {
-                        Err(error)
-                    };
+        let goal = self.goal.take().filter(|goal| !goal.is_met(&self.scope));
+        let wanted = self.scope.progress.lock().freshness.wanted();
+        let next = self.watch_once(goal).await?;
+        let is_stuck =
+            wanted.is_some_and(|at| !self.scope.progress.lock().freshness.has_reached(at));
+        self.rounds = if is_stuck { self.rounds + 1 } else { 0 };
+        Ok(if self.rounds < MOST_ROUNDS { next } else { Step::List })
+    }
+
+    async fn watch_once(&mut self, goal: Option<Goal>) -> Result<Step, ApiError> {
+        let Opened { mut watch, timing } = match self.open(goal).await {
+            Ok(opened) => opened,
+            Err(WatchEnd::Closed(Err(error)))
+                if goal.is_some() && self.pinged && error.is_timeout() =>
+            {
+                return Ok(self.after(WatchEnd::Overdue));
+            }
+            Err(WatchEnd::Closed(Err(error))) => {
+                self.misses += u32::from(!error.is_connection_failure());
+                if error.code() != Some(429) {
+                    self.unconfirmed.get_or_insert_with(|| self.position.clone());
                 }
-            };
+                // The connection answers pings, so a proxy is holding the headers of a quiet watch back.
+                if self.pinged && error.is_timeout() {
+                    return Ok(Step::Watch);
+                }
+                self.scope.doubt(None);
+                return Err(error);
+            }
+            Err(end) => return Ok(self.after(end)),
+        };
+        let Timing { started, planned, grace } = timing;
         self.scope.progress.lock().last_contact = Instant::now();
         if self.misses < MOST_MISSES {
-            self.scope.set_status(Status::Synced);
+            self.scope.set_watching();
         }
         self.backoff.note_success();
         let expected_pings = std::mem::replace(&mut self.pinged, watch.is_pinged());
@@ -98,23 +124,31 @@ impl<S: Sink> Reflector<S> {
 
         let opened = Instant::now();
         let mut delivered = Delivered::default();
-        let end = self.follow(&mut watch, started + planned + grace, &mut delivered).await;
-        self.counters.watch_restarts.inc();
-
+        // A short watch may spend most of its time connecting.
+        let deadline = if goal.is_some() { opened } else { started } + planned + grace;
+        let end = self.follow(&mut watch, deadline, goal, &mut delivered).await;
         let short = opened.elapsed() < SHORTEST_WATCH && started.elapsed() < planned;
         let overdue = matches!(end, WatchEnd::Overdue) && !delivered.anything;
         let outcome = match end {
+            WatchEnd::Closed(Ok(())) if goal.is_some() && started.elapsed() >= planned => {
+                let is_proof =
+                    catch_up::ended_on_time(&self.scope, !delivered.anything, started + planned);
+                (self.goal, self.misses) = (goal.filter(|_| !is_proof), 0);
+                return Ok(Step::Watch);
+            }
             WatchEnd::Closed(outcome) => outcome,
-            WatchEnd::Overdue => Ok(()),
-            WatchEnd::RolledBack => return Ok(self.roll_back()),
+            WatchEnd::Overdue if goal.is_none() => Ok(()),
+            end => return Ok(self.after(end)),
         };
+        self.counters.watch_restarts.inc();
         let refused = outcome.as_ref().is_err_and(|error| !error.is_connection_failure());
         let missed = short || overdue || refused || watch.is_within_an_event();
         self.misses = if missed && !delivered.a_change { self.misses + 1 } else { 0 };
         self.short_watches = if short { self.short_watches + 1 } else { 0 };
-        // Only a server that ends a watch on time is surely the one that began it.
+        // Only a server that ends a watch on time is surely the one that began it, and has held nothing back.
         if outcome.is_err() || overdue || started.elapsed() < planned {
             self.unconfirmed.get_or_insert_with(|| self.position.clone());
+            self.scope.doubt(None);
         }
 
         let is_empty = short && !delivered.anything;
@@ -137,73 +171,74 @@ impl<S: Sink> Reflector<S> {
         Ok(if resumable { Step::Watch } else { Step::List })
     }
 
-    fn roll_back(&mut self) -> Step {
-        let problem = "the server is behind the cache, as after a restore of etcd";
-        self.counters.rollbacks.inc();
-        self.fail(ApiError::bad_reply(problem));
-        tracing::warn!("{problem}; listing again");
-        self.rolled_back = true;
+    /// The step after a watch that we ended ourselves.
+    fn after(&mut self, end: WatchEnd) -> Step {
+        match end {
+            WatchEnd::Replaced(goal) => {
+                self.goal = goal;
+                return Step::Watch;
+            }
+            WatchEnd::RolledBack => {
+                let problem = "the server is behind the cache, as after a restore of etcd";
+                self.counters.rollbacks.inc();
+                self.fail(ApiError::bad_reply(problem));
+                tracing::warn!("{problem}; listing again");
+                self.rolled_back = true;
+            }
+            _ => tracing::warn!("a watch of one second did not end; listing again to catch up"),
+        }
         Step::List
     }
 
-    /// `None` if the server turns out to have been rolled back.
-    async fn open(&mut self) -> Result<Option<Opened>, ApiError> {
+    async fn open(&mut self, goal: Option<Goal>) -> Result<Opened, WatchEnd> {
         if let Some(streamed) = self.streamed.take() {
-            return Ok(Some(streamed));
+            return Ok(streamed);
         }
-        let (client, objects) = (&self.target.client, self.target.objects());
-        let timing = if self.pinged { Timing::pinged() } else { Timing::unpinged(client.limits()) };
-        let version = self.scope.progress.lock().resource_version.clone();
+        let Self { target, scope, position, unconfirmed, .. } = self;
+        let timing = match goal {
+            Some(_) => Timing::short(),
+            None if self.pinged => Timing::pinged(),
+            None => Timing::unpinged(target.client.limits()),
+        };
+        let version = scope.progress.lock().resource_version.clone();
         // A refusal comes at once. Headers that do not come are held back by a proxy until the first event.
         let presume_open = async {
-            sleep(SHORTEST_WATCH).await;
-            if let Some(position) = &self.unconfirmed
-                && position.is_ahead(&self.target).await?
-            {
-                return Ok(None);
+            if goal.is_some() {
+                return pending().await;
             }
-            self.unconfirmed = None;
-            self.scope.progress.lock().last_contact = Instant::now();
-            self.scope.set_status(Status::Synced);
-            pending().await
+            sleep(SHORTEST_WATCH).await;
+            scope.progress.lock().last_contact = Instant::now();
+            scope.set_watching();
+            catch_up::check(target, scope, None, position, unconfirmed).await
         };
         tokio::select! {
             // An idle connection that is not pinged could go silent unnoticed, so it is not kept.
-            watch = client.watch(objects, &version, timing.planned, self.pinged) => {
-                Ok(Some(Opened { watch: watch?, timing }))
+            watch = target.client.watch(target.objects(), &version, timing.planned, self.pinged) => {
+                Ok(Opened { watch: watch.map_err(|error| WatchEnd::Closed(Err(error)))?, timing })
             }
-            outcome = presume_open => outcome,
+            end = presume_open => Err(end),
         }
     }
 
-    /// Applies the events, and meanwhile checks for a rollback if that is due.
+    /// Applies the events, and meanwhile checks the cache against the server whenever that is due.
     async fn follow(
         &mut self,
         watch: &mut Watch,
         deadline: Instant,
+        goal: Option<Goal>,
         delivered: &mut Delivered,
     ) -> WatchEnd {
         let (target, scope) = (self.target.clone(), self.scope.clone());
-        let mut unconfirmed = self.unconfirmed.take();
-        let check = async {
-            if let Some(position) = &unconfirmed {
-                match position.is_ahead(&target).await {
-                    Ok(true) => return WatchEnd::RolledBack,
-                    Ok(false) => unconfirmed = None,
-                    Err(error) => return WatchEnd::Closed(Err(error)),
-                }
-            }
-            pending().await
-        };
+        let (position, mut unconfirmed) = (self.position.clone(), self.unconfirmed.take());
         // After a run of misses, opening proves nothing: the watch has to last.
         let recover = async {
             sleep(SHORTEST_WATCH).await;
-            scope.set_status(Status::Synced);
+            scope.set_watching();
             sleep_until(deadline).await;
         };
         let end = tokio::select! {
             outcome = watch.follow(|event| self.apply(event, delivered)) => WatchEnd::Closed(outcome),
-            end = check => end,
+            end = catch_up::check(&target, &scope, goal, &position, &mut unconfirmed) => end,
             () = recover => WatchEnd::Overdue,
         };
         self.unconfirmed = unconfirmed;

@@ -1,6 +1,7 @@
 //! Informers against a real API server, behind proxies that make the faults.
 
 mod bad_input;
+mod catch_up;
 mod compact;
 mod convergence;
 mod formats;

@@ -15,7 +15,7 @@ use http_body_util::StreamBody;
 use hyper::body::Frame;
 use serde_json::{Value, json};
 use tokio::time::sleep;
-use watchkeep_informer::{Informer, Informers, Options};
+use watchkeep_informer::{Informer, Informers, Options, Query};
 
 use crate::support::{Widget, names, widget};
 
@@ -204,5 +204,63 @@ async fn the_backoff_reaches_a_long_maximum_also_when_lists_time_out() {
         let before = requests.load(Ordering::Relaxed);
         sleep(3000 * SECOND).await;
         assert!((4..=10).contains(&(requests.load(Ordering::Relaxed) - before)), "{requests:?}");
+    }
+}
+
+/// Twenty informers on one client, and the number of requests that failed. `answer` is given the informer's namespace.
+fn many(
+    answer: impl Fn(&str) -> Option<u16> + Send + 'static,
+) -> (Vec<Informer<Widget>>, Arc<AtomicUsize>) {
+    let requests = Arc::new(AtomicUsize::new(0));
+    let counter = requests.clone();
+    let serve = move |request: http::Request<kube::client::Body>| {
+        let query = request.uri().query().unwrap_or_default();
+        let code = answer(request.uri().path().split('/').nth(5).unwrap_or_default());
+        counter.fetch_add((code != Some(200)).into(), Ordering::Relaxed);
+        let seconds = query.split('&').find_map(|pair| pair.strip_prefix("timeoutSeconds="));
+        let chunks = match seconds.filter(|_| code == Some(200)) {
+            Some(seconds) => {
+                let end = sleep(SECOND * seconds.parse().unwrap());
+                stream::once(end).map(|()| String::new()).boxed()
+            }
+            None => good_list(0).1,
+        };
+        let frames = chunks.map(|text| Ok::<_, Infallible>(Frame::data(Bytes::from(text))));
+        let response = code.map(|code| {
+            http::Response::builder().status(code).body(StreamBody::new(frames)).unwrap()
+        });
+        std::future::ready(response.ok_or(std::io::Error::other("connection refused")))
+    };
+    let mut options = Options::default();
+    options.streaming_lists = false;
+    let all = Informers::with_options(kube::Client::new(tower::service_fn(serve), "n"), options);
+    let start = |n: u8| all.of().matching(Query::all().namespace(format!("n{n}"))).start();
+    ((0..20).map(start).collect(), requests)
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_an_outage_the_first_informer_to_get_through_ends_the_backoff_of_the_others() {
+    for failure in [None, Some(503)] {
+        let began = tokio::time::Instant::now();
+        let is_down = move || (30..120).contains(&began.elapsed().as_secs());
+        let (informers, _) = many(move |_| if is_down() { failure } else { Some(200) });
+        let synced = || informers.iter().filter(|informer| informer.status().is_synced()).count();
+        sleep(119 * SECOND).await;
+        assert_eq!(synced(), 0);
+        while synced() == 0 {
+            sleep(SECOND / 10).await;
+        }
+        sleep(2 * SECOND).await;
+        assert_eq!(synced(), informers.len(), "{failure:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_success_of_others_does_not_hurry_a_kind_that_fails_alone() {
+    for failure in [None, Some(403), Some(503)] {
+        let answer = move |namespace: &str| if namespace == "n0" { failure } else { Some(200) };
+        let (_informers, failed) = many(answer);
+        sleep(600 * SECOND).await;
+        assert!(failed.load(Ordering::Relaxed) < 30, "{failure:?}: {failed:?} requests");
     }
 }

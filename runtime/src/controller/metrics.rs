@@ -29,6 +29,7 @@ pub(crate) struct ControllerMetrics {
     time: HistogramVec,
     workers: IntGaugeVec,
     active: IntGaugeVec,
+    paused: IntGaugeVec,
 }
 
 pub(super) struct Series {
@@ -46,6 +47,7 @@ pub(super) struct Series {
     pub undeclared_reads: IntCounter,
     pub time: Histogram,
     pub active: IntGauge,
+    pub paused: IntGauge,
 }
 
 impl ControllerMetrics {
@@ -107,6 +109,12 @@ impl ControllerMetrics {
             )?,
             workers: level("max_concurrent_reconciles", "Workers.")?,
             active: level("active_workers", "Workers that hold a key.")?,
+            paused: gauge!(
+                "watchkeep_paused_workers",
+                "Workers that have keys to sync, but wait for a cache that is behind.",
+                &["controller"],
+                registry
+            )?,
         })
     }
 
@@ -130,6 +138,7 @@ impl ControllerMetrics {
             undeclared_reads: self.undeclared_reads.with_label_values(&[name]),
             time: self.time.with_label_values(&[name]),
             active: self.active.with_label_values(&[name]),
+            paused: self.paused.with_label_values(&[name]),
         }
     }
 }

@@ -106,6 +106,7 @@ fn prepare<Q: QueueKey>(spec: Spec<Q>, sync: SyncFn<Q>, environment: &Environmen
     feed.declared().start(series.undeclared_reads.clone());
     let shared = Arc::new(Workers {
         series,
+        needs: needs.clone(),
         tracked: TrackedReads::new(feed.clone()),
         started: Default::default(),
         cluster: environment.cluster.clone(),

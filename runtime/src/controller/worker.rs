@@ -3,11 +3,12 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     panic::{AssertUnwindSafe, catch_unwind},
+    pin::pin,
     sync::Arc,
     time::Duration,
 };
 
-use futures::FutureExt;
+use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use tokio::{
     sync::SetOnce,
@@ -15,6 +16,8 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
+use watchkeep_client::Kind;
+use watchkeep_informer::diagnostics::Monitor;
 use watchkeep_workqueue::{Queue, Work};
 
 use super::{
@@ -36,6 +39,9 @@ use crate::{
 /// After a sync whose writes were dry runs, the least wait before a timer or a retry, and before any other trigger.
 const DRY_RUN_DELAY: Duration = Duration::from_secs(60);
 const DRY_RUN_HOLD: Duration = Duration::from_secs(1);
+
+/// A pause is logged after this time. A catch-up is usually over by then.
+const NOTABLE_PAUSE: Duration = Duration::from_secs(3);
 
 /// A sync that waits for its own writes, or fails for lack of them, would do the same again.
 fn postponed(outcome: Result<Next>) -> Result<Next> {
@@ -60,6 +66,7 @@ pub(super) struct Workers<Q> {
     pub on_drop: Option<DropHook<Q>>,
     pub series: Series,
     pub cluster: Cluster,
+    pub needs: Vec<Monitor>,
     pub applies: Arc<AcceptedApplies>,
     pub tracked: Arc<TrackedReads<Q>>,
     pub timeout: Duration,
@@ -71,6 +78,13 @@ pub(super) struct Workers<Q> {
 impl<Q: QueueKey> Workers<Q> {
     pub async fn work(self: Arc<Self>) {
         while let Some(work) = self.queue.get().await.filter(|_| !self.stop.is_cancelled()) {
+            if let Some((kind, caught_up)) = self.feed.declared().behind(&self.needs) {
+                // The key waits in the queue, so that it does not look like a sync that hangs.
+                self.queue.in_lane(work.lane()).add(work.key().clone());
+                drop(work);
+                self.pause(kind, caught_up).await;
+                continue;
+            }
             let permit = self.feed.split().map(|split| split.enter(work.key()));
             if matches!(permit, Some(None)) {
                 self.let_go(work.key());
@@ -82,6 +96,22 @@ impl<Q: QueueKey> Workers<Q> {
             // A sync that never waits must not starve the other tasks.
             tokio::task::consume_budget().await;
         }
+    }
+
+    /// Waits for a cache, or for the stop.
+    async fn pause(&self, informer: Kind, caught_up: BoxFuture<'static, ()>) {
+        let (controller, is_first) = (&*self.name, self.series.paused.get() == 0);
+        let mut over = pin!(self.stop.run_until_cancelled(caught_up));
+        self.series.paused.inc();
+        if timeout(NOTABLE_PAUSE, &mut over).await.is_err() {
+            if is_first {
+                tracing::warn!(controller, %informer, "syncs are paused until a cache has caught up");
+            }
+            if over.await.is_some() && is_first {
+                tracing::info!(controller, %informer, "the cache no longer holds syncs back");
+            }
+        }
+        self.series.paused.dec();
     }
 
     /// Queues the keys of each partition that comes, and forgets those of each that goes. Never returns.

@@ -8,13 +8,14 @@ use std::{
 
 use futures::future::{BoxFuture, join_all};
 use kube::core::ObjectMeta;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 use watchkeep_client::{Key, Kind, Received};
+use watchkeep_informer::Lag;
 
 use super::Outcome;
 use crate::Cluster;
 
-/// The longest that a key waits for the caches to show its writes.
+/// A cache that has not shown a write after this time counts as behind. No sync reads it until it has caught up.
 const CACHE_WAIT: Duration = Duration::from_secs(2);
 
 /// Effectively for ever, but short enough to add to an `Instant` without overflow.
@@ -50,11 +51,11 @@ pub(crate) type Unseen = HashMap<ObjectId, Option<BoxFuture<'static, bool>>>;
 pub(crate) struct PendingWrites {
     /// True in a leader task, and for a context that has outlived its sync.
     pub(super) is_outside_a_sync: bool,
-    /// Each completes when a cache has seen a write.
-    pub(super) lagging: Vec<BoxFuture<'static, ()>>,
+    pub(super) lagging: Vec<Lag>,
     not_before: Option<Instant>,
-    /// Creates with `generateName` that may have succeeded. With no name to wait for, the key waits `CACHE_WAIT`.
-    pub(super) ambiguous_creates: usize,
+    /// Creates with `generateName` that may have succeeded. With no name to wait for, the key waits `CACHE_WAIT`,
+    /// and the caches of that kind then catch up.
+    pub(super) ambiguous_creates: HashMap<u64, Vec<Lag>>,
     /// The resource versions that the writes produced, and the UIDs of the objects that they deleted.
     pub written: Vec<String>,
     /// The objects that were written to, each with its new resource version if that is known.
@@ -79,8 +80,10 @@ impl PendingWrites {
     }
 
     pub(super) fn keep_within_bounds(&mut self) {
-        let Self { written, lagging, touched, wanted, outcomes, unseen, .. } = self;
+        let Self { written, lagging, ambiguous_creates, touched, wanted, outcomes, unseen, .. } =
+            self;
         let size = written.len()
+            + ambiguous_creates.len()
             + lagging.len()
             + touched.len()
             + wanted.len()
@@ -136,14 +139,13 @@ impl PendingWrites {
     }
 
     pub fn wait(&mut self) -> Option<impl Future<Output = ()> + use<>> {
-        if self.ambiguous_creates > 0 {
+        for lagging in std::mem::take(&mut self.ambiguous_creates).into_values() {
             self.hold_for(CACHE_WAIT);
+            self.lagging.extend(lagging);
         }
         let (lagging, not_before) = (std::mem::take(&mut self.lagging), self.not_before);
         (!lagging.is_empty() || not_before.is_some()).then_some(async move {
-            if timeout(CACHE_WAIT, join_all(lagging)).await.is_err() {
-                tracing::debug!("the caches have not seen this sync's writes; going on regardless");
-            }
+            join_all(lagging.into_iter().map(|lag| lag.ended_or_doubted(CACHE_WAIT))).await;
             if let Some(not_before) = not_before {
                 sleep_until(not_before).await;
             }

@@ -8,7 +8,7 @@ use kube::core::{
 use serde::Serialize;
 use serde_json::{Value, json};
 use watchkeep_client::{ApiError, AsObject, Call, Key, Kind, Object, Received, Verb};
-use watchkeep_informer::Write;
+use watchkeep_informer::{Lag, Write};
 
 use super::{Addressable, Cx, Writable};
 
@@ -47,13 +47,15 @@ impl<D: Clone> Cx<D> {
         let object = object.as_object();
         let kind = Kind::of::<K>(&self.dynamic);
         let (key, body) = (Key::of(object), manifest(&kind, object)?);
-        // A retry with `generateName` would create a second object. Count it before sending, as this may be cancelled.
-        let generated = usize::from(key.name().is_empty() && !self.stores_nothing());
-        self.pending().ambiguous_creates += generated;
+        // A retry with `generateName` would create a second object. Note it before sending, as this may be cancelled.
+        let attempt = fastrand::u64(..);
+        if key.name().is_empty() && !self.stores_nothing() {
+            let lagging = self.cluster.informers().lagging(&kind, &Write::Unknown(object.meta()));
+            self.pending().ambiguous_creates.insert(attempt, lagging);
+        }
         let created = self.store(Call::new(&kind, &key, Verb::Create(&body))).await;
         if !created.as_ref().is_err_and(ApiError::is_ambiguous) {
-            let ambiguous = &mut self.pending().ambiguous_creates;
-            *ambiguous = ambiguous.saturating_sub(generated);
+            self.pending().ambiguous_creates.remove(&attempt);
         }
         created?.decode()
     }
@@ -231,7 +233,10 @@ impl<D: Clone> Cx<D> {
             informers.lacks(&kind, &(&meta).into(), |query| reply.is_selected_by(query, &meta))
         };
         if is_lacking() {
-            let is_missed = join_all(lagging).map(move |_| is_lacking());
+            let is_missed = async move {
+                join_all(lagging.iter().map(Lag::ended)).await;
+                is_lacking()
+            };
             self.pending().unseen.insert(id, Some(is_missed.boxed()));
         }
     }

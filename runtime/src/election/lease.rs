@@ -85,7 +85,7 @@ pub(super) struct Lock {
     pub key: Key,
     timeout: Duration,
     /// The Lease's metadata as last seen. Sending its resource version makes one of two racing writers fail.
-    metadata: Option<ObjectMeta>,
+    pub metadata: Option<ObjectMeta>,
 }
 
 impl Lock {

@@ -6,6 +6,7 @@
 mod announcer;
 mod claim;
 mod fence;
+mod handover;
 mod leadership;
 mod lease;
 
@@ -22,6 +23,7 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until, timeout},
 };
+use tokio_util::sync::CancellationToken;
 use watchkeep_client::{ApiError, Client, Key};
 
 pub use self::leadership::Leadership;
@@ -31,11 +33,13 @@ pub(crate) use self::{
     fence::{Fence, unfenced},
     lease::Record,
 };
-use self::{claim::RivalClaim, lease::Lock};
+use self::{claim::RivalClaim, handover::Offer, lease::Lock};
 use crate::Settings;
 
 /// A partly ready replica leaves a free Lease for this many retry periods, in which a ready one tries at least twice.
 const HEAD_START: u32 = 5;
+/// A replica keeps its work for this many retry periods after its caches began to fail, as that often passes.
+pub(crate) const GRACE: u32 = 5;
 
 /// This replica's role. Without leader election it is the leader from the start.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -108,6 +112,10 @@ pub(crate) struct Elector {
     ours: Option<Record>,
     /// Whether a write that names us may have reached the server.
     may_hold: bool,
+    /// Set while we lead with caches that keep failing. A standby that is readier than this may ask for the Lease.
+    offered: Option<Readiness>,
+    /// Fires when one has.
+    pub outdone: CancellationToken,
 }
 
 impl Elector {
@@ -134,21 +142,25 @@ impl Elector {
             fence,
             ours: None,
             may_hold: false,
+            offered: None,
+            outdone: CancellationToken::new(),
         }
     }
 
     /// Campaigns for the Lease, then renews it, and returns when leadership is lost. `readiness` is called before each
-    /// attempt to take the Lease. When `synced` completes, the next attempt is made at once.
+    /// attempt. When `synced` completes, the next one is made at once. `catch_up` is first polled when the Lease is won,
+    /// and this replica acts as the leader once that has completed.
     pub async fn lead(
         &mut self,
         role: &watch::Sender<Role>,
         readiness: impl Fn() -> Readiness,
         synced: impl Future<Output = ()>,
+        catch_up: impl Future<Output = ()>,
     ) {
         let retry = self.settings.leader_elect_retry_period;
         tracing::info!(lease = %self.lock.key, identity = self.identity(), "standing for election");
         let mut synced = pin!(synced.fuse());
-        let mut deadline = loop {
+        let deadline = loop {
             match self.attempt(readiness()).await {
                 Attempt::Held(deadline) => break deadline,
                 Attempt::HeldByRival => drop(role.send_replace(Role::Standby)),
@@ -160,10 +172,31 @@ impl Elector {
             }
         };
         self.announce(true);
-        role.send_replace(Role::Leader);
+        let take_up = async {
+            catch_up.await;
+            role.send_replace(Role::Leader);
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            () = self.renew(deadline, readiness) => {}
+            () = take_up => {}
+        }
+        self.fence.close();
+        self.announce(false);
+    }
+
+    /// Returns when leadership is lost.
+    async fn renew(&mut self, mut deadline: Instant, readiness: impl Fn() -> Readiness) {
+        let (retry, mut well_at) = (self.settings.leader_elect_retry_period, Instant::now());
         loop {
             let round = async {
                 sleep(retry).await;
+                let readiness = readiness();
+                if readiness == Readiness::All {
+                    well_at = Instant::now();
+                }
+                self.offered = (well_at.elapsed() > retry * GRACE).then_some(readiness);
                 self.attempt(Readiness::All).await
             };
             tokio::select! {
@@ -177,8 +210,6 @@ impl Elector {
                 },
             }
         }
-        self.fence.close();
-        self.announce(false);
     }
 
     /// Releases the Lease, if it is ours, so that a standby need not wait for it to expire.
@@ -235,9 +266,10 @@ impl Elector {
             self.slow_path.inc();
         }
         self.ours = None;
-        self.rival.observe(record);
+        self.rival.observe(record.clone());
         let (now, free) = (Instant::now(), self.rival.ends());
         if now < free {
+            self.accept_offer(&record, readiness).await?;
             return Ok(Attempt::HeldByRival);
         }
         let stands = match readiness {
@@ -248,6 +280,40 @@ impl Elector {
         Ok(if stands { Attempt::Held(self.claim(found).await?) } else { Attempt::Failed })
     }
 
+    /// Asks a leader that can do less than we could to stop.
+    async fn accept_offer(
+        &mut self,
+        record: &Record,
+        readiness: Readiness,
+    ) -> Result<(), ApiError> {
+        let Some(lease) = &mut self.lock.metadata else { return Ok(()) };
+        let offer = Offer::read(lease, record.holder());
+        let Some(offer) = offer.filter(|it| it.successor.is_none() && it.readiness < readiness)
+        else {
+            return Ok(());
+        };
+        let successor = Some(self.announcer.identity.to_string());
+        Offer::write(Some(Offer { successor, ..offer }), lease);
+        self.lock
+            .write(record)
+            .await
+            .or_else(|error| error.is_conflict().then_some(()).ok_or(error))
+    }
+
+    /// Makes or withdraws our offer with the next write, unless a standby has accepted it.
+    fn update_offer(&mut self) {
+        let holder = self.announcer.identity.to_string();
+        let Some(lease) = &mut self.lock.metadata else { return };
+        let is_accepted = |offer: Offer| {
+            offer.successor.is_some() && self.offered.is_some_and(|now| now <= offer.readiness)
+        };
+        if Offer::read(lease, &holder).is_some_and(is_accepted) {
+            return self.outdone.cancel();
+        }
+        let offer = self.offered.map(|readiness| Offer { holder, readiness, successor: None });
+        Offer::write(offer, lease);
+    }
+
     async fn claim(&mut self, current: Option<Record>) -> Result<Instant, ApiError> {
         let record =
             Record::claim(current, self.identity(), self.settings.leader_elect_lease_duration);
@@ -255,6 +321,7 @@ impl Elector {
         let deadline = Instant::now() + self.settings.leader_elect_renew_deadline;
         self.may_hold = true;
         self.rival.note_our_claim();
+        self.update_offer();
         self.lock.write(&record).await?;
         self.rival.observe(record.clone());
         self.ours = Some(record);

@@ -8,7 +8,7 @@ use watchkeep_informer::{Key, Selector, diagnostics::Monitor};
 
 use super::{Manager, builder::DEFAULT_NAME};
 use crate::{
-    RunError, SetupError,
+    Connector, RunError, SetupError,
     controller::Environment,
     election::{Announcer, Elector, Readiness, Role, unfenced},
     endpoints::Pages,
@@ -17,7 +17,7 @@ use crate::{
 
 pub(super) enum Election {
     Off,
-    Single(Box<Elector>),
+    Single(Box<Elector>, Connector),
     Partitioned(Box<Coordinator>),
 }
 
@@ -25,7 +25,7 @@ impl Election {
     pub fn show_on(&self, pages: &mut Pages) {
         match self {
             Self::Off => {}
-            Self::Single(elector) => pages.election = Some(elector.problem.clone()),
+            Self::Single(elector, _) => pages.election = Some(elector.problem.clone()),
             Self::Partitioned(coordinator) => {
                 (pages.election, pages.partitions) =
                     (Some(coordinator.problem.clone()), Some(coordinator.report()));
@@ -45,11 +45,12 @@ impl Election {
                 role.send_replace(Role::Leader);
                 std::future::pending().await
             }
-            Self::Single(elector) => {
+            Self::Single(elector, connector) => {
                 let synced =
                     join_all(needs.iter().flat_map(|(_, needs)| needs).map(Monitor::synced))
                         .map(drop);
-                elector.lead(role, || readiness(needs), synced).await;
+                let catch_up = async { connector.catch_up().await };
+                elector.lead(role, || readiness(needs), synced, catch_up).await;
             }
             Self::Partitioned(coordinator) => {
                 coordinator.run(role, || readiness(needs), stop).await
@@ -61,8 +62,8 @@ impl Election {
     pub async fn end(self, has_lost: bool) {
         match self {
             Self::Off => {}
-            Self::Single(mut elector) => {
-                if !has_lost {
+            Self::Single(mut elector, _) => {
+                if !has_lost || elector.outdone.is_cancelled() {
                     elector.release().await;
                 }
                 elector.announcer.flush().await;
@@ -84,7 +85,23 @@ impl Manager {
         }
     }
 
-    pub(super) fn election(&self) -> Result<Election, RunError> {
+    pub(super) fn election(&mut self) -> Result<Election, RunError> {
+        let election = self.join_election()?;
+        let outdone = match &election {
+            Election::Off => return Ok(election),
+            Election::Single(elector, _) => elector.outdone.clone(),
+            Election::Partitioned(coordinator) => coordinator.outdone.clone(),
+        };
+        // A task that fails stops the manager in order. Leader tasks cannot start again, so the process has to.
+        self.tasks.push(Box::pin(async move {
+            outdone.cancelled().await;
+            tracing::warn!("this leader's caches keep failing; handing over to a readier replica");
+            Err(RunError::LeadershipLost)
+        }));
+        Ok(election)
+    }
+
+    fn join_election(&self) -> Result<Election, RunError> {
         let Environment { settings, cluster, gate, .. } = &self.environment;
         if !settings.leader_elect {
             return Ok(Election::Off);
@@ -108,7 +125,7 @@ impl Manager {
                 self.fence.clone(),
                 metrics,
             );
-            return Ok(Election::Single(Box::new(elector)));
+            return Ok(Election::Single(Box::new(elector), self.connector.clone()));
         };
         let scheme = Scheme { count: gate.count(), layout: self.layout().into() };
         let coordinator = Coordinator::new(
@@ -123,18 +140,26 @@ impl Manager {
         Ok(Election::Partitioned(Box::new(coordinator.map_err(SetupError::from)?)))
     }
 
-    /// Versions of a program that split different controllers, or by different things, must not share partitions.
+    /// Replicas that split different controllers, or by different things, or that see different objects, must not share
+    /// partitions.
     fn layout(&self) -> String {
         let split = self.controllers.iter().filter_map(|controller| {
             Some(format!("{}={}\n", controller.name, controller.grouping?))
         });
-        hex::encode(&Sha256::digest(String::from_iter(BTreeSet::from_iter(split)))[..8])
+        let namespaces = self.environment.settings.namespaces.iter();
+        let lines = split
+            .chain(namespaces.map(|namespace| format!("namespace {namespace}\n")))
+            .chain((!self.shard.is_empty()).then(|| format!("selector {}\n", self.shard)));
+        hex::encode(&Sha256::digest(String::from_iter(BTreeSet::from_iter(lines)))[..8])
     }
 }
 
 /// A controller can work if each informer that it needs is current in at least one namespace.
 fn readiness(controllers: &[(Arc<str>, Vec<Monitor>)]) -> Readiness {
     let of_informer = |informer: &Monitor| {
+        if informer.may_lag() {
+            return Readiness::All;
+        }
         let of_scope = |is_synced| if is_synced { Readiness::All } else { Readiness::Nothing };
         Readiness::of_parts(
             informer.scopes().iter().map(|scope| of_scope(scope.status.is_synced())),

@@ -28,7 +28,6 @@ impl Manager {
     /// leaves the Lease to expire.
     ///
     /// Under the `manifests` subcommand it prints the manifests and returns.
-    #[cfg_attr(not(feature = "webhooks"), expect(unused_mut))]
     pub async fn run_until(mut self, shutdown: impl Future<Output = ()>) -> Result<(), RunError> {
         self.controller_names()?;
         if let Some(install) = &self.environment.settings.install {

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesOrdered};
 use prometheus::Registry;
 use tokio::{
     sync::{Notify, watch},
@@ -14,7 +15,7 @@ use watchkeep_informer::{Registration, Source, diagnostics::Monitor};
 use super::{
     Gate, Scheme, SharedReport,
     leases::Leases,
-    protocol::{Phase, Protocol, Timing, Write},
+    protocol::{Caches, Phase, Protocol, Timing, Write},
     report::Reporter,
 };
 use crate::{
@@ -26,6 +27,14 @@ use crate::{
 
 /// How long a handover waits for the Events that its syncs have recorded.
 const EVENT_WAIT: Duration = Duration::from_millis(500);
+
+impl Connector {
+    /// Has the caches of every cluster catch up with their servers as those are now.
+    pub(crate) fn catch_up(&self) -> impl Future<Output = ()> + Send + use<> {
+        let clusters = self.clusters();
+        futures::future::join_all(clusters.iter().map(|it| it.informers().catch_up())).map(drop)
+    }
+}
 
 pub(crate) struct Coordinator {
     protocol: Protocol,
@@ -42,6 +51,13 @@ pub(crate) struct Coordinator {
     pub announcer: Announcer,
     reporter: Reporter,
     pub problem: ElectionProblem,
+    /// Each gives the time that the caches have then caught up with.
+    catch_ups: FuturesOrdered<BoxFuture<'static, Instant>>,
+    /// The time of the latest catch-up that has begun, and of the latest that has ended.
+    asked_as_of: Option<Instant>,
+    current_as_of: Option<Instant>,
+    /// Fires when this replica leads, and should stop so that a readier one does.
+    pub outdone: CancellationToken,
 }
 
 impl Coordinator {
@@ -75,12 +91,21 @@ impl Coordinator {
         let notify = changed.clone();
         Ok(Self {
             protocol: Protocol::new(now, announcer.identity.clone(), scheme.clone(), timing),
-            reporter: Reporter::register(registry, announcer.identity.clone(), scheme.count)?,
+            reporter: Reporter::register(
+                registry,
+                announcer.identity.clone(),
+                scheme.count,
+                timing.lease_duration,
+            )?,
             _watch: leases.informer.on_event(move |_| notify.notify_one()),
             problem: Arc::new(Some(problem).into()),
             fence: connector.fence.clone(),
             connector: connector.clone(),
             relisted_at: now,
+            catch_ups: FuturesOrdered::new(),
+            asked_as_of: None,
+            current_as_of: None,
+            outdone: CancellationToken::new(),
             scheme,
             timing,
             leases,
@@ -141,8 +166,9 @@ impl Coordinator {
         }
     }
 
-    async fn wait(&self) {
+    async fn wait(&mut self) {
         tokio::select! {
+            Some(time) = self.catch_ups.next() => self.current_as_of = Some(time),
             () = sleep_until(self.protocol.wake_at(Instant::now())) => {}
             () = self.changed.notified() => {}
             () = self.gate.drains() => {}
@@ -154,8 +180,19 @@ impl Coordinator {
         if let Some(view) = self.leases.view() {
             self.protocol.observe(Instant::now(), &view);
         }
-        let now = Instant::now();
-        let grant = self.protocol.grant(now, readiness, phase);
+        while let Some(Some(time)) = self.catch_ups.next().now_or_never() {
+            self.current_as_of = Some(time);
+        }
+        let (now, caches) =
+            (Instant::now(), Caches { readiness, current_as_of: self.current_as_of });
+        let grant = self.protocol.grant(now, caches, phase);
+        if grant.awaits > self.asked_as_of {
+            self.asked_as_of = Some(now);
+            self.catch_ups.push_back(self.connector.catch_up().map(move |()| now).boxed());
+        }
+        if self.protocol.is_outdone(now) {
+            self.outdone.cancel();
+        }
         self.reporter.acquisitions.inc_by(self.gate.apply(&grant.open, grant.until) as u64);
         grant.leads_until.map_or_else(|| self.fence.close(), |until| self.fence.open_until(until));
         self.announcer.announce(grant.leads_until.is_some(), || self.leases.reference());

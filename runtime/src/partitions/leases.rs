@@ -57,6 +57,8 @@ struct MemberNote {
     readiness: Readiness,
     claims: BTreeSet<Partition>,
     gone: bool,
+    #[serde(default)]
+    capped: bool,
 }
 
 impl Lease {
@@ -92,14 +94,17 @@ impl Lease {
     fn as_member(&self, usual: Duration) -> Stored<Member> {
         let duration = self.spec.duration().unwrap_or(usual);
         self.stored(match self.note() {
-            Some(MemberNote { serial, count, layout, readiness, claims, gone, .. }) => Member {
-                serial,
-                duration,
-                scheme: Scheme { count, layout },
-                readiness,
-                claims,
-                is_gone: gone,
-            },
+            Some(MemberNote { serial, count, layout, readiness, claims, gone, capped, .. }) => {
+                Member {
+                    serial,
+                    duration,
+                    scheme: Scheme { count, layout },
+                    readiness,
+                    claims,
+                    is_gone: gone,
+                    is_capped: capped,
+                }
+            }
             None => Member {
                 serial: 0,
                 duration,
@@ -107,6 +112,7 @@ impl Lease {
                 readiness: Readiness::Nothing,
                 claims: [0].into(),
                 is_gone: false,
+                is_capped: false,
             },
         })
     }
@@ -129,9 +135,11 @@ impl Leases {
         usual_duration: Duration,
         call_timeout: Duration,
     ) -> Self {
+        // No sync reads it, and the protocol dates its views by itself.
         let informer = informers
             .of()
             .matching(Query::all().namespace(leader.namespace().unwrap_or_default()))
+            .triggers_only()
             .start();
         Self { client, leader, informer, usual_duration, call_timeout }
     }
@@ -170,8 +178,10 @@ impl Leases {
                 (self.leader.clone(), self.store(&self.leader, over, spec, note).await)
             }
             Write::Member { identity, over, record } => {
-                let (key, Member { serial, duration, scheme, readiness, claims, is_gone }) =
-                    (self.key_of(identity), record.clone());
+                let (
+                    key,
+                    Member { serial, duration, scheme, readiness, claims, is_gone, is_capped },
+                ) = (self.key_of(identity), record.clone());
                 let note = MemberNote {
                     format: FORMAT,
                     serial,
@@ -180,6 +190,7 @@ impl Leases {
                     readiness,
                     claims,
                     gone: is_gone,
+                    capped: is_capped,
                 };
                 let spec = Record::claim(self.cached(&key), identity, duration);
                 let sent = self.store(&key, over, spec, Some(json!(note))).await;
@@ -315,6 +326,7 @@ mod tests {
         let note = r#"{"format":1,"serial":7,"count":64,"layout":"x","readiness":"all","claims":[3,5],"gone":false}"#;
         let scheme = Scheme { count: 64, layout: "x".into() };
         let ours = lease("a", 15, note).as_member(USUAL).record;
+        assert!(!ours.is_capped);
         assert!(ours.serial == 7 && ours.overlaps(&scheme, 5) && !ours.overlaps(&scheme, 4));
         for other in [&note.replace(":1,", ":2,"), "{", ""] {
             assert!(lease("a", 15, other).as_member(USUAL).record.overlaps(&scheme, 4));

@@ -1,6 +1,6 @@
 //! Who holds what, for the metrics and `/debug/partitions`.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use prometheus::{
@@ -47,6 +47,9 @@ pub(super) struct Reporter {
     held_count: IntGauge,
     held: IntGaugeVec,
     unserved: IntGauge,
+    disagreement: IntGauge,
+    /// Our own. Whoever has not renewed for this long serves nothing, whatever duration it states.
+    lease_duration: Duration,
 }
 
 impl Reporter {
@@ -54,6 +57,7 @@ impl Reporter {
         registry: &Registry,
         replica: Identity,
         count: u16,
+        lease_duration: Duration,
     ) -> prometheus::Result<Self> {
         gauge!("watchkeep_partitions", "The value of --partitions.", registry)?.set(count.into());
         Ok(Self {
@@ -79,6 +83,12 @@ impl Reporter {
                 "Partitions that no replica serves, as this one sees it.",
                 registry
             )?,
+            disagreement: gauge!(
+                "watchkeep_partitions_disagreement",
+                "1 while this replica holds nothing because its settings differ from the leader's.",
+                registry
+            )?,
+            lease_duration,
         })
     }
 
@@ -108,22 +118,30 @@ impl Reporter {
                 layout: seen.record.scheme.layout.clone(),
                 readiness: seen.record.readiness,
                 claims: seen.record.claims.clone(),
-                has_expired: now >= seen.expires_at,
+                has_expired: !seen.is_alive(now, self.lease_duration),
             }));
             let scheme = observed.scheme.as_ref().unwrap_or(own);
+            if scheme != own && self.disagreement.get() == 0 {
+                tracing::warn!(
+                    "this replica holds no partitions, as it differs from the leader in their number, \
+                     the controllers that are split, the namespaces or the selector"
+                );
+            }
+            self.disagreement.set((scheme != own).into());
             (report.leader, report.count) = (
                 observed.leader.holder().cloned(),
                 observed.scheme.as_ref().map(|scheme| scheme.count),
             );
             // Our own claims count only if we act on them.
-            let serving = observed
-                .others(&report.replica)
-                .filter(|seen| now < seen.expires_at && seen.record.scheme == *scheme);
+            let serving = observed.others(&report.replica).filter(|seen| {
+                seen.is_alive(now, self.lease_duration) && seen.record.scheme == *scheme
+            });
             let served = BTreeSet::from_iter(
                 serving.flat_map(|seen| &seen.record.claims).chain(held).copied(),
             );
-            let serves_all =
-                matches!(observed.leader, Leader::Single { .. }) && now < observed.leader_free_at;
+            let serves_all = matches!(observed.leader, Leader::Single { .. })
+                && now
+                    < observed.leader_free_at.min(observed.leader_changed_at + self.lease_duration);
             report.unserved = (0..scheme.count)
                 .filter(|partition| !serves_all && !served.contains(partition))
                 .collect();

@@ -66,7 +66,8 @@ async fn retry_after_is_honoured_on_a_list_a_watch_and_a_write() -> Check {
         assert!(seen[1].at - seen[0].at >= Duration::from_secs(1), "{seen:?}");
     }
     let lists = world.proxy.seen(Match::any().reads());
-    assert_eq!(lists.len(), 2, "a busy server is no reason to relist");
+    let full = lists.iter().filter(|list| list.param("limit") != Some("1"));
+    assert_eq!(full.count(), 2, "a busy server is no reason to relist");
     Ok(())
 }
 

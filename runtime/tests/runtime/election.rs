@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use serde_json::json;
 use watchkeep::{Controller, Key, Manager, Next};
 use watchkeep_testkit::{
-    Answer, Check, Fault, Kind, Match, consistently, ensure, ensure_eq, eventually,
+    Answer, Check, Fault, HttpProxy, Kind, Match, consistently, ensure, ensure_eq, eventually,
 };
 
 use crate::support::{CONFIG_MAP, Running, Tally, World, manager_on, settings};
@@ -22,12 +22,16 @@ const RETRY: Duration = Duration::from_millis(200);
 const LEADING: &str = "leader_election_master_status";
 
 async fn candidate(world: &World) -> Check<Manager> {
+    candidate_via(world, &world.proxy).await
+}
+
+async fn candidate_via(world: &World, proxy: &HttpProxy) -> Check<Manager> {
     let mut settings = settings();
     settings.leader_elect = true;
     settings.leader_election_id = Some("lock".into());
     settings.leader_election_namespace = Some(world.namespace.clone());
     settings.leader_elect_retry_period = RETRY;
-    manager_on(world.access(), settings).await
+    manager_on(world.plane.access().via(proxy), settings).await
 }
 
 #[tokio::test]
@@ -137,5 +141,102 @@ async fn a_write_that_the_fence_cuts_short_may_have_taken_effect() -> Check {
     let (cut_short, ()) = tokio::join!(cx.create(&draft), depose);
     assert!(cut_short.unwrap_err().is_ambiguous());
     assert!(!cx.create(&draft).await.unwrap_err().is_ambiguous());
+    Ok(())
+}
+
+/// A replica whose syncs, and whose leader task, note the `host` that the cache has for the ConfigMap `a`.
+async fn reader(world: &World, proxy: &HttpProxy) -> Check<(Running, Tally<String>)> {
+    let (mut manager, read) = (candidate_via(world, proxy).await?, Tally::new());
+    let (maps, noted, key) = (world.informer::<ConfigMap>(&manager), read.clone(), world.key("a"));
+    let controller = Controller::named("c").reconciles(&maps);
+    let note = async move || -> watchkeep::Result<()> {
+        let map = maps.get(&key)?.ok_or("absent")?;
+        noted.push(map.data.as_ref().ok_or("empty")?["host"].clone());
+        Ok(())
+    };
+    let in_task = note.clone();
+    manager.add_leader_task("task", async move |_| in_task().await);
+    let controller = controller.sync(async move |_, _| note().await.map(|()| Next::Done));
+    let running = Running::with(manager, controller);
+    running.ready().await;
+    Ok((running, read))
+}
+
+#[tokio::test]
+async fn a_new_leader_whose_watch_was_held_back_reads_nothing_older_than_the_last_one_did() -> Check
+{
+    let watches = || Match::path("/configmaps").watches();
+    // Only if no watch gets through does it take a second full list.
+    for (requests, fault, full_lists) in
+        [(watches().times(1), Fault::Stall(0), 1), (watches(), Fault::HoldEvents, 2)]
+    {
+        let world = World::new().await?;
+        world.create(CONFIG_MAP, "a", json!({"data": {"host": "old"}})).await?;
+        let (leader, led) = reader(&world, &world.proxy).await?;
+        led.reaches(2).await;
+        let proxy = HttpProxy::start(&world.plane).await?;
+        proxy.add(requests, fault);
+        let (_standby, read) = reader(&world, &proxy).await?;
+        world.patch(CONFIG_MAP, "a", json!({"data": {"host": "new"}})).await?;
+        assert_eq!(led.reaches(3).await[2], "new");
+        leader.stop().await?;
+        assert_eq!(read.reaches(2).await[..2], ["new", "new"]);
+        let lists = proxy.seen(Match::path("/configmaps").reads());
+        assert_eq!(
+            lists.iter().filter(|list| list.param("limit") != Some("1")).count(),
+            full_lists
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_leader_whose_cache_keeps_failing_gives_the_lease_to_a_standby_only_if_that_is_well()
+-> Check {
+    let world = World::new().await?;
+    world.create(CONFIG_MAP, "a", json!({"data": {"host": "old"}})).await?;
+    let (leader, led) = reader(&world, &world.proxy).await?;
+    led.reaches(2).await;
+    let proxy = HttpProxy::start(&world.plane).await?;
+    let (standby, read) = reader(&world, &proxy).await?;
+    for (proxy, replica) in [(&proxy, &standby), (&world.proxy, &leader)] {
+        proxy.add(Match::path("/configmaps"), Fault::Answer(Answer::status(403)));
+        proxy.end_watches(Match::any());
+        replica.unready(&["403"]).await;
+    }
+    world.patch(CONFIG_MAP, "a", json!({"data": {"host": "new"}})).await?;
+    consistently(15 * RETRY, "it leads while no replica could do better", async || {
+        ensure_eq!(leader.total(LEADING), 1.0);
+        Ok(())
+    })
+    .await;
+
+    proxy.heal();
+    assert_eq!(read.reaches(2).await[..2], ["new", "new"]);
+    assert_eq!(led.len(), 2);
+    assert!(leader.stop().await.is_err_and(|error| error.to_string().contains("election lost")));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_standby_cannot_exec_attach_or_forward_a_port() -> Check {
+    let world = World::new().await?;
+    let spec = json!({"spec": {"holderIdentity": "rival", "leaseDurationSeconds": 600}});
+    world.create(LEASE, "lock", spec).await?;
+    let manager = candidate(&world).await?;
+    let (client, running) = (manager.cluster().client(), Running::start(manager));
+    running.ready().await;
+    let get = |action: &str| {
+        http::Request::get(format!("/api/v1/namespaces/{}/pods/p/{action}", world.namespace))
+    };
+    let tunnel = get("proxy/shell").header("connection", "Upgrade").header("upgrade", "websocket");
+    for request in [get("exec?command=date"), get("attach"), get("portforward?ports=80"), tunnel] {
+        let sent = client.send(request.body(kube::client::Body::empty())?).await;
+        assert!(sent.is_err_and(|error| error.to_string().contains("not the leader")));
+    }
+    assert_eq!(world.proxy.seen(Match::path("/pods")).len(), 0);
+    for read in ["log", "proxy/healthz"] {
+        assert_eq!(client.send(get(read).body(kube::client::Body::empty())?).await?.status(), 404);
+    }
     Ok(())
 }

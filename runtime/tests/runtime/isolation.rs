@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use serde_json::json;
 use tokio::time::sleep;
 use watchkeep::{Controller, Next, Retry};
-use watchkeep_testkit::{Check, Match, ensure, eventually, rule};
+use watchkeep_testkit::{Answer, Check, Fault, Match, ensure, eventually, rule};
 
 use crate::support::{
     CONFIG_MAP, GADGET, Gadget, Running, Tally, World, install, kind_of, manager_on, offline,
@@ -172,5 +172,68 @@ async fn an_optional_informer_gates_nothing_and_feeds_the_queue_once_it_works() 
     world.create(("v1", "Secret"), "a", json!({})).await?;
     identity.grant(&world.namespace, [rule(&[""], &["secrets"], &["list", "watch"])]).await?;
     synced.expect(&["a"]).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_controller_pauses_while_a_cache_that_it_needs_is_failing_and_until_that_has_caught_up()
+-> Check {
+    let world = World::new().await?;
+    world.create(GADGET, "a", json!({"spec": {"size": 1}})).await?;
+    let (mut manager, sizes, other) = (world.manager().await?, Tally::new(), Tally::new());
+    let (maps, gadgets) =
+        (world.informer::<ConfigMap>(&manager), world.informer::<Gadget>(&manager));
+    manager.add(other.sync(Controller::named("other").reconciles(&maps)));
+    let (noted, key) = (sizes.clone(), world.key("a"));
+    let controller = Controller::named("c").reconciles(&maps).reads(&gadgets);
+    let controller = controller.sync(async move |_, _| {
+        noted.push(gadgets.get(&key)?.ok_or("absent")?.spec.size);
+        Ok(Next::Done)
+    });
+    let running = Running::with(manager, controller);
+    running.ready().await;
+
+    // After a 429 the watch resumes with no list, so it is open before it has brought the change.
+    let refusal = world.proxy.add(Match::path("/gadgets"), Fault::Answer(Answer::status(429)));
+    world.proxy.add(Match::path("/gadgets"), Fault::DelayEvents(Duration::from_millis(300)));
+    world.proxy.end_watches(Match::path("/gadgets"));
+    running.unready(&["c: gadgets"]).await;
+    world.patch(GADGET, "a", json!({"spec": {"size": 2}})).await?;
+    world.map("m").await?;
+    other.expect(&["m"]).await;
+    sizes.stays_at(0).await;
+    assert_eq!(running.metrics().sum("watchkeep_paused_workers", &[("controller", "c")]), 1.0);
+
+    refusal.remove();
+    assert_eq!(sizes.reaches(1).await, [2]);
+    assert_eq!(running.total("watchkeep_paused_workers"), 0.0);
+    assert_eq!(running.total("controller_runtime_reconcile_errors_total"), 0.0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_sync_cannot_read_a_namespace_whose_watch_is_failing_and_the_others_are_served() -> Check
+{
+    let (world, lost) = (World::new().await?, World::new().await?);
+    world.map("well").await?;
+    lost.map("lost").await?;
+    let (manager, read) = (world.manager().await?, Tally::new());
+    let maps = manager.informers().of::<ConfigMap>().start_in([&world.namespace, &lost.namespace]);
+    let (controller, noted) = (Controller::named("c").reads(&maps), read.clone());
+    let feed = controller.feed();
+    let controller = controller.sync(async move |key, _| {
+        let in_namespace = maps.list_in(key.namespace().unwrap_or_default()).complete();
+        noted.push([maps.get(&key).is_ok(), in_namespace.is_ok(), maps.list().complete().is_ok()]);
+        Ok(Next::Done)
+    });
+    let running = Running::with(manager, controller);
+    running.ready().await;
+    let requests = || Match::path(format!("/{}/", lost.namespace));
+    world.proxy.add(requests(), Fault::Answer(Answer::status(403)));
+    world.proxy.end_watches(requests());
+    running.unready(&["403"]).await;
+    feed.add(world.key("well"));
+    feed.add(lost.key("lost"));
+    assert_eq!(read.reaches(2).await, [[true, true, false], [false; 3]]);
     Ok(())
 }

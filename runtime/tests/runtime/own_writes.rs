@@ -52,14 +52,24 @@ async fn with_lagging_events_a_generated_child_is_created_once() -> Check {
 }
 
 #[tokio::test]
-async fn if_the_event_never_comes_the_key_runs_again_after_two_seconds() -> Check {
-    let world = World::new().await?;
-    world.proxy.add(Match::path("/gadgets"), Fault::HoldEvents);
-    let (running, syncs) = parent(&world, settings()).await?;
-    world.map("owner").await?;
-    let syncs = syncs.reaches(2).await;
-    assert!(syncs[1].1 - syncs[0].1 >= LONGEST_WAIT);
-    assert_eq!(running.total("controller_runtime_reconcile_errors_total"), 0.0);
+async fn if_the_event_never_comes_the_cache_catches_up_and_a_generated_child_is_created_once()
+-> Check {
+    let watches = || Match::path("/gadgets").watches();
+    let stuck = || (watches().times(1), Fault::Stall(0));
+    let lost_reply = (Match::any().method("POST"), Fault::AnswerAfter(Answer::status(503)));
+    for (faults, errors) in [
+        (vec![stuck()], 0.0),
+        (vec![(watches(), Fault::HoldEvents)], 0.0),
+        (vec![stuck(), lost_reply], 1.0),
+    ] {
+        let world = World::new().await?;
+        faults.into_iter().for_each(|(requests, fault)| drop(world.proxy.add(requests, fault)));
+        let (running, syncs) = parent(&world, settings()).await?;
+        world.map("owner").await?;
+        assert!(syncs.reaches(2).await[1].0);
+        assert_eq!(world.list(GADGET).await?.len(), 1);
+        assert_eq!(running.total("controller_runtime_reconcile_errors_total"), errors);
+    }
     Ok(())
 }
 

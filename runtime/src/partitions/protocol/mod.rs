@@ -9,12 +9,15 @@
 //!    seeing its Lease unchanged for the longer lease duration, and by compare-and-swap, so a late renewal fails.
 //! 3. A grant also runs out before a program without partitions could take the leader's Lease. That Lease is released
 //!    only after it was marked vacant, which stops new claims, and a view has shown that none is left.
+//! 4. A grant begins only once the caches have caught up with the moment at which a view confirmed it. So no sync starts
+//!    from a state older than the last holder's.
 
 mod assignment;
 mod observed;
 mod records;
 #[cfg(test)]
 mod simulation;
+mod standing;
 mod writes;
 
 use std::{
@@ -27,7 +30,7 @@ use tokio::time::Instant;
 pub(crate) use self::records::{
     Identity, Leader, Member, Outcome, Scheme, Stored, Term, Version, View, Write,
 };
-use self::{assignment::assign, observed::Observed};
+use self::{assignment::assign, observed::Observed, standing::Standing};
 use super::Partition;
 use crate::election::Readiness;
 
@@ -49,6 +52,14 @@ pub(crate) enum Phase {
     Finished,
 }
 
+/// The state of the caches that the syncs read.
+#[derive(Clone, Copy)]
+pub(crate) struct Caches {
+    pub readiness: Readiness,
+    /// Each holds all that the server had at this time, or is failing and holds its own readers back. It never falls.
+    pub current_as_of: Option<Instant>,
+}
+
 /// What this replica may do.
 #[derive(Debug)]
 pub(crate) struct Grant {
@@ -58,6 +69,8 @@ pub(crate) struct Grant {
     pub until: Instant,
     /// Until when it may do the work that is not split.
     pub leads_until: Option<Instant>,
+    /// The time that the caches must catch up with for the grant to be complete.
+    pub awaits: Option<Instant>,
 }
 
 pub(crate) struct Protocol {
@@ -65,8 +78,7 @@ pub(crate) struct Protocol {
     scheme: Scheme,
     timing: Timing,
     phase: Phase,
-    /// The best that it has been. A watch that fails for a moment must not move partitions.
-    readiness: Readiness,
+    standing: Standing,
     observed: Option<Observed>,
     claims: BTreeMap<Partition, Claim>,
     target: BTreeSet<Partition>,
@@ -85,7 +97,7 @@ pub(crate) struct Protocol {
 enum Claim {
     /// It is in every write from this serial on.
     Written(u64),
-    Confirmed,
+    Confirmed(Instant),
 }
 
 struct OwnLease {
@@ -96,6 +108,12 @@ struct OwnLease {
     sent: VecDeque<(u64, Instant)>,
     renew_at: Instant,
     not_before: Instant,
+}
+
+impl OwnLease {
+    fn next_serial(&self) -> u64 {
+        self.sent.back().map_or(1, |(serial, _)| serial + 1)
+    }
 }
 
 enum Leadership {
@@ -110,8 +128,8 @@ struct Leading {
     renew_at: Instant,
     /// Our own Lease has been written in this term. An earlier leader's eviction then fails, so this Lease is enough.
     stands_for_own: bool,
-    /// A view has shown us as the leader, and no claim under another scheme.
-    is_alone: bool,
+    /// When a view first showed us as the leader, and no claim under another scheme.
+    alone_since: Option<Instant>,
 }
 
 impl Protocol {
@@ -121,7 +139,7 @@ impl Protocol {
             scheme,
             timing,
             phase: Phase::Running,
-            readiness: Readiness::Nothing,
+            standing: Standing::new(),
             observed: None,
             claims: BTreeMap::new(),
             target: BTreeSet::new(),
@@ -141,16 +159,20 @@ impl Protocol {
     }
 
     pub fn observe(&mut self, now: Instant, view: &View) {
+        self.expire_claims(now);
+        let leads = matches!(self.leadership, Leadership::Leading(_));
         let observed = self.observed.get_or_insert_with(|| Observed::new(now));
         if observed.update(now, view, &self.identity, self.timing.lease_duration) {
             match (&observed.leader, self.view_is_after) {
                 // The last view had an older version, so this one was written later still.
                 (Leader::Partitioned(term), Some(earlier)) => {
-                    self.guarded_until = self.guarded_until.max(guard(earlier, term.published));
+                    let until = guard(earlier, term, self.timing);
+                    // It falls with the leader's duration, as that leader may go on to state less.
+                    self.guarded_until = if leads { self.guarded_until.max(until) } else { until };
                 }
                 (Leader::Partitioned(_) | Leader::Missing, _) => {}
                 // A view may be behind our own takeover.
-                _ if matches!(self.leadership, Leadership::Leading(_)) => {}
+                _ if leads => {}
                 _ => self.guarded_until = now,
             }
         }
@@ -165,57 +187,71 @@ impl Protocol {
             return;
         };
         let others = observed.others(&self.identity).map(|seen| &seen.record);
-        if let Leadership::Leading(leading) = &mut self.leadership {
-            leading.is_alone |= term.holder == self.identity
-                && !others.clone().any(|other| other.claims_outside(&self.scheme));
+        if let Leadership::Leading(leading) = &mut self.leadership
+            && term.holder == self.identity
+            && !others.clone().any(|other| other.claims_outside(&self.scheme))
+        {
+            leading.alone_since.get_or_insert(now);
         }
         let Some(ours) = ours.filter(|ours| !ours.is_gone) else { return };
         for (partition, claim) in &mut self.claims {
             if matches!(claim, Claim::Written(since) if ours.serial >= *since)
                 && !others.clone().any(|other| other.overlaps(&self.scheme, *partition))
             {
-                *claim = Claim::Confirmed;
+                *claim = Claim::Confirmed(now);
             }
         }
     }
 
     /// Put the grant into effect before asking for the next [`write`](Self::write).
-    pub fn grant(&mut self, now: Instant, readiness: Readiness, phase: Phase) -> Grant {
+    pub fn grant(&mut self, now: Instant, caches: Caches, phase: Phase) -> Grant {
         // A write that was cancelled by the shutdown must not delay the handover.
         if phase != self.phase {
             self.own.not_before = now;
         }
-        (self.phase, self.readiness) = (phase, self.readiness.max(readiness));
+        self.phase = phase;
         self.expire_leadership(now);
+        self.expire_claims(now);
         self.observed.iter_mut().for_each(|observed| observed.forget_deleted(now));
+        self.judge(now, caches.readiness);
         self.target = self.work_out_target(now);
-        let until = if self.has_lost() { now } else { self.alive_until.min(self.guarded_until) };
-        let is_open = |partition: &Partition| {
-            now < until && matches!(self.claims.get(partition), Some(Claim::Confirmed))
+        let until = if self.has_lost() { now } else { self.until() };
+        let mut awaits = None;
+        let mut is_caught_up = |since| {
+            awaits = awaits.max(Some(since).filter(|_| caches.current_as_of < Some(since)));
+            caches.current_as_of >= Some(since)
         };
         let leads_until = match self.leadership {
-            Leadership::Leading(Leading { until, is_alone: true, .. })
-                if phase != Phase::Finished =>
+            Leadership::Leading(Leading { until, alone_since: Some(since), .. })
+                if phase != Phase::Finished && is_caught_up(since) =>
             {
                 Some(until)
             }
             _ => None,
         };
-        Grant { open: self.target.iter().copied().filter(is_open).collect(), until, leads_until }
+        let is_open = |partition: &Partition| match self.claims.get(partition) {
+            Some(Claim::Confirmed(since)) => now < until && is_caught_up(*since),
+            _ => false,
+        };
+        let open = self.target.iter().copied().filter(is_open).collect();
+        Grant { open, until, leads_until, awaits }
+    }
+
+    fn until(&self) -> Instant {
+        self.alive_until.min(self.guarded_until)
+    }
+
+    /// Another replica may have had the keys of a claim that ran out, so it must be written and confirmed again.
+    fn expire_claims(&mut self, now: Instant) {
+        if now >= self.until() {
+            let serial = self.own.next_serial();
+            self.claims.values_mut().for_each(|claim| *claim = Claim::Written(serial));
+        }
     }
 
     fn expire_leadership(&mut self, now: Instant) {
         if matches!(&self.leadership, Leadership::Leading(leading) if now >= leading.until) {
             self.leadership = Leadership::Lost;
-        }
-    }
-
-    /// What our Lease tells the others of our readiness.
-    fn offered(&self, now: Instant) -> Readiness {
-        if self.phase == Phase::Running && now < self.guarded_until {
-            self.readiness
-        } else {
-            Readiness::Nothing
         }
     }
 
@@ -286,6 +322,9 @@ impl Protocol {
 }
 
 /// The end of rule 3's limit, for a write of the leader's Lease after `written`. A third is left for clocks that drift.
-fn guard(written: Instant, published: Duration) -> Instant {
-    written + published * 2 / 3
+///
+/// It counts on no more than this leader and this replica would state, so that the stated duration can fall.
+fn guard(written: Instant, term: &Term, own: Timing) -> Instant {
+    let needed = term.duration.min(own.lease_duration) * PUBLISHED_DURATIONS;
+    written + term.published.min(needed) * 2 / 3
 }

@@ -10,20 +10,32 @@ use crate::election::is_sensible;
 pub(crate) struct Observed {
     pub leader: Leader,
     pub leader_version: Option<Version>,
+    pub leader_changed_at: Instant,
     /// From then on, no holder that we have seen can still be leading.
     pub leader_free_at: Instant,
     /// That of the last leader with partitions, until one without follows it.
     pub scheme: Option<Scheme>,
     pub members: BTreeMap<Identity, Seen>,
+    has_looked: bool,
 }
 
 pub(crate) struct Seen {
     pub record: Member,
     /// `None` if the Lease was deleted while it was live. Its holder may not know yet, so it counts until it expires.
     pub version: Option<Version>,
+    pub renewed_at: Instant,
+    /// False while we know it only from a Lease that was there when we began to look.
+    pub was_seen_alive: bool,
     pub expires_at: Instant,
     /// We leave this version alone until then, having just tried to write over it.
     pub not_before: Instant,
+}
+
+impl Seen {
+    /// Whether it has been seen to renew within `time`. It may state any duration, so that is no sign of life.
+    pub fn is_alive(&self, now: Instant, time: Duration) -> bool {
+        !self.record.is_gone && now < self.expires_at.min(self.renewed_at + time)
+    }
 }
 
 impl Observed {
@@ -31,14 +43,17 @@ impl Observed {
         Self {
             leader: Leader::Missing,
             leader_version: None,
+            leader_changed_at: now,
             leader_free_at: now,
             scheme: None,
             members: BTreeMap::new(),
+            has_looked: false,
         }
     }
 
     /// Returns whether the leader's Lease has changed. `own` is our lease duration.
     pub fn update(&mut self, now: Instant, view: &View, us: &Identity, own: Duration) -> bool {
+        let was_seen_alive = std::mem::replace(&mut self.has_looked, true);
         // Deleting or mending a Lease ends the wait for a duration that was a mistake.
         let sensible = |duration| if is_sensible(duration, own) { duration } else { own };
         for (identity, seen) in &mut self.members {
@@ -53,8 +68,15 @@ impl Observed {
                 .is_none_or(|seen| seen.version.as_ref() != Some(&stored.version))
             {
                 let (record, version) = (stored.record.clone(), Some(stored.version.clone()));
-                let seen =
-                    Seen { expires_at: now + record.duration, not_before: now, record, version };
+                let expires_at = now + record.duration;
+                let seen = Seen {
+                    renewed_at: now,
+                    was_seen_alive,
+                    expires_at,
+                    not_before: now,
+                    record,
+                    version,
+                };
                 self.members.insert(identity.clone(), seen);
             }
         }
@@ -64,7 +86,7 @@ impl Observed {
         if version == self.leader_version {
             return false;
         }
-        self.leader_version = version;
+        (self.leader_version, self.leader_changed_at) = (version, now);
         let record = view.leader.as_ref().map_or(Leader::Missing, |stored| stored.record.clone());
         let before = std::mem::replace(&mut self.leader, record);
         let is_rival = |leader: &Leader| leader.holder().is_some_and(|holder| holder != us);
@@ -86,7 +108,8 @@ impl Observed {
         }
         // The leader renews only this Lease, which then stands for its own.
         if let Some(seen) = self.leader.term().and_then(|term| self.members.get_mut(&term.holder)) {
-            seen.expires_at = now + seen.record.duration;
+            (seen.renewed_at, seen.expires_at) = (now, now + seen.record.duration);
+            seen.was_seen_alive |= was_seen_alive;
         }
         true
     }
@@ -120,6 +143,7 @@ mod tests {
                 readiness: Readiness::All,
                 claims,
                 is_gone: false,
+                is_capped: true,
             };
             let leader = Stored {
                 version: version.clone(),

@@ -16,7 +16,7 @@ pub(crate) type Version = Arc<str>;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Scheme {
     pub count: u16,
-    /// A digest of which controllers are split, and by what.
+    /// A digest of which controllers are split, and by what, and of the namespaces and the selector.
     pub layout: Arc<str>,
 }
 
@@ -32,6 +32,8 @@ pub(crate) struct Member {
     pub claims: BTreeSet<Partition>,
     /// It has left, or the leader has evicted it.
     pub is_gone: bool,
+    /// It counts on no more than three of its own lease durations, whatever the leader's Lease states.
+    pub is_capped: bool,
 }
 
 /// The leader's Lease.

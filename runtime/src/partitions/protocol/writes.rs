@@ -1,6 +1,6 @@
 //! Which write is due, and what follows from its outcome. One is in flight at a time.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use tokio::time::Instant;
 
@@ -48,12 +48,28 @@ impl Protocol {
         self.own.stored.as_ref().is_some_and(|stored| stored.is_gone)
     }
 
+    fn is_alone(&self) -> bool {
+        matches!(self.leadership, Leadership::Leading(Leading { alone_since: Some(_), .. }))
+    }
+
+    /// The duration that the leader's Lease states, if that has partitions.
+    fn published(&self) -> Option<Duration> {
+        Some(self.observed.as_ref()?.leader.term()?.published)
+    }
+
     fn term(&self, is_vacant: bool) -> Leader {
-        // Never less than before, as members have counted on that.
-        let before =
-            self.observed.as_ref().and_then(|observed| Some(observed.leader.term()?.published));
-        let duration = self.timing.lease_duration;
-        let published = (duration * PUBLISHED_DURATIONS).max(before.unwrap_or_default());
+        let (duration, before) = (self.timing.lease_duration, self.published().unwrap_or_default());
+        // It never falls below what a member may have counted on. One that joins after our term began sees that term.
+        let counted_on = |seen: &Seen| match &seen.record {
+            Member { is_gone: true, .. } => Duration::ZERO,
+            Member { is_capped: true, duration, .. } => before.min(*duration * PUBLISHED_DURATIONS),
+            _ => before,
+        };
+        let kept = match self.is_alone() {
+            true => self.others().map(counted_on).max().unwrap_or_default(),
+            false => before,
+        };
+        let published = kept.max(duration * PUBLISHED_DURATIONS);
         Leader::Partitioned(Term {
             holder: self.identity.clone(),
             scheme: self.scheme.clone(),
@@ -74,7 +90,7 @@ impl Protocol {
 
     fn write_own(&mut self, now: Instant, in_use: &BTreeSet<Partition>) -> Option<Write> {
         let observed = self.observed.as_ref().filter(|_| now >= self.own.not_before)?;
-        let serial = self.own.sent.back().map_or(1, |(serial, _)| serial + 1);
+        let serial = self.own.next_serial();
         let (target, others) = (&self.target, observed.others(&self.identity));
         self.claims.retain(|partition, _| target.contains(partition) || in_use.contains(partition));
         for &partition in target {
@@ -91,6 +107,7 @@ impl Protocol {
             readiness: self.offered(now),
             claims: self.claims.keys().copied().collect(),
             is_gone: self.phase == Phase::Finished && self.claims.is_empty(),
+            is_capped: true,
         };
         let is_same = self.own.stored.as_ref().is_some_and(|stored| {
             (stored.readiness, &stored.claims, stored.is_gone)
@@ -102,6 +119,13 @@ impl Protocol {
             .is_some_and(|seen| seen.version == self.own.version);
         let is_due = match &self.leadership {
             _ if record.is_gone => false,
+            _ if self
+                .claims
+                .values()
+                .any(|it| matches!(it, Claim::Written(at) if *at == serial)) =>
+            {
+                true
+            }
             Leadership::Leading(leading) if !leading.stands_for_own => true,
             Leadership::Leading(_) if is_shown => false,
             _ => now >= self.own.renew_at,
@@ -121,12 +145,15 @@ impl Protocol {
 
     fn take_over(&mut self, now: Instant) -> Option<Write> {
         let observed = self.observed.as_ref()?;
-        let is_better =
-            |seen: &Seen| now < seen.expires_at && seen.record.readiness > self.readiness;
+        let readiness = self.standing.actual;
+        let is_better = |seen: &Seen| {
+            seen.is_alive(now, self.timing.lease_duration) && seen.record.readiness > readiness
+        };
         let stands = self.phase == Phase::Running
             && now >= observed.leader_free_at
-            && self.readiness > Readiness::Nothing
-            && !observed.others(&self.identity).any(is_better);
+            && readiness > Readiness::Nothing
+            && !self.is_on_probation(now)
+            && !self.others().any(is_better);
         if stands { self.write_as_follower(now, self.term(false)) } else { None }
     }
 
@@ -172,6 +199,8 @@ impl Protocol {
     /// Evicts a member that has expired, or deletes a Lease that no longer matters.
     fn tidy(&mut self, now: Instant) -> Option<Write> {
         let (leads, is_gone) = (matches!(self.leadership, Leadership::Leading(_)), self.is_gone());
+        // By rule 3, a member's claims run out before this time has passed since its last write, whatever it states.
+        let longest = self.published().filter(|_| self.is_alone());
         let observed = self.observed.as_mut()?;
         // Not before the release: whoever must write it would wait for a member that it never saw go.
         let is_last = is_gone
@@ -179,7 +208,8 @@ impl Protocol {
             && observed.members.values().all(|seen| seen.record.is_gone);
         let is_unled = matches!(observed.leader, Leader::Single { .. });
         observed.members.iter_mut().find_map(|(identity, seen)| {
-            let has_expired = now >= seen.expires_at && *identity != self.identity;
+            let is_overdue = longest.is_some_and(|longest| now >= seen.renewed_at + longest);
+            let has_expired = (now >= seen.expires_at || is_overdue) && *identity != self.identity;
             let over = seen
                 .version
                 .clone()
@@ -201,13 +231,15 @@ impl Protocol {
     /// Takes the outcome of the last [`write`](Self::write).
     pub fn written(&mut self, now: Instant, write: Write, outcome: Outcome) {
         self.expire_leadership(now);
+        self.expire_claims(now);
+        // On a slow server, one renewal after another must not keep all other writes waiting.
+        let renew_at = (self.sent_at + self.timing.retry_period).max(now + self.pause());
         match (write, outcome) {
             (Write::Member { identity, record, .. }, Outcome::Stored(version))
                 if identity == self.identity =>
             {
                 (self.own.version, self.own.stored) = (Some(version), Some(record));
-                (self.own.renew_at, self.own.not_before) =
-                    (self.sent_at + self.timing.retry_period, now);
+                (self.own.renew_at, self.own.not_before) = (renew_at, now);
                 self.alive_until = self.sent_at + self.timing.renew_deadline;
                 if let Leadership::Leading(leading) = &mut self.leadership {
                     leading.stands_for_own = true;
@@ -226,22 +258,20 @@ impl Protocol {
             (Write::Leader { record: Leader::Partitioned(term), .. }, Outcome::Stored(version))
                 if !term.is_vacant && !self.has_lost() =>
             {
-                let (until, renew_at) = (
-                    self.sent_at + self.timing.renew_deadline,
-                    self.sent_at + self.timing.retry_period,
-                );
-                let (stands_for_own, is_alone) = match &self.leadership {
-                    Leadership::Leading(leading) => (leading.stands_for_own, leading.is_alone),
-                    _ => (false, false),
+                let until = self.sent_at + self.timing.renew_deadline;
+                let (stands_for_own, alone_since) = match &self.leadership {
+                    Leadership::Leading(leading) => (leading.stands_for_own, leading.alone_since),
+                    _ => (false, None),
                 };
                 self.leadership = Leadership::Leading(Leading {
                     version: Some(version),
                     until,
                     renew_at,
                     stands_for_own,
-                    is_alone,
+                    alone_since,
                 });
-                self.guarded_until = self.guarded_until.max(guard(self.sent_at, term.published));
+                self.guarded_until =
+                    self.guarded_until.max(guard(self.sent_at, &term, self.timing));
                 if stands_for_own {
                     self.alive_until = until;
                 }

@@ -9,7 +9,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use watchkeep_testkit::{Check, Scope, ensure, ensure_eq, eventually, rule};
 
-use super::{KEYS, LEASE, NAME, Rig, note, patient, quick, shares};
+use super::{COUNT, KEYS, LEASE, NAME, Rig, note, patient, quick, shares};
 
 #[tokio::test]
 async fn at_rest_each_replica_renews_one_lease_and_the_last_to_stop_leaves_only_the_released_one()
@@ -76,7 +76,7 @@ async fn the_leases_content_is_a_stored_format_with_a_version() -> Check {
         (&json!(holder), &json!(600))
     );
     let serial = note(&member)["serial"].as_u64().ok_or("no serial")?;
-    let expected = json!({"format": 1, "serial": serial, "count": 3, "layout": layout, "readiness": "all", "claims": [0, 1, 2], "gone": false});
+    let expected = json!({"format": 1, "serial": serial, "count": 3, "layout": layout, "readiness": "all", "claims": [0, 1, 2], "gone": false, "capped": true});
     ensure_eq!(note(&member), expected);
     ensure_eq!(replica.metrics().count("watchkeep_partition_held", &[]), 3);
     Ok(())
@@ -114,4 +114,52 @@ async fn without_the_right_to_watch_leases_the_probe_and_a_metric_say_so() -> Ch
     replica.unready(&["partitions: leases", "403"]).await;
     ensure_eq!((replica.total("watchkeep_partitions_unserved"), rig.syncs.take().len()), (8.0, 0));
     replica.stop().await
+}
+
+#[tokio::test]
+async fn a_dead_members_lease_of_a_day_shows_in_the_metric_and_is_evicted_after_three_of_ours()
+-> Check {
+    let rig = Rig::new().await?;
+    let digest = |text: &str| hex::encode(&Sha256::digest(text)[..8]);
+    // As the first builds with partitions stored it.
+    let note = json!({"format": 1, "serial": 9, "count": 8, "layout": digest("maps=key\n"), "readiness": "all", "claims": [0, 1, 2, 3], "gone": false});
+    let lease = json!({
+        "metadata": {"annotations": {"watchkeep/partitions": note.to_string()}},
+        "spec": {"holderIdentity": "dead", "leaseDurationSeconds": 86_400},
+    });
+    let name = format!("{NAME}-member-{}", digest(&format!("{NAME}/dead")));
+    rig.world.create(LEASE, &name, lease).await?;
+    let replica = rig.replica("a", quick(), Duration::ZERO).await?;
+    eventually("its partitions count as unserved", async || {
+        let page = replica.json("/debug/partitions").await?;
+        ensure_eq!(
+            (&page["held"], &page["unserved"]),
+            (&json!([4, 5, 6, 7]), &json!([0, 1, 2, 3]))
+        );
+        ensure_eq!(replica.total("watchkeep_partitions_unserved"), 4.0);
+        Ok(())
+    })
+    .await;
+    shares(&[&replica]).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_leaders_stated_duration_falls_once_no_member_has_a_longer_one() -> Check {
+    let rig = Rig::new().await?;
+    let stated = async || {
+        rig.world.get(LEASE, NAME).await.map(|lease| lease["spec"]["leaseDurationSeconds"].clone())
+    };
+    let old = rig.replica("old", patient(Some(COUNT)), Duration::ZERO).await?;
+    shares(&[&old]).await;
+    let new = rig.replica("new", quick(), Duration::ZERO).await?;
+    shares(&[&old, &new]).await;
+    ensure_eq!(stated().await?, 1800);
+    old.stop().await?;
+    eventually("it states three of its own durations", async || {
+        ensure_eq!(stated().await?, 24);
+        Ok(())
+    })
+    .await;
+    Ok(())
 }

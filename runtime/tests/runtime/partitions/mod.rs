@@ -1,5 +1,6 @@
 //! `--partitions` on a real API server, with the rights of the manifests. The protocol's simulation is in the library.
 
+mod caches;
 mod handover;
 mod keys;
 mod leases;

@@ -1,4 +1,4 @@
-//! An API server and replicas in virtual time. Every tick checks the invariant.
+//! An API server and replicas in virtual time. Every tick checks the invariant, and that no write undoes a later one.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -9,10 +9,8 @@ use std::{
 use fastrand::Rng;
 use tokio::time::Instant;
 
-use crate::{
-    election::Readiness,
-    partitions::{Partition, protocol::*},
-};
+use super::data::{Cache, Written};
+use crate::partitions::{Partition, protocol::*};
 
 pub const TICK: Duration = Duration::from_millis(50);
 pub const TIMING: Timing = Timing {
@@ -23,11 +21,15 @@ pub const TIMING: Timing = Timing {
 /// Keys are the numbers below this, each in the partition of its remainder. A set of them is a bit mask.
 const KEYS: u16 = 40;
 pub const ALL_KEYS: u64 = (1 << KEYS) - 1;
+/// Stands for the work that is not split.
+const LEADERS_KEY: u64 = 1 << KEYS;
 
 /// How unkind the network is: delays in ticks, and chances in a hundred.
 #[derive(Clone, Copy, Default)]
 pub struct Network {
     pub longest_delay: u32,
+    /// Each write takes this much longer.
+    pub slowness: u32,
     pub lost: u8,
     /// A write that its sender has given up on lands all the same.
     pub late: u8,
@@ -40,6 +42,8 @@ pub struct Server {
     revision: u64,
     /// The Lease of each write that was stored: a member's identity, or nothing for the leader's.
     pub written: Vec<Option<Identity>>,
+    /// Stores each member's Lease without `is_capped`.
+    pub drops_capped: bool,
 }
 
 impl Server {
@@ -62,7 +66,8 @@ impl Server {
         let (view, version) =
             (Rc::make_mut(&mut self.view), Version::from(self.revision.to_string()));
         match write.clone() {
-            Write::Member { identity, record, .. } => {
+            Write::Member { identity, mut record, .. } => {
+                record.is_capped &= !self.drops_capped;
                 drop(view.members.insert(identity, Stored { version: version.clone(), record }))
             }
             Write::Leader { record, .. } => {
@@ -101,6 +106,7 @@ pub struct Replica {
     pub frozen: u32,
     pub cut_off: u32,
     pub stalled: u32,
+    pub cache: Cache,
     views: VecDeque<(u32, Rc<View>)>,
     view: Option<Rc<View>>,
     /// The write in flight, the tick at which it ends, and its outcome once the server has had it.
@@ -124,6 +130,11 @@ impl Replica {
         if !self.has_exited && self.now < self.until { self.keys } else { 0 }
     }
 
+    /// Whether its syncs can run, and reach the server.
+    fn is_working(&self, tick: u32) -> bool {
+        tick >= self.frozen.max(self.cut_off).max(self.cache.failing)
+    }
+
     pub fn held(&self) -> usize {
         self.in_use.values().filter(|ends| ends.is_none()).count()
     }
@@ -145,7 +156,9 @@ impl Replica {
             true if self.in_use.is_empty() => Phase::Finished,
             true => Phase::Draining,
         };
-        let grant = protocol.grant(self.now, Readiness::All, phase);
+        let grant = protocol.grant(self.now, self.cache.state(tick), phase);
+        self.cache.catch_up(tick, self.now, grant.awaits);
+        self.is_stopping |= protocol.is_outdone(self.now);
         if self.now >= self.until.min(grant.until) {
             self.in_use.clear();
         }
@@ -215,13 +228,17 @@ pub struct Cluster {
     pub replicas: Vec<Replica>,
     pub tick: u32,
     pub late: Vec<(u32, Write)>,
+    /// That of the replicas with partitions that start from now on.
+    pub timing: Timing,
+    written: Written,
     seed: u64,
 }
 
 impl Cluster {
     pub fn new(seed: u64) -> Self {
-        let (network, server, replicas, late) = Default::default();
-        Self { rng: Rng::with_seed(seed), network, server, replicas, tick: 0, late, seed }
+        let (network, server, replicas, late, written) = Default::default();
+        let (rng, timing) = (Rng::with_seed(seed), TIMING);
+        Self { rng, network, server, replicas, tick: 0, late, timing, written, seed }
     }
 
     /// Its clock starts anywhere, and runs up to `drift` percent fast or slow.
@@ -233,7 +250,7 @@ impl Cluster {
                 now,
                 identity.clone(),
                 Scheme { count, ..Scheme::default() },
-                TIMING,
+                self.timing,
             ))),
             None => Program::Single(Single { seen: (None, now), version: None, sent_at: now }),
         };
@@ -250,6 +267,7 @@ impl Cluster {
             frozen: 0,
             cut_off: 0,
             stalled: 0,
+            cache: Cache::default(),
             sending: None,
             wake_at: now,
             in_use: BTreeMap::new(),
@@ -262,9 +280,7 @@ impl Cluster {
 
     /// The keys for which a sync could start now.
     pub fn served(&self) -> u64 {
-        let working = self.replicas.iter().filter(|replica| {
-            self.tick >= replica.frozen.max(replica.cut_off) && !replica.is_stopping
-        });
+        let working = self.replicas.iter().filter(|it| it.is_working(self.tick) && !it.is_stopping);
         working.fold(0, |keys, replica| keys | (replica.open_keys & replica.syncs()))
     }
 
@@ -282,7 +298,21 @@ impl Cluster {
         for at in 0..self.replicas.len() {
             self.turn(at);
             self.check();
+            self.sync(at);
         }
+    }
+
+    /// Writes each key that the replica may, from the version in its cache.
+    fn sync(&mut self, at: usize) {
+        let (replica, tick, seed) = (&self.replicas[at], self.tick, self.seed);
+        let keys =
+            (replica.open_keys & replica.syncs()) | (LEADERS_KEY * u64::from(replica.leads()));
+        // A leader without partitions reads from the server, which sets the highest bar for the next holder.
+        let version = if replica.count.is_some() { replica.cache.version } else { tick };
+        assert!(
+            !replica.is_working(tick) || !self.written.reverts(keys, version),
+            "a write is from a state older than the last holder's at tick {tick} of seed {seed}"
+        );
     }
 
     fn check(&self) {
@@ -340,6 +370,10 @@ impl Cluster {
                 Some((write, tick + wait, Some(outcome.unwrap_or(Outcome::Unknown))));
         }
         let replica = &mut self.replicas[at];
+        let is_reachable = tick >= replica.frozen.max(replica.cut_off);
+        if replica.cache.advance(tick, is_reachable, network.longest_delay) {
+            replica.wake_at = replica.now;
+        }
         if tick < replica.frozen {
             return;
         }
@@ -369,8 +403,9 @@ impl Cluster {
             }
             Program::Single(_) => replica.step_single(self.server.view.leader.as_ref()),
         };
-        replica.sending =
-            write.map(|write| (write, tick + self.rng.u32(..=network.longest_delay), None));
+        replica.sending = write.map(|write| {
+            (write, tick + network.slowness + self.rng.u32(..=network.longest_delay), None)
+        });
     }
 }
 

@@ -1,14 +1,26 @@
 //! The protocol under seeded schedules of faults. `WATCHKEEP_TEST_SCHEDULES` sets how many.
 
 mod cluster;
+mod data;
 
 use std::{collections::BTreeMap, time::Duration};
 
 use self::cluster::{ALL_KEYS, Cluster, Network, TICK, TIMING, ticks};
-use super::{Leader, PUBLISHED_DURATIONS};
+use super::{Leader, PUBLISHED_DURATIONS, Timing};
+use crate::election::GRACE;
 
 const COUNT: Option<u16> = Some(8);
 const SECOND: Duration = Duration::from_secs(1);
+const PATIENT: Timing = Timing {
+    lease_duration: Duration::from_secs(86_400),
+    renew_deadline: Duration::from_secs(80_000),
+    ..TIMING
+};
+const HASTY: Timing = Timing {
+    lease_duration: Duration::from_secs(3),
+    renew_deadline: Duration::from_secs(2),
+    retry_period: Duration::from_millis(500),
+};
 /// Long enough for whatever has been left behind to expire.
 const SETTLING: Duration = TIMING.lease_duration.saturating_mul(PUBLISHED_DURATIONS + 2);
 
@@ -49,7 +61,7 @@ fn strike(cluster: &mut Cluster, counts: &[Option<u16>]) {
         cluster.tick + cluster.rng.u32(1..500),
     );
     let (fault, count, has_room) = (
-        cluster.rng.u8(..8),
+        cluster.rng.u8(..11),
         counts[cluster.rng.usize(..counts.len())],
         cluster.replicas.len() < 4,
     );
@@ -59,13 +71,16 @@ fn strike(cluster: &mut Cluster, counts: &[Option<u16>]) {
         (2, Some(replica)) => replica.frozen = until,
         (3, Some(replica)) => replica.cut_off = until,
         (4, Some(replica)) => replica.stalled = until,
+        (5, Some(replica)) => replica.cache.held_back = until,
+        (6, Some(replica)) => replica.cache.failing = until,
         _ if has_room => cluster.start(count, 10),
         _ => {}
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn no_schedule_of_faults_puts_two_replicas_on_a_key_and_each_ends_with_all_keys_served() {
+async fn no_schedule_of_faults_puts_two_replicas_on_a_key_or_reverts_a_write_and_each_ends_with_all_keys_served()
+ {
     let schedules =
         std::env::var("WATCHKEEP_TEST_SCHEDULES").map_or(2000, |number| number.parse().unwrap());
     for seed in 0..schedules {
@@ -76,17 +91,21 @@ async fn no_schedule_of_faults_puts_two_replicas_on_a_key_and_each_ends_with_all
             lost: rng.u8(..15),
             late: rng.u8(..100),
             longest_sync: rng.u32(..60),
+            slowness: 0,
         };
         let counts = &[COUNT, COUNT, Some(5), None][..cluster.rng.usize(2..=4)];
         cluster.start(COUNT, 10);
+        // In every other schedule the replicas differ in their durations, so that the stated one rises and falls.
+        let timings = &[TIMING, HASTY][..=seed as usize % 2];
         for _ in 0..20 {
+            cluster.timing = timings[cluster.rng.usize(..timings.len())];
             strike(&mut cluster, counts);
             let time = TICK * cluster.rng.u32(..80);
             cluster.run_for(time);
         }
 
         // A last rollout, on a network that has healed.
-        cluster.network = Network::default();
+        (cluster.network, cluster.timing) = (Network::default(), TIMING);
         cluster.late.clear();
         for replica in &mut cluster.replicas {
             (replica.frozen, replica.cut_off, replica.stalled, replica.is_stopping) =
@@ -209,5 +228,109 @@ async fn the_last_replica_releases_the_leaders_lease_also_when_its_view_lags_beh
         let view = &cluster.server.view;
         assert!(cluster.replicas.is_empty(), "seed {seed}: {view:?}");
         assert_eq!(view.leader.as_ref().unwrap().record, Leader::Released, "seed {seed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_whose_cache_keeps_failing_gives_up_its_keys_and_a_short_failure_moves_none() {
+    for seed in 0..30 {
+        let (mut cluster, grace) = (settled(seed, 3, COUNT), TIMING.retry_period * GRACE);
+        let at = seed as usize % 3;
+        let (identity, its_keys) =
+            (cluster.replicas[at].identity.clone(), cluster.replicas[at].open_keys);
+        cluster.replicas[at].cache.failing = cluster.tick + ticks(grace - SECOND);
+        assert_eq!(gaps(&mut cluster, grace * 3).1, its_keys, "seed {seed}");
+        assert_eq!(cluster.replicas[at].open_keys, its_keys, "seed {seed}");
+
+        cluster.replicas[at].cache.failing = u32::MAX;
+        let (wait, unserved) = gaps(&mut cluster, grace * 3);
+        assert!(wait < grace + SECOND * 2 && unserved == its_keys, "seed {seed}: {wait:?}");
+        let leader = cluster.replicas.iter().find(|replica| replica.leads());
+        assert!(leader.is_some_and(|leader| leader.identity != identity), "seed {seed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_returns_with_a_failing_cache_takes_no_keys() {
+    for seed in 0..30 {
+        let mut cluster = settled(seed, 4, COUNT);
+        let back = cluster.tick + ticks(TIMING.lease_duration * 2);
+        for replica in cluster.replicas.iter_mut().filter(|replica| !replica.leads()) {
+            (replica.cut_off, replica.cache.failing) = (back, u32::MAX);
+        }
+        cluster.run_for(TIMING.lease_duration * 2);
+        assert_eq!(gaps(&mut cluster, SETTLING).1, 0, "seed {seed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_crashes_again_and_again_costs_one_eviction_at_most() {
+    for seed in 0..30 {
+        let (mut cluster, life) = (settled(seed, 1, COUNT), SECOND * (1 + seed as u32 % 4));
+        for _ in 0..20 {
+            let is_past_the_first = cluster.tick > ticks(SECOND * 7 + life + TIMING.lease_duration);
+            cluster.start(COUNT, 0);
+            let unserved = gaps(&mut cluster, life).1;
+            assert!(!is_past_the_first || unserved == 0, "seed {seed}, tick {}", cluster.tick);
+            cluster.replicas[1].has_exited = true;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_that_states_a_day_is_evicted_within_the_leaders_stated_duration_and_has_stopped_by_then()
+ {
+    for seed in 0..30 {
+        let mut cluster = settled(seed, 2, COUNT);
+        cluster.timing = PATIENT;
+        cluster.start(COUNT, 10);
+        cluster.run_for(SECOND * 6);
+        assert_at_rest(&cluster, seed);
+        let (patient, stated) =
+            (&mut cluster.replicas[2], TIMING.lease_duration * PUBLISHED_DURATIONS);
+        match seed % 3 {
+            0 => patient.has_exited = true,
+            1 => patient.frozen = cluster.tick + ticks(stated + SECOND * 4),
+            _ => patient.cut_off = cluster.tick + ticks(stated + SECOND * 4),
+        }
+        let wait = gaps(&mut cluster, SETTLING).0;
+        assert!(wait <= stated + TIMING.retry_period * 2, "seed {seed}: {wait:?}");
+        assert_at_rest(&cluster, seed);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_stated_duration_stays_while_a_member_may_count_on_it() {
+    for is_capped in [true, false] {
+        let mut cluster = Cluster::new(1);
+        for timing in [TIMING, HASTY, HASTY] {
+            cluster.timing = timing;
+            cluster.start(COUNT, 0);
+            cluster.run_for(SECOND * 4);
+        }
+        // The first builds with partitions counted on whatever was stated.
+        cluster.server.drops_capped = !is_capped;
+        cluster.run_for(SECOND);
+        cluster.replicas[0].is_stopping = true;
+        cluster.run_for(SECOND * 2);
+        let stated = |cluster: &Cluster| {
+            cluster.server.view.leader.as_ref().unwrap().record.term().unwrap().published
+        };
+        let counted_on = if is_capped { HASTY } else { TIMING };
+        assert_eq!(stated(&cluster), counted_on.lease_duration * PUBLISHED_DURATIONS);
+        cluster.server.drops_capped = false;
+        cluster.run_for(SECOND * 2);
+        assert_eq!(stated(&cluster), HASTY.lease_duration * PUBLISHED_DURATIONS);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn partitions_move_also_when_each_write_takes_longer_than_the_retry_period() {
+    for seed in 0..10 {
+        let mut cluster = settled(seed, 1, COUNT);
+        cluster.network.slowness = ticks(TIMING.retry_period) + 1;
+        cluster.start(COUNT, 0);
+        cluster.run_for(SETTLING);
+        assert_at_rest(&cluster, seed);
     }
 }

@@ -1,0 +1,111 @@
+//! How current each watch's part of a cache is, and how current it has to become.
+
+use tokio::time::Instant;
+
+use super::{Scope, Scopes};
+use crate::CacheError;
+
+#[derive(Default)]
+pub(crate) struct Freshness {
+    /// The cache is known to hold all that the server had at this time.
+    as_of: Option<Instant>,
+    /// The reflector works to get `as_of` this far.
+    wanted: Option<Instant>,
+    /// Until `as_of` gets this far, the cache counts as behind.
+    doubted: Option<Instant>,
+    /// The version of a write of ours that is overdue. A quiet watch proves nothing while the cache lacks it.
+    owed: Option<u64>,
+}
+
+impl Freshness {
+    pub fn is_behind(&self) -> bool {
+        self.as_of < self.doubted
+    }
+
+    pub fn has_reached(&self, time: Instant) -> bool {
+        self.as_of >= Some(time)
+    }
+
+    /// The time that the cache has yet to catch up with.
+    pub fn wanted(&self) -> Option<Instant> {
+        self.wanted.filter(|wanted| !self.has_reached(*wanted))
+    }
+
+    pub fn owed(&self) -> Option<u64> {
+        self.owed
+    }
+}
+
+impl Scope {
+    /// The cache counts as behind until it has caught up with the server as it is now.
+    pub fn doubt(&self, owed: Option<u64>) {
+        let now = Some(Instant::now());
+        self.ask(|freshness| {
+            (freshness.doubted, freshness.wanted) = (now, now);
+            freshness.owed = freshness.owed.max(owed);
+        });
+    }
+
+    /// Has the cache catch up with the server as of `time`. It stays in use meanwhile, unless it is not synced, as
+    /// nobody waits for such a watch.
+    pub fn want(&self, time: Instant) {
+        match self.status().is_synced() {
+            true => self.ask(|freshness| freshness.wanted = freshness.wanted.max(Some(time))),
+            false => self.doubt(None),
+        }
+    }
+
+    fn ask(&self, change: impl FnOnce(&mut Freshness)) {
+        if !self.triggers_only {
+            change(&mut self.progress.lock().freshness);
+            self.asked.notify_one();
+        }
+    }
+
+    pub fn caught_up(&self, as_of: Instant) {
+        let mut progress = self.progress.lock();
+        let freshness = &mut progress.freshness;
+        freshness.as_of = freshness.as_of.max(Some(as_of));
+        freshness.owed = freshness.owed.filter(|_| freshness.is_behind());
+        drop(progress);
+        self.changes.freshness.send_replace(());
+        self.changes.resource_version.send_replace(());
+    }
+
+    /// Whether nothing suggests that the cache is behind.
+    pub fn is_current(&self) -> bool {
+        let progress = self.progress.lock();
+        progress.status.is_synced() && !progress.freshness.is_behind()
+    }
+
+    /// The error that a sync's reads return while the watch is failing.
+    pub fn outdated(&self) -> Option<CacheError> {
+        let progress = self.progress.lock();
+        let is_behind = progress.is_listed && progress.freshness.is_behind();
+        let cause = progress.status.error().filter(|_| is_behind)?.clone();
+        Some(CacheError::Behind { what: self.what.clone(), cause })
+    }
+}
+
+impl Scopes {
+    /// Whether a watch that works has yet to catch up with `time`, or to clear a doubt if none is given.
+    pub fn is_catching_up(&self, time: Option<Instant>) -> bool {
+        self.any(|progress| {
+            let freshness = &progress.freshness;
+            progress.status.is_synced()
+                && time.map_or(freshness.is_behind(), |time| !freshness.has_reached(time))
+        })
+    }
+
+    /// Whether it has watches, and none of them works.
+    pub fn is_down(&self) -> bool {
+        self.any(|_| true) && !self.any(|progress| progress.status.is_synced())
+    }
+
+    /// Waits until `is_unfit` is false, or the informer stops.
+    pub async fn wait_while(&self, is_unfit: impl Fn(&Self) -> bool) {
+        let mut changes = self.changes.freshness.subscribe();
+        let wait = async { while is_unfit(self) && changes.changed().await.is_ok() {} };
+        self.stop.run_until_cancelled(wait).await;
+    }
+}
