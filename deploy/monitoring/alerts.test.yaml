@@ -292,15 +292,12 @@ tests:
       - {alertname: WatchkeepPartitionsUnserved, eval_time: 2m, exp_alerts: []}
       - {alertname: WatchkeepPartitionsUnserved, eval_time: 5m, exp_alerts: []}
 
-  - name: WatchkeepPartitionsDisagreement fires when it lasts, and stays quiet through a rollout
+  - name: WatchkeepPartitionsDisagreement fires when it lasts
     interval: 1m
     input_series:
       - series: watchkeep_partitions_disagreement{job="watchkeep-a", pod="p"}
         values: 1x40
-      - series: watchkeep_partitions_disagreement{job="watchkeep-b", pod="q"}
-        values: 1x10 0x30
     alert_rule_test:
-      - {alertname: WatchkeepPartitionsDisagreement, eval_time: 9m, exp_alerts: []}
       - alertname: WatchkeepPartitionsDisagreement
         eval_time: 31m
         exp_alerts:
@@ -308,6 +305,15 @@ tests:
             exp_annotations:
               summary: "A replica's settings differ from the leader's, so it serves nothing."
               runbook_url: docs/alerts.md#watchkeeppartitionsdisagreement
+
+  - name: WatchkeepPartitionsDisagreement stays quiet through a rollout
+    interval: 1m
+    input_series:
+      - series: watchkeep_partitions_disagreement{job="watchkeep-a", pod="p"}
+        values: 1x10 0x30
+    alert_rule_test:
+      - {alertname: WatchkeepPartitionsDisagreement, eval_time: 9m, exp_alerts: []}
+      - {alertname: WatchkeepPartitionsDisagreement, eval_time: 35m, exp_alerts: []}
 
   - name: WatchkeepNoLeader fires when all stand by, though another Deployment has a leader
     interval: 1m
