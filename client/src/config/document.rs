@@ -3,7 +3,7 @@
 //! kube has such types too, but they refuse a repeated key and a null entry, which kubectl takes.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     path::{MAIN_SEPARATOR, Path, PathBuf},
 };
 
@@ -14,7 +14,7 @@ use serde_saphyr::DuplicateKeyPolicy;
 use super::{ConfigError, field};
 use crate::text;
 
-/// Where a name is in a list twice, the first entry counts.
+/// Where merged documents have the same name, the first entry counts.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub(super) struct Document {
@@ -149,11 +149,14 @@ impl Document {
         let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
         let (mut merged, mut rest) = (Self::default(), text.as_bytes());
         for (index, document) in serde_saphyr::read_with_options(&mut rest, options).enumerate() {
-            match document {
+            let document = document.map_err(|error| {
+                let place = error.location().map(|at| format!(" at line {}", at.line()));
+                format!("is malformed{}", place.unwrap_or_default())
+            });
+            match document.and_then(Self::with_distinct_names) {
                 Ok(document) => merged.append(document),
-                Err(error) => {
-                    let place = error.location().map(|at| format!(" at line {}", at.line()));
-                    let problem = format!("{origin} is malformed{}", place.unwrap_or_default());
+                Err(problem) => {
+                    let problem = format!("{origin} {problem}");
                     if index == 0 {
                         return Err(ConfigError::Kubeconfig(problem));
                     }
@@ -163,6 +166,18 @@ impl Document {
             }
         }
         Ok(merged)
+    }
+
+    fn with_distinct_names(self) -> Result<Self, String> {
+        let names = (self.contexts.iter().map(|named| ("context", &named.name)))
+            .chain(self.clusters.iter().map(|named| ("cluster", &named.name)))
+            .chain(self.users.iter().map(|named| ("user", &named.name)));
+        let mut seen = HashSet::new();
+        let mut names = names.filter_map(|(list, name)| Some((list, name.0.clone()?)));
+        match names.find(|entry| !seen.insert(entry.clone())) {
+            Some((list, name)) => Err(format!("has the {list} {name:?} twice; remove one")),
+            None => Ok(self),
+        }
     }
 
     pub fn append(&mut self, later: Self) {

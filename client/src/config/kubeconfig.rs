@@ -107,6 +107,27 @@ mod tests {
         }
     }
 
+    /// A program may pass the result to kube's own client, which would choose.
+    #[test]
+    fn a_choice_between_two_credentials_is_refused_when_it_is_loaded() {
+        let (ca, skip) = ("certificate-authority-data: YQ==", "insecure-skip-tls-verify: true");
+        let second_user = kubeconfig("", "token: a}}, {name: u, user: {token: b");
+        for (text, cause) in [
+            (kubeconfig(&format!("{ca}, {skip}"), ""), "both insecure-skip-tls-verify and"),
+            (kubeconfig(&format!("{ca}, certificate-authority: a"), ""), "both certificate-auth"),
+            (kubeconfig("", "client-certificate: a, client-certificate-data: YQ=="), "both client"),
+            (kubeconfig("", "client-key: a, client-key-data: YQ=="), "both client-key and"),
+            (kubeconfig("", "token: a, username: b"), "both a token and"),
+            (kubeconfig("", "token: a, password: b"), "both a token and"),
+            (second_user, r#"has the user "u" twice"#),
+        ] {
+            let loaded =
+                Document::parse(text.as_bytes(), "it").and_then(|it| it.select(None, "it"));
+            let error = loaded.expect_err(cause).to_string();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+
     #[tokio::test]
     async fn a_byte_order_mark_and_crlf_are_accepted() {
         let text = format!("\u{feff}{}", kubeconfig("", "token: t").replace('\n', "\r\n"));

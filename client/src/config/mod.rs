@@ -1,5 +1,6 @@
 //! Which server to talk to, and within which bounds.
 
+pub(crate) mod conflicts;
 mod document;
 pub(crate) mod field;
 pub mod kubeconfig;

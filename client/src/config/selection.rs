@@ -10,7 +10,7 @@ use kube::{
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use super::{
-    ConfigError,
+    ConfigError, conflicts,
     document::{Cluster, Document, Exec, User},
     field::{self, Pem},
 };
@@ -57,6 +57,9 @@ fn config(cluster: Cluster, user: User) -> Result<Config, String> {
     let mut authority = None;
     if config.cluster_url.scheme_str() == Some("https") {
         let (data, path) = (&cluster.certificate_authority_data, &cluster.certificate_authority);
+        if data.0.is_some() && path.0.is_some() {
+            return Err(conflicts::both("certificate-authority and certificate-authority-data"));
+        }
         let pem = Pem::new("certificate-authority", data.0.as_deref(), path.0.as_deref())?;
         authority = pem.map(|pem| pem.read()).transpose()?.map(String::into_bytes);
     }
@@ -75,6 +78,7 @@ fn config(cluster: Cluster, user: User) -> Result<Config, String> {
         config: extension.map(|named| named.extension),
     };
     config.auth_info = auth_info(user, for_plugin)?;
+    conflicts::check(&config)?;
     Ok(config)
 }
 

@@ -28,6 +28,7 @@ pub(crate) use self::borrowed::borrow;
 use self::{address::Address, authenticator::Authenticator, credentials::Source};
 use crate::{
     ApiError, ConfigError,
+    config::conflicts,
     service::{Request, Response, Service},
 };
 
@@ -42,6 +43,7 @@ fn assemble(
     open: impl Fn(&Config, ClientConfig) -> Result<Service, ConfigError> + Send + Sync + 'static,
 ) -> Result<Service, ConfigError> {
     let address = Address::of(&config).map_err(unusable)?;
+    conflicts::check(&config).map_err(unusable)?;
     let source = source(&mut config, &address).map_err(unusable)?;
     config.cluster_url = address.url().clone();
     config.tls_server_name.take_if(|name| name.is_empty());

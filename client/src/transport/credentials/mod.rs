@@ -79,19 +79,22 @@ impl Source {
     pub fn new(user: &AuthInfo, fallback: Option<&HeaderValue>) -> Result<Self, String> {
         let mut stored =
             Stored { certificate_and_key: certificate_and_key(user)?, ..Stored::default() };
-        if let Some(provider) = &user.auth_provider {
-            return Ok(Self { stored, program: Some(Program::Provider(Provider::new(provider)?)) });
-        }
         let (token, token_file) = (given(exposed(&user.token)), given(user.token_file.as_deref()));
         let has_token = token.is_some() || token_file.is_some();
-        match (given(user.username.as_deref()), exposed(&user.password).unwrap_or_default()) {
-            (Some(name), password) if !password.is_empty() || !has_token => {
-                stored.authorization = field::basic(format!("{name}:{password}").as_bytes());
+        stored.token_file = token_file.map(Into::into);
+        stored.authorization = match given(user.username.as_deref()) {
+            Some(name) => {
+                let password = exposed(&user.password).unwrap_or_default();
+                field::basic(format!("{name}:{password}").as_bytes())
             }
-            _ => {
-                stored.authorization = token.map(|t| field::bearer(t, "token")).transpose()?;
-                stored.token_file = token_file.map(Into::into);
-            }
+            None => token.map(|token| field::bearer(token, "token")).transpose()?,
+        };
+        // As in kubectl, a provider adds its token only to a request that has none.
+        if let Some(provider) = &user.auth_provider
+            && !has_token
+            && stored.authorization.is_none()
+        {
+            return Ok(Self { stored, program: Some(Program::Provider(Provider::new(provider)?)) });
         }
         // As in kubectl, any other credential keeps the plugin from running.
         let has_other =

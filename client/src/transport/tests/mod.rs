@@ -147,3 +147,32 @@ async fn a_config_that_a_program_built_works_or_is_refused_by_name() {
         assert!(error.contains(cause) && !error.contains("hunter2"), "{cause}: {error}");
     }
 }
+
+#[tokio::test]
+async fn a_config_that_a_program_built_is_refused_if_it_leaves_a_choice_of_credentials() {
+    use serde_json::json;
+    let server = "https://api.example.test";
+    let (mut with_data, mut with_file) = (config(server, json!({})), config(server, json!({})));
+    with_data.root_cert = Some(Vec::new());
+    with_file.root_cert_file = Some(vectors().join("pki/ca.crt"));
+    let login = |more: &str| json!({"username": "a", "password": "hunter2", more: "hunter2"});
+    let programs = json!({"exec": {"command": "true"}, "auth-provider": {"name": "oidc"}});
+    for (config, cause) in [
+        (with_data, "both insecure-skip-tls-verify and"),
+        (with_file, "both insecure-skip-tls-verify and"),
+        (config(server, login("token")), "both a token and"),
+        (config(server, login("tokenFile")), "both a token and"),
+        (config(server, programs), "both exec and auth-provider"),
+    ] {
+        let error = Rig::new(config).err().expect(cause).to_string();
+        assert!(error.contains(cause) && !error.contains("hunter2"), "{cause}: {error}");
+    }
+}
+
+#[tokio::test]
+async fn as_in_kubectl_a_token_wins_over_an_auth_provider() {
+    let provider = serde_json::json!({"name": "oidc", "config": {"id-token": "provided"}});
+    let user = serde_json::json!({"token": "given", "auth-provider": provider});
+    let rig = Rig::new(config("https://api.example.test", user)).unwrap();
+    assert_eq!(rig.sends().await, "Bearer given");
+}

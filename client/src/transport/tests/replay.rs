@@ -31,9 +31,6 @@ const ON_PURPOSE: &[(&str, &[(&str, Ours)])] = &[
     (
         "version 0.1.0 took these, and their meaning is plain",
         &[
-            ("duplicate cluster names", USUAL),
-            ("duplicate context names", Sends("")),
-            ("duplicate user names", USUAL),
             ("another apiVersion", USUAL),
             ("another kind", USUAL),
             ("empty first document", USUAL),
@@ -44,10 +41,6 @@ const ON_PURPOSE: &[(&str, &[(&str, Ours)])] = &[
             ("true as password", Sends("Basic YWRtaW46dHJ1ZQ==")),
             ("no as namespace", USUAL),
             ("quoted true as insecure", USUAL),
-            ("basic auth beside a token", Sends("Basic YWRtaW46c2VjcmV0")),
-            ("CA data beside a path", USUAL),
-            ("client data beside paths", Sends("")),
-            ("insecure beside a CA", USUAL),
             ("exec v1 with no interactiveMode", RunsPlugin),
             ("exec v1alpha1", RunsPlugin),
             ("exec with no apiVersion", RunsPlugin),
