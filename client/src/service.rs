@@ -1,7 +1,10 @@
 //! The types that the layers and the transport have in common.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
+use tokio::time::Instant;
 use tower::util::BoxCloneSyncService;
 
 use crate::ApiError;
@@ -18,6 +21,20 @@ pub type Service = BoxCloneSyncService<Request, Response, ApiError>;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Pinged;
 
+/// A request extension: how long to wait for the response to begin, on any connection. The wait for the request limit
+/// is no part of it.
+#[derive(Clone, Copy)]
+pub(crate) struct StrictTimeout(pub Duration);
+
+/// A response extension, if the request had a [`StrictTimeout`]: when that began.
+#[derive(Clone, Copy)]
+pub(crate) struct SentAt(pub Instant);
+
 pub(crate) fn is_watch(uri: &http::Uri) -> bool {
-    uri.query().is_some_and(|query| query.split('&').any(|p| matches!(p, "watch=true" | "watch=1")))
+    has_parameter(uri, "watch=true") || has_parameter(uri, "watch=1")
+}
+
+/// `wanted` is a name, `=` and a value.
+pub(crate) fn has_parameter(uri: &http::Uri, wanted: &str) -> bool {
+    uri.query().is_some_and(|query| query.split('&').any(|parameter| parameter == wanted))
 }

@@ -55,6 +55,8 @@ pub struct Listed<T> {
     pub pinged: bool,
     /// The format that it came in.
     pub encoding: Encoding,
+    /// How long a streaming list waited for the request limit. Its watch ends that much later.
+    pub throttled: Duration,
 }
 
 /// A list under way.
@@ -78,6 +80,7 @@ impl<T> Pages<T> {
                 item_kind: None,
                 pinged: false,
                 encoding,
+                throttled: Duration::ZERO,
             },
             places: HashMap::new(),
             repeats: 0,

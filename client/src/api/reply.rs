@@ -14,7 +14,7 @@ use super::gzip::Gunzip;
 use crate::{
     ApiError, Encoded, Encoding,
     format::too_large,
-    service::{Pinged, Response},
+    service::{Pinged, Response, SentAt},
 };
 
 const LARGEST_ERROR: usize = 1 << 20;
@@ -89,6 +89,10 @@ impl Reply {
 
     pub fn is_pinged(&self) -> bool {
         self.response.extensions().get::<Pinged>().is_some()
+    }
+
+    pub fn sent_at(&self) -> Option<Instant> {
+        self.response.extensions().get().map(|&SentAt(instant)| instant)
     }
 
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, ApiError> {

@@ -12,11 +12,11 @@ use super::{
     Client, Collection, Listed, Watch, WatchEvent,
     list::{Pages, Take},
 };
-use crate::{ApiError, Item};
+use crate::{ApiError, Item, service::StrictTimeout};
 
 const END_ANNOTATION: &str = "k8s.io/initial-events-end";
 
-/// The longest wait for the next object or the bookmark. A server may take 3 s to bring its cache up to date.
+/// The longest wait for a new object or the bookmark. A server may take 3 s to bring its cache up to date.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 fn never_ends(sign: &str) -> ApiError {
@@ -40,8 +40,12 @@ impl Client {
     ) -> Result<(Listed<T>, Watch), ApiError> {
         let pause = LONGEST_PAUSE.min(self.limits.response_timeout());
         let start = [("sendInitialEvents", "true"), ("resourceVersionMatch", "NotOlderThan")];
-        let opening = timeout(pause, self.open_watch(objects, &start, duration, true));
-        let mut watch = opening.await.map_err(|_| never_ends("it does not begin"))??;
+        let (client, asked) = (self.clone().with_extension(StrictTimeout(pause)), Instant::now());
+        let mut watch = match client.open_watch(objects, &start, duration, true).await {
+            Err(error) if error.is_timeout() => return Err(never_ends("it does not begin")),
+            opened => opened?,
+        };
+        let throttled = watch.reply.sent_at().unwrap_or(asked) - asked;
 
         // On a busy kind, a server that ignores the request never pauses. But it does pass a version that came later.
         let later_version = AtomicU64::new(u64::MAX);
@@ -67,7 +71,7 @@ impl Client {
             () = sleep(duration + pause) => return Err(never_ends("its time is up")),
             never = find_later_version => never,
         };
-        Ok((listed, watch))
+        Ok((Listed { throttled, ..listed }, watch))
     }
 }
 
@@ -79,13 +83,15 @@ impl Watch {
     ) -> Result<Listed<T>, ApiError> {
         let (mut pages, mut deadline) = (Pages::new(), Instant::now() + pause);
         let (mut is_complete, events) = (false, self.events);
+        // Only growth is progress: a server could repeat objects or delete them for ever.
+        let (mut most_objects, mut sign) = (0, "it has gone quiet");
         while !is_complete {
             // A large object may take long, but blank lines between events are no progress.
             let chunk = match self.is_within_an_event() {
                 true => timeout(pause, self.reply.chunk()).await,
                 false => timeout_at(deadline, self.reply.chunk_without_deadline()).await,
             };
-            let chunk = chunk.map_err(|_| never_ends("it has gone quiet"))??;
+            let chunk = chunk.map_err(|_| never_ends(sign))??;
             let (chunk, mut advanced) = (chunk.ok_or_else(cut_off)?, false);
             self.reader.feed(&chunk, &mut |event| {
                 advanced = true;
@@ -98,7 +104,15 @@ impl Watch {
             })?;
             if advanced {
                 self.reply.note_progress();
-                deadline = Instant::now() + pause;
+                if pages.listed.items.len() > most_objects {
+                    (most_objects, sign) = (pages.listed.items.len(), "it has gone quiet");
+                    deadline = Instant::now() + pause;
+                } else if !is_complete {
+                    sign = "it brings no new object";
+                    if Instant::now() >= deadline {
+                        return Err(never_ends(sign));
+                    }
+                }
             }
         }
         // Handlers hear of the objects in the same order as after a list.

@@ -1,4 +1,4 @@
-//! The request limit. Watches are exempt, as in client-go.
+//! The request limit. Watches are exempt, as in client-go, but a streaming list costs the server as much as any list.
 
 use std::{
     num::NonZeroU32,
@@ -10,7 +10,7 @@ use governor::{Quota, RateLimiter, clock::Clock};
 use tokio::{sync::Mutex, time::sleep};
 
 use super::{Layer, from_fn, metrics::Throttled};
-use crate::service::is_watch;
+use crate::service::{has_parameter, is_watch};
 
 /// A request extension: the request does not wait for the request limit.
 #[derive(Clone, Copy, Debug)]
@@ -24,7 +24,9 @@ pub(crate) fn limit(per_second: f64, burst: NonZeroU32) -> Layer {
     from_fn(move |mut request, next| {
         let limiter = limiter.clone();
         async move {
-            if !is_watch(request.uri()) && request.extensions().get::<Unlimited>().is_none() {
+            let uri = request.uri();
+            let counts = !is_watch(uri) || has_parameter(uri, "sendInitialEvents=true");
+            if counts && request.extensions().get::<Unlimited>().is_none() {
                 let began = Instant::now();
                 let limiter = limiter.lock().await;
                 while let Err(refusal) = limiter.check() {

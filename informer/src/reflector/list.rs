@@ -1,5 +1,6 @@
 //! One list: streamed if the server serves that, and else in pages.
 
+use tokio::time::Instant;
 use watchkeep_client::{ApiError, Item, Key, ListOptions, Listed};
 
 use super::{
@@ -63,12 +64,15 @@ impl<S: Sink> Reflector<S> {
     }
 
     async fn stream(&mut self) -> Result<(), ApiError> {
-        let (timing, mut position) = (Timing::pinged(), Position::default());
+        let (planned, asked) = (Timing::pinged().planned, Instant::now());
+        let mut position = Position::default();
         let mut take = stager(&self.sink, !self.rolled_back, &mut position);
-        let streamed =
-            self.target.client.stream_list(self.target.objects(), timing.planned, &mut take);
+        let streamed = self.target.client.stream_list(self.target.objects(), planned, &mut take);
         let (listed, watch) = streamed.await?;
         drop(take);
+        // The server's clock did not run while the request waited for the request limit.
+        let mut timing = Timing::pinged();
+        timing.planned = (planned + listed.throttled).saturating_sub(asked.elapsed());
         // Without pings, a watch has to be short.
         self.streamed = listed.pinged.then_some(Opened { watch, timing });
         self.streaming = Streaming::default();

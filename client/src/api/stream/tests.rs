@@ -1,6 +1,6 @@
 //! Servers that misbehave in ways that a real one cannot be made to, on a paused clock.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, num::NonZeroU32};
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
@@ -90,4 +90,36 @@ async fn a_stream_without_its_bookmark_is_given_up_within_seconds() {
     );
     let without_versions = (0..400).map(|n| event("ADDED", &n.to_string(), 0)).collect();
     assert_eq!(failure_of(without_versions).await, ("its time is up".into(), 305));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_that_brings_no_new_object_is_given_up_within_seconds() {
+    let (added, deleted) = (event("ADDED", "a", 1), event("DELETED", "a", 1));
+    let (start, end) = added.split_at(9);
+    for (case, chunks) in [
+        ("repeats", vec![added.clone(); 400]),
+        ("deletes", (0..400).map(|n| event("DELETED", &n.to_string(), 1)).collect()),
+        ("comes and goes", [&added, &deleted].into_iter().cycle().take(400).cloned().collect()),
+        ("no chunk ends an event", [vec![start.into()], vec![[end, start].concat(); 400]].concat()),
+    ] {
+        let (cause, seconds) = failure_of(chunks).await;
+        assert!(cause == "it brings no new object" && seconds <= 8, "{case}: {cause}, {seconds} s");
+    }
+}
+
+/// The request limit keeps real time.
+#[tokio::test]
+async fn streams_wait_for_the_request_limit_however_long_that_takes() {
+    let serve = async |_: http::Request<_>| http::Response::builder().body(END.to_owned());
+    let limits = Limits { silence_timeout: Duration::from_millis(250), ..Limits::default() };
+    let client = (Client::builder(limits).request_limit(10.0, NonZeroU32::MIN))
+        .wrap(kube::Client::new(tower::service_fn(serve), ""));
+    let (kind, query) = (&Kind::of::<Pod>(&()), &Query::all());
+    let (objects, began) = (Collection { kind, query, encoding: Encoding::Json }, Instant::now());
+    let stream = async |_| {
+        let mut take = |item: &Item| Ok((item.key(), ()));
+        client.stream_list(objects, Duration::from_secs(300), &mut take).await.unwrap();
+    };
+    futures::future::join_all((0..7).map(stream)).await;
+    assert!(began.elapsed() >= Duration::from_millis(550), "{:?}", began.elapsed());
 }
