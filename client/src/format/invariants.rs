@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use k8s_openapi::api::core::v1::Pod;
 
-use super::{Encoding, Item, PageMeta};
+use super::{Encoding, Item, PageMeta, oversize};
 use crate::Kind;
 
 const LIMIT: usize = 1 << 16;
@@ -23,7 +23,7 @@ pub(super) fn split_page(
     let (mut reader, mut objects) = (encoding.format().page_reader(limit), Vec::new());
     for chunk in body.chunks(chunk_size) {
         let mut keep = |object: &[u8]| {
-            assert!(object.len() <= limit);
+            assert!(object.len() <= limit || oversize::json(object).is_some());
             objects.push(object.into());
             Ok(())
         };
@@ -43,7 +43,7 @@ pub(super) fn split_watch(
     let (mut reader, mut events) = (encoding.format().watch_reader(limit), Vec::new());
     for chunk in body.chunks(chunk_size) {
         let mut keep = |event: &[u8]| {
-            assert!(event.len() <= limit);
+            assert!(event.len() <= limit || oversize::json(event).is_some());
             events.push(event.into());
             Ok(())
         };
@@ -52,7 +52,7 @@ pub(super) fn split_watch(
     Some((events, reader.is_within_an_event()))
 }
 
-/// As a list or as a watch, a body gives the same however it is cut into chunks, and nothing over the size limit.
+/// As a list or as a watch, a body gives the same however it is cut into chunks, and only stand-ins over the size limit.
 pub fn check_body(encoding: Encoding, body: &[u8]) {
     let chunk_size = 1 + body.len() % 23;
     for limit in [100, LIMIT] {

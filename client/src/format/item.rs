@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt};
 use kube::core::ObjectMeta;
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::{Encoding, Identity};
+use super::{Encoding, Identity, oversize};
 use crate::{ApiError, Key, Kind, Unreadable};
 
 /// A value in a wire format. Its bytes may be stored, but only this crate interprets them.
@@ -39,7 +39,11 @@ pub struct Item<'a> {
 
 impl<'a> Item<'a> {
     pub(crate) fn read(encoding: Encoding, bytes: &'a [u8]) -> Self {
-        let identity = encoding.format().identify(bytes);
+        let identity = match oversize::json(bytes) {
+            Some(json) => (Encoding::Json.format().identify(json))
+                .map(|identity| Identity { managed_fields: None, ..identity }),
+            None => encoding.format().identify(bytes),
+        };
         Self {
             encoding,
             bytes,
@@ -107,18 +111,16 @@ impl<'a> Item<'a> {
         struct MetadataOnly {
             metadata: ObjectMeta,
         }
-        self.body(false).decode().map(|only: MetadataOnly| only.metadata).map_err(|_| no_metadata())
+        let body = match oversize::with_whole_metadata(self.bytes) {
+            Some(json) => Encoded { encoding: Encoding::Json, bytes: json.into() },
+            None => self.body(false),
+        };
+        body.decode().map(|only: MetadataOnly| only.metadata).map_err(|_| no_metadata())
     }
 
     /// The error for this object, if decoding it has run into `problem`.
     pub fn unreadable(&self, kind: &Kind, problem: String) -> Unreadable {
-        let metadata = self.metadata().map_err(|_| ObjectMeta {
-            name: Some(self.identity.name.to_string()),
-            namespace: self.key().namespace().map(Into::into),
-            uid: Some(self.uid().into()),
-            resource_version: Some(self.resource_version().into()),
-            ..ObjectMeta::default()
-        });
+        let metadata = self.metadata().map_err(|_| self.identity.metadata());
         Unreadable::new(kind.to_string(), metadata, problem)
     }
 }

@@ -1,15 +1,17 @@
 //! Wire formats. To add one, implement [`Format`] and name it in [`Encoding`].
 
+mod budget;
 #[cfg(any(test, fuzzing))]
 pub mod invariants;
 mod item;
 mod json;
+mod oversize;
 mod protobuf;
 
 use std::{borrow::Cow, ops::Range};
 
 use http::header::CONTENT_TYPE;
-use kube::core::Status;
+use kube::core::{ObjectMeta, Status};
 use serde::de::DeserializeOwned;
 
 pub use self::{
@@ -18,7 +20,7 @@ pub use self::{
 };
 use crate::{ApiError, Kind};
 
-/// Takes each complete part of a body.
+/// Takes each complete part of a body, or the stand-in for one that is over the size limit.
 pub(crate) type Emit<'a> = &'a mut dyn FnMut(&[u8]) -> Result<(), ApiError>;
 
 /// All that differs between wire formats.
@@ -112,6 +114,19 @@ pub(crate) struct Identity<'a> {
     managed_fields: Option<Range<usize>>,
 }
 
+impl Identity<'_> {
+    /// For an object whose other metadata cannot be read.
+    fn metadata(&self) -> ObjectMeta {
+        ObjectMeta {
+            name: Some(self.name.to_string()),
+            namespace: (!self.namespace.is_empty()).then(|| self.namespace.to_string()),
+            uid: Some(self.uid.to_string()),
+            resource_version: Some(self.resource_version.to_string()),
+            ..ObjectMeta::default()
+        }
+    }
+}
+
 /// The wire format that an [`Encoded`] is in.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -156,6 +171,7 @@ impl Encoding {
     }
 
     pub(crate) fn decode<T: DeserializeOwned>(self, bytes: &[u8]) -> Result<T, String> {
+        oversize::check(bytes)?;
         match self {
             Self::Json => json::Json.decode(bytes),
             Self::Protobuf(schema) => schema.decode(bytes),

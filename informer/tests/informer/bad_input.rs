@@ -75,21 +75,39 @@ async fn a_bad_watch_costs_no_object_and_the_informer_recovers() -> Outcome {
 }
 
 #[tokio::test]
-async fn the_size_limit_is_a_setting_and_holds_for_one_object_not_for_a_page() -> Outcome {
+async fn an_object_over_the_size_limit_is_unreadable_and_stops_nothing_else() -> Outcome {
     let rig = Rig::shared().await?.with(|options| options.max_object_size = 4000)?;
     rig.fill(20).await?;
+    let create = async |name| {
+        let mut large = widget(&rig.namespace, name, 1);
+        (large["filler"], large["metadata"]["labels"]) =
+            (json!("x".repeat(4000)), json!({"a": "b"}));
+        rig.plane.create(&large).await
+    };
+    create("listed").await?;
     let widgets = synced(rig.widgets().start()).await;
-    let mut large = widget(&rig.namespace, "large", 1);
-    large["filler"] = json!("x".repeat(4000));
-    rig.plane.create(&large).await?;
-    for step in ["watch", "list"] {
-        rig.logs(&format!("failed to {step}")).await;
+    let compact = synced(rig.widgets().compact().start()).await;
+    create("watched").await?;
+    rig.put("plain", 1).await?;
+    for informer in [&widgets, &compact] {
+        eventually("the next object arrives", async || {
+            ensure!(informer.get(&rig.key("plain"))?.is_some());
+            Ok(())
+        })
+        .await;
+        for name in ["listed", "watched"] {
+            let Err(CacheError::Unreadable(object)) = informer.get(&rig.key(name)) else {
+                panic!()
+            };
+            assert!(object.problem().contains("limit of 4000 bytes"), "{object}");
+            assert_eq!(json!(object.metadata().labels), json!({"a": "b"}));
+        }
+        assert_eq!(informer.list().readable().len(), 21);
     }
-    assert!(failure(&widgets).await.to_string().contains("limit of 4000 bytes"));
-    assert_eq!(widgets.list().complete()?.len(), 20);
-    rig.delete("large").await?;
-    rig.delete("w000").await?;
+    rig.delete("listed").await?;
+    rig.plane.patch(WIDGET, &rig.key("watched").to_string(), &json!({"filler": null})).await?;
     rig.cache_equals_the_server(&widgets).await;
+    assert_eq!(rig.lists().len(), 2);
     Ok(())
 }
 

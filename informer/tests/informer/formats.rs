@@ -235,11 +235,25 @@ async fn a_list_comes_compressed_unless_the_kubeconfig_forbids_it() -> Outcome {
 #[tokio::test]
 async fn the_size_limit_applies_to_what_a_list_expands_to() -> Outcome {
     let mut rig = with_large_config_maps().await?;
-    for protobuf in [true, false] {
+    for (protobuf, watched) in [(true, "d0"), (false, "d1")] {
         rig.connect(|options| (options.protobuf, options.max_object_size) = (protobuf, 100_000))?;
-        let error =
-            failure(&rig.informers.of::<core::ConfigMap>().matching(rig.query()).start()).await;
-        assert!(error.to_string().contains("larger than the limit of 100000"), "{error}");
+        let all = synced(rig.informers.of::<core::ConfigMap>().matching(rig.query()).start()).await;
+        let (metadata, data) = (
+            json!({"namespace": rig.namespace, "name": watched}),
+            json!({"x": "x".repeat(200_000)}),
+        );
+        let large =
+            json!({"apiVersion": "v1", "kind": CONFIG_MAP.1, "metadata": metadata, "data": data});
+        rig.plane.create(&large).await?;
+        for name in ["c0", "c2", watched] {
+            eventually("it is unreadable", async || {
+                let error = all.get(&rig.key(name)).err().ok_or("no error")?;
+                ensure!(error.to_string().contains("larger than the limit of 100000"), "{error}");
+                Ok(())
+            })
+            .await;
+        }
+        assert_eq!(rig.metric("relists_total"), 0.0);
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! JSON.
 
+mod abridge;
 mod identity;
 mod presized;
 mod split;
@@ -12,7 +13,8 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
 use super::{
-    Encoded, Encoding, EventType, Format, Identity, PageReader, RawEvent, WatchReader, view,
+    Encoded, Encoding, EventType, Format, Identity, PageReader, RawEvent, WatchReader,
+    budget::Budget, oversize, view,
 };
 use crate::Kind;
 
@@ -45,12 +47,18 @@ impl Format for Json {
 
     fn decode<T: DeserializeOwned>(&self, json: &[u8]) -> Result<T, String> {
         // One check of the whole text is quicker than serde_json's check of each string.
-        if let Ok(Ok(value)) = str::from_utf8(json).map(presized::from_str) {
+        let budget = Budget::for_input(json);
+        let value = str::from_utf8(json).map(|text| presized::from_str(text, &budget));
+        budget.check()?;
+        if let Ok(Ok(value)) = value {
             return Ok(value);
         }
         // Tracking the path is slow, so it is done only on a second try.
-        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(json))
-            .map_err(|error| explain(&error))
+        let (budget, mut plain) =
+            (Budget::for_input(json), serde_json::Deserializer::from_slice(json));
+        let value = serde_path_to_error::deserialize(budget.bound(&mut plain));
+        budget.check()?;
+        value.map_err(|error| explain(&error))
     }
 
     fn status(&self, body: &[u8]) -> Option<Status> {
@@ -71,6 +79,9 @@ impl Format for Json {
             r#type: &'a str,
             #[serde(borrow)]
             object: &'a RawValue,
+        }
+        if let Some(event) = oversize::event(line) {
+            return Some(event);
         }
         let Event { r#type, object } = serde_json::from_slice(line).ok()?;
         Some(RawEvent {

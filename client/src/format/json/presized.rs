@@ -12,10 +12,15 @@ use serde::de::{
     value::BorrowedStrDeserializer,
 };
 
+use crate::format::budget::Budget;
+
 /// Also fails on forms that no server sends, such as an escape in a field's name.
-pub(super) fn from_str<'de, T: Deserialize<'de>>(text: &'de str) -> serde_json::Result<T> {
+pub(super) fn from_str<'de, T: Deserialize<'de>>(
+    text: &'de str,
+    budget: &Budget,
+) -> serde_json::Result<T> {
     let mut inner = serde_json::Deserializer::from_str(text);
-    let value = T::deserialize(Presized { inner: &mut inner, place: Place { text, field: None } })?;
+    let value = T::deserialize(budget.bound(Place { text, field: None }.wrap(&mut inner)))?;
     inner.end().map(|()| value)
 }
 
@@ -158,6 +163,10 @@ mod tests {
 
     use super::*;
     use crate::Encoding;
+
+    fn from_str<'de, T: Deserialize<'de>>(text: &'de str) -> serde_json::Result<T> {
+        super::from_str(text, &Budget::for_input(text.as_bytes()))
+    }
 
     fn room<T>(list: &Vec<T>) -> (usize, usize) {
         (list.len(), list.capacity())

@@ -3,37 +3,47 @@
 use memchr::{memchr, memchr2};
 use serde::{Deserialize, Deserializer};
 
+use super::abridge::Abridger;
 use crate::{
     ApiError,
     format::{Emit, PageMeta, PageReader, WatchReader, too_large},
 };
 
-/// The start of something that a later chunk will finish.
+/// The start of an object or an event that a later chunk will finish.
 struct Partial {
     bytes: Vec<u8>,
     limit: usize,
+    is_event: bool,
+    /// Takes the place of `bytes` once they are over the limit.
+    abridger: Option<Box<Abridger>>,
 }
 
 impl Partial {
-    fn new(limit: usize) -> Self {
-        Self { bytes: Vec::new(), limit }
+    fn new(limit: usize, is_event: bool) -> Self {
+        Self { bytes: Vec::new(), limit, is_event, abridger: None }
     }
 
     fn push(&mut self, more: &[u8]) -> Result<(), ApiError> {
-        if self.bytes.len() + more.len() > self.limit {
-            return Err(too_large(self.limit));
+        if self.abridger.is_none() && self.bytes.len() + more.len() <= self.limit {
+            self.bytes.extend_from_slice(more);
+            return Ok(());
         }
-        self.bytes.extend_from_slice(more);
-        Ok(())
+        let abridger =
+            self.abridger.get_or_insert_with(|| Abridger::new(self.limit, self.is_event).into());
+        abridger.feed(&std::mem::take(&mut self.bytes))?;
+        abridger.feed(more)
     }
 
     fn finish(&mut self, end: &[u8], emit: Emit) -> Result<(), ApiError> {
-        if self.bytes.is_empty() && end.len() <= self.limit {
+        if self.abridger.is_none() && self.bytes.is_empty() && end.len() <= self.limit {
             return emit(end);
         }
         self.push(end)?;
-        // Taken, not cleared: an idle watch should not keep its largest event's buffer.
-        emit(&std::mem::take(&mut self.bytes))
+        match self.abridger.take() {
+            Some(abridger) => emit(&abridger.finish()?),
+            // Taken, not cleared: an idle watch should not keep its largest event's buffer.
+            None => emit(&std::mem::take(&mut self.bytes)),
+        }
     }
 }
 
@@ -42,7 +52,7 @@ pub(super) struct Lines(Partial);
 
 impl Lines {
     pub fn new(limit: usize) -> Self {
-        Self(Partial::new(limit))
+        Self(Partial::new(limit, true))
     }
 }
 
@@ -58,7 +68,7 @@ impl WatchReader for Lines {
     }
 
     fn is_within_an_event(&self) -> bool {
-        !self.0.bytes.trim_ascii_start().is_empty()
+        self.0.abridger.is_some() || !self.0.bytes.trim_ascii_start().is_empty()
     }
 }
 
@@ -107,7 +117,7 @@ enum Place {
 pub(super) struct Items {
     nesting: Nesting,
     place: Place,
-    envelope: Partial,
+    envelope: Vec<u8>,
     item: Partial,
     /// The bytes since the last item.
     filler: usize,
@@ -153,16 +163,19 @@ fn not_a_list() -> ApiError {
 
 impl Items {
     pub fn new(limit: usize) -> Self {
-        let (envelope, item) = (Partial::new(limit), Partial::new(limit));
+        let (envelope, item) = (Vec::new(), Partial::new(limit, false));
         Self { nesting: Nesting::default(), place: Place::Envelope, envelope, item, filler: 0 }
     }
 
     fn keep(&mut self, bytes: &[u8]) -> Result<(), ApiError> {
         match self.place {
             Place::Item => self.item.push(bytes),
+            Place::Envelope if self.envelope.len() + bytes.len() > self.item.limit => {
+                Err(too_large(self.item.limit))
+            }
             Place::Envelope => {
-                self.envelope.push(bytes)?;
-                let is_object = matches!(self.envelope.bytes.trim_ascii_start(), [] | [b'{', ..]);
+                self.envelope.extend_from_slice(bytes);
+                let is_object = matches!(self.envelope.trim_ascii_start(), [] | [b'{', ..]);
                 is_object.then_some(()).ok_or_else(not_a_list)
             }
             Place::BetweenItems => {
@@ -175,7 +188,7 @@ impl Items {
 
     fn envelope_opened_items(&self) -> bool {
         let tokens: [&[u8]; 3] = [b"[", b":", b"\"items\""];
-        let envelope = &self.envelope.bytes[..];
+        let envelope = &self.envelope[..];
         tokens
             .iter()
             .try_fold(envelope, |rest, end| rest.trim_ascii_end().strip_suffix(*end))
@@ -211,7 +224,7 @@ impl PageReader for Items {
     }
 
     fn head(&self) -> Option<PageMeta> {
-        let closed = || [&self.envelope.bytes, &b"]}"[..]].concat();
+        let closed = || [&self.envelope, &b"]}"[..]].concat();
         (self.place != Place::Envelope).then(|| Envelope::read(&closed()).unwrap_or_default())
     }
 
@@ -219,7 +232,7 @@ impl PageReader for Items {
         if self.nesting.depth > 0 {
             return Err(ApiError::bad_reply("the list is truncated"));
         }
-        Envelope::read(&self.envelope.bytes).ok_or_else(not_a_list)
+        Envelope::read(&self.envelope).ok_or_else(not_a_list)
     }
 }
 
@@ -346,10 +359,14 @@ mod tests {
     }
 
     #[test]
-    fn an_object_over_the_limit_is_refused_before_it_ends() {
+    fn an_object_over_the_limit_is_refused_if_it_has_no_name_or_no_end() {
         let filler = [b'x'; 60];
-        let error = page(&[br#"{"items":[{"a":""#, &filler, &filler], 100).unwrap_err();
+        let error = page(&[br#"{"items":[{"a":""#, &filler, &filler, br#""}]}"#], 100).unwrap_err();
         assert!(error.to_string().contains("limit of 100 bytes"), "{error}");
-        assert!(Lines::new(50).feed(&filler, &mut |_| Ok(())).is_err());
+
+        let (mut lines, filler) = (Lines::new(50), vec![b'x'; 1 << 20]);
+        lines.feed(br#"{"object":""#, &mut |_| Ok(())).unwrap();
+        let refused_at = (0..200).find(|_| lines.feed(&filler, &mut |_| Ok(())).is_err());
+        assert_eq!((refused_at, lines.0.bytes.len()), (Some(128), 0));
     }
 }

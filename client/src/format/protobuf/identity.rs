@@ -8,7 +8,7 @@ use super::wire::{Malformed, put_bytes, take_field, take_run, text};
 use crate::format::Identity;
 
 /// The field of every kind that holds its `ObjectMeta`.
-const METADATA: u32 = 1;
+pub(super) const METADATA: u32 = 1;
 
 // Fields of `ObjectMeta`.
 const NAME: u32 = 1;

@@ -2,6 +2,7 @@
 //!
 //! `table.txt` gives each field number its JSON name. An object's bytes are its bare message, without the envelope.
 
+mod abridge;
 mod access;
 mod content;
 mod decode;
@@ -26,7 +27,10 @@ use self::{
     table::{MANAGED_FIELDS_ENTRY, METADATA_ONLY, Message, STATUS, Type},
     wire::{Malformed, bytes_or_empty, first_fields},
 };
-use super::{Encoded, Encoding, EventType, Format, Identity, PageReader, RawEvent, WatchReader};
+use super::{
+    Encoded, Encoding, EventType, Format, Identity, PageReader, RawEvent, WatchReader,
+    budget::Budget, oversize,
+};
 use crate::Kind;
 
 pub(super) const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";
@@ -103,7 +107,10 @@ impl Format for Schema {
 
     fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, String> {
         let content = self.content(bytes).map_err(Error::from);
-        let value = content.and_then(|content| T::deserialize(Decoder { content, trial: None }));
+        let budget = Budget::for_input(bytes);
+        let value = content
+            .and_then(|content| T::deserialize(budget.bound(Decoder { content, trial: None })));
+        budget.check()?;
         value.map_err(|error| error.to_string())
     }
 
@@ -117,10 +124,13 @@ impl Format for Schema {
     }
 
     fn watch_reader(&self, max_object_size: usize) -> Box<dyn WatchReader> {
-        Box::new(split::Frames::new(max_object_size))
+        Box::new(split::Frames::new(self.0, max_object_size))
     }
 
     fn watch_event<'a>(&self, event: &'a [u8]) -> Option<RawEvent<'a>> {
+        if let Some(event) = oversize::event(event) {
+            return Some(event);
+        }
         let [type_, extension] = first_fields(event).ok()?.map(bytes_or_empty);
         let [enveloped] = first_fields(extension.ok()?).ok()?.map(bytes_or_empty);
         let (type_, enveloped) = (EventType::named(type_.ok()?)?, enveloped.ok()?);

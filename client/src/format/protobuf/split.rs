@@ -1,13 +1,17 @@
 //! Cuts response bodies into objects as the bytes arrive, holding at most one object at a time.
 
 use super::{
-    MAGIC,
+    MAGIC, abridge,
     table::Message,
     wire::{Malformed, bytes_or_empty, first_fields, take_varint, text},
 };
 use crate::{
     ApiError,
-    format::{Emit, PageMeta, PageReader, WatchReader, too_large},
+    format::{
+        Emit, PageMeta, PageReader, WatchReader,
+        oversize::{LARGEST_METADATA, check_length},
+        too_large,
+    },
 };
 
 /// A field's key and length take no more.
@@ -17,6 +21,7 @@ const USUAL_OBJECT: usize = 32 << 10;
 
 /// What a reader made of the bytes at the start of its input.
 enum Step {
+    /// Any of these that have yet to arrive are skipped.
     Used(usize),
     /// It needs this many, counted from the same start.
     Needs(usize),
@@ -27,6 +32,8 @@ enum Step {
 struct Partial {
     bytes: Vec<u8>,
     needed: usize,
+    /// The rest of an object that is over the limit.
+    skipped: usize,
 }
 
 impl Partial {
@@ -37,9 +44,14 @@ impl Partial {
         mut step: impl FnMut(&[u8]) -> Result<Step, ApiError>,
     ) -> Result<(), ApiError> {
         while !chunk.is_empty() {
+            if self.skipped > 0 {
+                let here = self.skipped.min(chunk.len());
+                (self.skipped, chunk) = (self.skipped - here, &chunk[here..]);
+                continue;
+            }
             if self.needed == 0 {
                 match step(chunk)? {
-                    Step::Used(used) => chunk = &chunk[used..],
+                    Step::Used(used) => self.skipped = used,
                     Step::Needs(needed) => self.needed = needed,
                 }
                 continue;
@@ -51,24 +63,37 @@ impl Partial {
             if self.bytes.len() == self.needed {
                 match step(&self.bytes)? {
                     // Replaced, not cleared: an idle watch should not keep its largest event's buffer.
-                    Step::Used(_) => *self = Self::default(),
+                    Step::Used(used) => {
+                        *self = Self { skipped: used - self.needed, ..Self::default() }
+                    }
                     Step::Needs(needed) => self.needed = needed,
                 }
             }
         }
         Ok(())
     }
+
+    fn is_empty(&self) -> bool {
+        self.bytes.is_empty() && self.skipped == 0
+    }
+}
+
+/// How much is read of an object or an event of this length.
+fn wanted(length: usize, limit: usize) -> Result<usize, ApiError> {
+    check_length(length, limit)?;
+    Ok(if length > limit { length.min(LARGEST_METADATA) } else { length })
 }
 
 /// Splits a watch, in which each event follows its length.
 pub(super) struct Frames {
     partial: Partial,
+    of: &'static Message,
     limit: usize,
 }
 
 impl Frames {
-    pub fn new(limit: usize) -> Self {
-        Self { partial: Partial::default(), limit }
+    pub fn new(of: &'static Message, limit: usize) -> Self {
+        Self { partial: Partial::default(), of, limit }
     }
 }
 
@@ -77,16 +102,20 @@ impl WatchReader for Frames {
         self.partial.feed(chunk, |bytes| {
             let Some((length, rest)) = bytes.split_first_chunk() else { return Ok(Step::Needs(4)) };
             let length = u32::from_be_bytes(*length) as usize;
-            match rest.get(..length) {
-                _ if length > self.limit => Err(too_large(self.limit)),
-                Some(event) => emit(event).map(|()| Step::Used(4 + length)),
-                None => Ok(Step::Needs(length.saturating_add(4))),
+            let wanted = wanted(length, self.limit)?;
+            match rest.get(..wanted) {
+                None => return Ok(Step::Needs(wanted.saturating_add(4))),
+                Some(start) if length > self.limit => {
+                    emit(&abridge::event(self.of, start, self.limit)?)?;
+                }
+                Some(event) => emit(event)?,
             }
+            Ok(Step::Used(length.saturating_add(4)))
         })
     }
 
     fn is_within_an_event(&self) -> bool {
-        !self.partial.bytes.is_empty()
+        !self.partial.is_empty()
     }
 }
 
@@ -147,17 +176,27 @@ impl Page {
             self.place = Place::List { left: length };
             return Ok(Step::Used(header));
         }
-        let length = usize::try_from(length).ok().filter(|&length| length <= self.limit);
+        let is_item = matches!((self.place, number), (Place::List { .. }, 2));
+        let length = usize::try_from(length).ok().filter(|&length| is_item || length <= self.limit);
         let length = length.ok_or_else(|| too_large(self.limit))?;
-        let whole = length.saturating_add(header);
-        let Some(field) = rest.get(..length) else { return Ok(Step::Needs(whole)) };
+        let (whole, wanted) = (length.saturating_add(header), wanted(length, self.limit)?);
+        let Some(field) = rest.get(..wanted) else {
+            return Ok(Step::Needs(wanted.saturating_add(header)));
+        };
         self.filler += whole;
         match (self.place, number) {
             (Place::TypeMeta, 1) => self.check_kind(field)?,
             (Place::List { left }, _) => {
                 let left = left.checked_sub(whole as u64).ok_or(Malformed)?;
                 self.place = if left == 0 { Place::After } else { Place::List { left } };
-                self.list_field(number, field, emit)?;
+                match length > self.limit {
+                    true => self.list_field(
+                        number,
+                        &abridge::object(self.of, field, self.limit)?,
+                        emit,
+                    )?,
+                    false => self.list_field(number, field, emit)?,
+                }
             }
             (Place::After, 3..) => {}
             _ => return Err(not_a_list()),
@@ -208,7 +247,7 @@ impl PageReader for Items {
 
     fn finish(&self) -> Result<PageMeta, ApiError> {
         match self.page.place {
-            Place::After if self.partial.bytes.is_empty() => self.head().ok_or_else(not_a_list),
+            Place::After if self.partial.is_empty() => self.head().ok_or_else(not_a_list),
             _ => Err(ApiError::bad_reply("the list is truncated")),
         }
     }

@@ -1,5 +1,6 @@
 mod damage;
 mod oracle;
+mod sizes;
 mod types;
 
 use super::{table::Message, wire::put_bytes};
