@@ -132,6 +132,13 @@ impl<'a> ResourcePath<'a> {
         Some(Self { collection: &path[..end], group, plural, namespace, name, subresource })
     }
 
+    /// The path at which the server describes this group and version.
+    pub fn discovery(&self) -> &'a str {
+        let slashes = if self.group.is_empty() { 2 } else { 3 };
+        let end = self.collection.match_indices('/').nth(slashes);
+        end.map_or(self.collection, |(end, _)| &self.collection[..end])
+    }
+
     pub fn is_confidential(&self) -> bool {
         is_confidential(self.plural)
     }

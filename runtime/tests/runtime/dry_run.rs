@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{
     Api,
-    api::{DeleteParams, Patch},
+    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch},
 };
 use serde_json::{Value, json};
 use tracing::Level;
@@ -13,7 +13,9 @@ use watchkeep::{
     Controller, Manager, Next, Retry, Severity,
     conditions::{Condition, Timestamp},
 };
-use watchkeep_testkit::{Access, Check, consistently, ensure, ensure_eq, rule};
+use watchkeep_testkit::{
+    Access, Answer, Check, Fault, HttpProxy, Match, consistently, ensure, ensure_eq, rule,
+};
 
 use crate::{
     logs::Logs,
@@ -130,6 +132,70 @@ async fn a_diff_needs_no_right_to_get_and_what_cannot_be_a_dry_run_is_not_sent()
         ensure!(error.to_string().contains("cannot be sent as a dry run"), "{error}");
     }
     ensure_eq!(identity.requests().await?, []);
+    ensure_eq!(logs.lines("dry run: would connect").len(), 2);
+    Ok(())
+}
+
+/// A proxy that stands for an aggregated API with storage of its own, which accepts any write.
+async fn with_machines(world: &World) -> Check<(HttpProxy, ApiResource, DynamicObject)> {
+    let proxy = HttpProxy::start(&world.plane).await?;
+    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("virt.example.com", "v1", "Machine"));
+    let mut machine = DynamicObject::new("vm", &kind).within(&world.namespace);
+    machine.data = json!({"spec": {"running": true}});
+    let resource = |name| json!({"name": name, "singularName": "", "namespaced": true, "kind": "Machine", "verbs": []});
+    let resources = ["machines", "machines/status", "machines/stop"].map(resource);
+    let discovery = json!({"groupVersion": kind.api_version, "resources": resources});
+    for (path, body) in [("/machines", json!(machine)), ("/apis/virt.example.com/v1", discovery)] {
+        let answer = Answer::raw(200, "application/json", body.to_string());
+        proxy.add(Match::path(path), Fault::Answer(answer));
+    }
+    Ok((proxy, kind, machine))
+}
+
+#[tokio::test]
+async fn a_write_that_may_ignore_dry_run_is_logged_and_not_sent() -> Check {
+    let (world, logs) = (World::new().await?, Logs::capture(Level::INFO));
+    let (proxy, kind, machine) = with_machines(&world).await?;
+    let (cx, running) = context_of(dry_manager(&world, world.access().via(&proxy)).await?).await;
+    let client = cx.cluster().client();
+    let api = Api::<DynamicObject>::namespaced_with(client.clone(), &world.namespace, &kind);
+    let mut stopped = machine.clone();
+    stopped.data["spec"]["running"] = json!(false);
+    for _ in 0..2 {
+        ensure_eq!(api.create(&Default::default(), &machine).await?.data, machine.data);
+        api.replace("vm", &Default::default(), &machine).await?;
+        api.replace("vm", &Default::default(), &stopped).await?;
+        api.patch_status("vm", &Default::default(), &Patch::Merge(json!({"status": {}}))).await?;
+        api.delete("vm", &DeleteParams::default()).await?;
+        let token = format!("/api/v1/namespaces/{}/serviceaccounts/a/token", world.namespace);
+        for (method, path) in [("PUT", format!("{}/vm/stop", api.resource_url())), ("POST", token)]
+        {
+            let request = http::Request::builder().method(method).uri(path);
+            client.request_text(request.body(Vec::new())?).await?;
+        }
+        let console = http::Request::get(format!("{}/vm/console", api.resource_url()));
+        let console = console.header("upgrade", "websocket").body(Vec::new())?;
+        ensure!(client.request_text(console).await.is_err());
+    }
+    ensure_eq!(proxy.seen(Match::any().writes()).len(), 0);
+    ensure_eq!(proxy.seen(Match::path("/console")).len(), 0);
+
+    let expected = [
+        ("create", "machines.virt.example.com", "+spec.running: true"),
+        ("update", "machines.virt.example.com", "spec.running: true -> false"),
+        ("write", "machines.virt.example.com/status", ""),
+        ("delete", "machines.virt.example.com", ""),
+        ("write", "machines.virt.example.com/stop", ""),
+        ("create", "serviceaccounts/token", ""),
+        ("connect", "machines.virt.example.com/console", ""),
+    ];
+    let lines = logs.lines("dry run: would");
+    ensure!(lines.len() == expected.len(), "{lines:#?}");
+    for (line, (verb, resource, diff)) in lines.iter().zip(expected) {
+        let parts = [&format!("would {verb}"), resource, diff, "sent=false"];
+        ensure!(parts.iter().all(|part| line.contains(part)), "{line}");
+    }
+    ensure_eq!(running.total("watchkeep_dry_run_changes_total"), 7.0);
     Ok(())
 }
 

@@ -1,6 +1,7 @@
-//! Turns each write into a dry run, and logs what it would change.
+//! Turns each write into a dry run, and logs what it would change. Sends no dry run that the server might ignore.
 
 mod diff;
+mod support;
 
 use std::{
     hash::{BuildHasher, RandomState},
@@ -9,23 +10,23 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{Method, StatusCode, header};
+use http::{Method, header};
 use http_body_util::{BodyExt, Full, Limited};
-use kube::client::Body;
+use kube::{client::Body, core::Status};
 use lru::LruCache;
 use parking_lot::Mutex;
 use prometheus::{IntCounterVec, Registry, register_int_counter_vec_with_registry};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use self::diff::Diff;
+use self::{diff::Diff, support::Support};
 use super::{Layer, Next, Request, Response, from_fn, is_write};
-use crate::{ApiError, Limits, resource::ResourcePath};
+use crate::{ApiError, Encoding, Limits, resource::ResourcePath, service::has_parameter};
 
 /// A change is logged again once this many others have been seen since.
 const REMEMBERED: NonZeroUsize = NonZeroUsize::new(100_000).unwrap();
-/// The server passes these on to a container or a node, and ignores `dryRun`.
-const NO_DRY_RUN: [&str; 4] = ["attach", "exec", "portforward", "proxy"];
+const DRY_RUN: &str = "dryRun=All";
 
 /// Counts the changes that the clients of one process would make. See [`ClientBuilder::dry_run`](crate::ClientBuilder::dry_run).
 #[derive(Clone, Debug)]
@@ -41,19 +42,31 @@ impl DryRun {
     }
 
     pub(crate) fn layer(self, limits: Limits) -> Layer {
-        let logged = Mutex::new(LruCache::sparse(REMEMBERED));
+        Self::guard(Some(self), limits)
+    }
+
+    /// Without `all_writes`, it only guards the dry runs that the program asks for itself.
+    pub(crate) fn guard(all_writes: Option<Self>, limits: Limits) -> Layer {
+        let (logged, hasher) = (Mutex::new(LruCache::sparse(REMEMBERED)), RandomState::new());
         let sender =
-            Arc::new(Sender { changes: self.0, limits, logged, hasher: RandomState::new() });
+            Arc::new(Sender { all_writes, limits, support: Support::default(), logged, hasher });
         from_fn(move |request, next| {
             let sender = sender.clone();
-            async move { sender.send(request, next).await }
+            async move {
+                match sender.all_writes.is_some() || has_parameter(request.uri(), DRY_RUN) {
+                    // Boxed, so that other requests do not carry its state.
+                    true => Box::pin(sender.send(request, next)).await,
+                    false => next.send(request).await,
+                }
+            }
         })
     }
 }
 
 struct Sender {
-    changes: IntCounterVec,
+    all_writes: Option<DryRun>,
     limits: Limits,
+    support: Support,
     logged: Mutex<LruCache<u64, ()>>,
     hasher: RandomState,
 }
@@ -76,36 +89,39 @@ impl Sender {
     async fn send(&self, request: Request, next: Next) -> Result<Response, ApiError> {
         let uri = request.uri().clone();
         let path = ResourcePath::parse(uri.path());
-        if let Some(subresource) = path.and_then(|path| path.subresource)
-            && NO_DRY_RUN.contains(&subresource)
-            && (subresource != "proxy" || is_write(&request))
-        {
-            return Err(ApiError::not_sent(format!("{subresource} cannot be sent as a dry run")));
+        let refusal = || ApiError::not_sent(format!("{} cannot be sent as a dry run", uri.path()));
+        if is_connection(&request, path.and_then(|path| path.subresource)) {
+            path.inspect(|path| self.log("connect", path, &Value::Null, &Diff::default(), false));
+            return Err(refusal());
         }
         if !is_write(&request) {
             return next.send(request).await;
         }
-        let path =
-            path.ok_or_else(|| ApiError::not_sent("this path cannot be sent as a dry run"))?;
-        let method = request.method().clone();
+        let (path, method) = (path.ok_or_else(refusal)?, request.method().clone());
+        let is_sent = self.support.covers(&path, &next, &self.limits).await?;
         let (request, was_dry_run) = as_dry_run(request).await?;
-        // The program's own dry run would have changed nothing.
+        // The program's own dry run would have changed nothing, and only the server's verdict is of use to it.
         if was_dry_run {
-            return next.send(request).await;
+            return if is_sent { next.send(request).await } else { Err(refusal()) };
         }
+        let is_action = !is_sent && !matches!(path.subresource, None | Some("status" | "scale"));
         let mut stored = match method {
+            _ if is_action => Stored::Unknown,
             Method::POST | Method::DELETE => Stored::Absent,
             _ => self.stored(&path, &next).await,
         };
-        let response = next.clone().send(request).await?;
+        let response = match is_sent {
+            true => next.clone().send(request).await?,
+            false => answer_unsent(request, &stored).await?,
+        };
         if !response.status().is_success() {
             return Ok(response);
         }
         let (head, body) = response.into_parts();
-        let body = self.read(body).await?;
-        let after: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let body = read(body, &self.limits).await?;
+        let after: Value = Encoding::Json.decode(&body).unwrap_or_default();
         // Another writer's change in between must not show as ours.
-        if stored.is_other_version_than(&after) {
+        if is_sent && stored.is_other_version_than(&after) {
             stored = self.stored(&path, &next).await;
         }
         let since = |before: &Value| Diff::between(before, &after, path.is_confidential());
@@ -115,6 +131,8 @@ impl Sender {
             _ if method == Method::POST && path.subresource.is_some() => {
                 ("create", Diff::default())
             }
+            // Only the server knows what it makes of a patch.
+            _ if method == Method::PATCH && !is_sent => ("write", Diff::default()),
             Stored::Absent => ("create", since(&Value::Null)),
             Stored::Present(before) if !stored.is_other_version_than(&after) => {
                 ("update", since(before))
@@ -122,15 +140,13 @@ impl Sender {
             _ => ("write", Diff::default()),
         };
         if verb != "update" || !diff.is_empty() {
-            self.log(verb, &path, &after["metadata"], &diff);
+            self.log(verb, &path, &after["metadata"], &diff, is_sent);
         }
-        Ok(Response::from_parts(
-            head,
-            Full::new(body).map_err(|never| match never {}).boxed_unsync(),
-        ))
+        Ok(with_body(http::Response::from_parts(head, body)))
     }
 
-    fn log(&self, verb: &str, path: &ResourcePath, metadata: &Value, diff: &Diff) {
+    fn log(&self, verb: &str, path: &ResourcePath, metadata: &Value, diff: &Diff, is_sent: bool) {
+        let Some(DryRun(changes)) = &self.all_writes else { return };
         // A generated name differs at each attempt.
         let name = path.name.or(metadata["generateName"].as_str()).or(metadata["name"].as_str());
         let name = name.unwrap_or("*");
@@ -142,22 +158,23 @@ impl Sender {
         resource.extend((!path.group.is_empty()).then(|| format!(".{}", path.group)));
         resource.extend(path.subresource.map(|subresource| format!("/{subresource}")));
         let object = path.namespace.map_or(name.into(), |namespace| format!("{namespace}/{name}"));
-        self.changes.with_label_values(&[verb, &resource]).inc();
+        changes.with_label_values(&[verb, &resource]).inc();
         let diff = (!diff.is_empty()).then(|| tracing::field::display(diff));
-        tracing::info!(resource, object, diff, "dry run: would {verb}");
+        let sent = (!is_sent).then_some(false);
+        tracing::info!(resource, object, diff, sent, "dry run: would {verb}");
     }
 
     async fn stored(&self, path: &ResourcePath<'_>, next: &Next) -> Stored {
         let (collection, name) = (path.collection, path.name.unwrap_or_default());
         // Any other subresource answers with the whole object.
         let scale = if path.subresource == Some("scale") { "/scale" } else { "" };
-        match self.get(format!("{collection}/{name}{scale}"), next).await {
+        match fetch(format!("{collection}/{name}{scale}"), next, &self.limits).await {
             Ok(object) => Stored::Present(object),
-            Err(Some(StatusCode::NOT_FOUND)) => Stored::Absent,
+            Err(error) if error.code() == Some(404) => Stored::Absent,
             // A controller that reads only through its cache may list, but not get.
-            Err(Some(StatusCode::FORBIDDEN)) if scale.is_empty() => {
+            Err(error) if error.code() == Some(403) && scale.is_empty() => {
                 let by_name = format!("{collection}?fieldSelector=metadata.name%3D{name}");
-                match self.get(by_name, next).await {
+                match fetch::<Value>(by_name, next, &self.limits).await {
                     Ok(list) => {
                         list["items"].get(0).cloned().map_or(Stored::Absent, Stored::Present)
                     }
@@ -167,35 +184,68 @@ impl Sender {
             Err(_) => Stored::Unknown,
         }
     }
+}
 
-    /// Fails with the status of a refusal, if there was one.
-    async fn get(&self, uri: String, next: &Next) -> Result<Value, Option<StatusCode>> {
-        let request = http::Request::get(uri).header(header::ACCEPT, "application/json");
-        let request = request.body(Body::empty()).map_err(|_| None)?;
-        let response = next.clone().send(request).await.map_err(|_| None)?;
-        if !response.status().is_success() {
-            return Err(Some(response.status()));
-        }
-        let body = self.read(response.into_body()).await.map_err(|_| None)?;
-        serde_json::from_slice(&body).map_err(|_| None)
+/// Whether the server passes the request on to a container, a node or a console, whose answer cannot be made up.
+fn is_connection(request: &Request, subresource: Option<&str>) -> bool {
+    match subresource {
+        Some("attach" | "exec" | "portforward") => true,
+        Some("proxy") if is_write(request) => true,
+        // A watch may be a WebSocket too.
+        Some(_) => request.headers().contains_key(header::UPGRADE),
+        None => false,
     }
+}
 
-    async fn read(&self, body: impl BodyExt<Error = ApiError>) -> Result<Bytes, ApiError> {
-        let (deadline, body) =
-            (self.limits.response_timeout(), Limited::new(body, self.limits.max_object_size));
-        let read =
-            timeout(deadline, body.collect()).await.map_err(|_| ApiError::timed_out(deadline))?;
-        Ok(read.map_err(ApiError::transport)?.to_bytes())
+/// Answers in the server's place, so that the sync goes on to its other writes: with the object that it sent or,
+/// after a patch, with the one that is stored.
+async fn answer_unsent(request: Request, stored: &Stored) -> Result<Response, ApiError> {
+    let (head, body) = request.into_parts();
+    let sent = Encoding::Json.decode::<Value>(&body.collect_bytes().await?).unwrap_or_default();
+    let answer = match stored {
+        Stored::Present(object) if head.method == Method::PATCH => object.clone(),
+        _ if sent["metadata"].is_object() => sent,
+        _ => json!({"apiVersion": "v1", "kind": "Status", "status": "Success", "code": 200}),
+    };
+    Ok(with_body(http::Response::new(answer.to_string().into())))
+}
+
+fn with_body(response: http::Response<Bytes>) -> Response {
+    response.map(|body| Full::new(body).map_err(|never| match never {}).boxed_unsync())
+}
+
+async fn fetch<T: DeserializeOwned>(
+    uri: String,
+    next: &Next,
+    limits: &Limits,
+) -> Result<T, ApiError> {
+    let request = http::Request::get(uri).header(header::ACCEPT, "application/json");
+    let request = request.body(Body::empty());
+    let request = request.map_err(|error| ApiError::not_sent(error.to_string()))?;
+    let response = next.clone().send(request).await?;
+    if !response.status().is_success() {
+        let code = response.status().as_u16();
+        let status = Status { code, ..Status::default() };
+        return Err(ApiError::refused(status, None, false));
     }
+    let body = read(response.into_body(), limits).await?;
+    Encoding::Json.decode(&body).map_err(ApiError::bad_reply)
+}
+
+async fn read(body: impl BodyExt<Error = ApiError>, limits: &Limits) -> Result<Bytes, ApiError> {
+    let (deadline, body) = (limits.response_timeout(), Limited::new(body, limits.max_object_size));
+    let read =
+        timeout(deadline, body.collect()).await.map_err(|_| ApiError::timed_out(deadline))?;
+    Ok(read.map_err(ApiError::transport)?.to_bytes())
 }
 
 /// Also tells whether it was a dry run already.
 async fn as_dry_run(request: Request) -> Result<(Request, bool), ApiError> {
     let (mut head, mut body) = request.into_parts();
     let query = head.uri.query().unwrap_or_default();
-    let mut was_dry_run = query.split('&').any(|parameter| parameter == "dryRun=All");
+    let mut was_dry_run = has_parameter(&head.uri, DRY_RUN);
     if !was_dry_run {
-        let uri = format!("{}?dryRun=All&{query}", head.uri.path()).parse();
+        let uri = format!("{}?{DRY_RUN}&{query}", head.uri.path()).parse();
         head.uri = uri.map_err(|_| ApiError::not_sent("the URL is too long for a dry run"))?;
     }
     // The server ignores the query of a delete that has a body.
