@@ -3,8 +3,8 @@ mod stderr;
 use std::io::IsTerminal;
 
 use clap::{Args, ValueEnum};
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::EnvFilter;
+use tracing::{Dispatch, level_filters::LevelFilter};
+use tracing_subscriber::{EnvFilter, filter::filter_fn, fmt::MakeWriter, prelude::*};
 
 pub(crate) use self::stderr::{dropped_lines, flush};
 use super::flags::defaults;
@@ -45,7 +45,15 @@ impl Logging {
     /// Logging does not block if standard error is closed or nobody reads it. Past a backlog of 1 MiB, lines are
     /// dropped and counted in `watchkeep_log_lines_dropped_total`.
     pub fn init(&self) -> Result<(), SetupError> {
-        let invalid = |flag, problem: String| SetupError::Setting { flag, problem };
+        let installed = self.subscriber(|| stderr::Writer)?.try_init();
+        installed.map_err(|error| invalid("--log-format", error.to_string()))?;
+        stderr::start().map_err(|error| invalid("standard error", error.to_string()))
+    }
+
+    fn subscriber(
+        &self,
+        writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static,
+    ) -> Result<Dispatch, SetupError> {
         let filter = match self.log_level {
             // The HTTP libraries' debug output would drown everything else. RUST_LOG can still enable it.
             Some(level) => {
@@ -60,13 +68,46 @@ impl Logging {
             }
         };
         let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-        let builder =
-            tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| stderr::Writer);
-        match self.log_format {
-            LogFormat::Text => builder.with_ansi(colour).with_target(false).try_init(),
-            LogFormat::Json => builder.json().flatten_event(true).with_span_list(false).try_init(),
+        let builder = tracing_subscriber::fmt().with_env_filter(filter).with_writer(writer);
+        // This module of kube's logs the bodies that it cannot decode, Secrets included. Its caller gets the error.
+        let no_bodies = filter_fn(|line| line.target() != "kube_client::client");
+        Ok(match self.log_format {
+            LogFormat::Text => {
+                builder.with_ansi(colour).with_target(false).finish().with(no_bodies).into()
+            }
+            LogFormat::Json => builder
+                .json()
+                .flatten_event(true)
+                .with_span_list(false)
+                .finish()
+                .with(no_bodies)
+                .into(),
+        })
+    }
+}
+
+fn invalid(flag: &'static str, problem: String) -> SetupError {
+    SetupError::Setting { flag, problem }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_body_that_kubes_client_cannot_decode_is_not_logged() {
+        let serve =
+            async |_: http::Request<_>| http::Response::builder().body(r#""hunter2""#.to_owned());
+        let client = kube::Client::new(tower::service_fn(serve), "");
+        for log_format in [LogFormat::Text, LogFormat::Json] {
+            let log = tempfile::NamedTempFile::new().unwrap();
+            let logging = Logging { log_format, log_level: Some(LevelFilter::TRACE) };
+            let _guard = logging.subscriber(log.reopen().unwrap()).unwrap().set_default();
+            let request = http::Request::get("/").body(Vec::new()).unwrap();
+            client.request::<u8>(request).await.unwrap_err();
+            tracing::warn!("other lines stay");
+            let log = std::fs::read_to_string(log).unwrap();
+            assert!(log.contains("other lines stay") && !log.contains("hunter2"), "{log}");
         }
-        .map_err(|error| invalid("--log-format", error.to_string()))?;
-        stderr::start().map_err(|error| invalid("standard error", error.to_string()))
     }
 }
