@@ -13,7 +13,7 @@ async fn a_confined_controller_serves_its_namespaces_alone_with_no_cluster_role(
     let manifests = printed(&Vec::from_iter(line.split(' ')))?;
     assert!(!manifests.contains("ClusterRole"), "{manifests}");
     let installation = plane.install_operator(&manifests).await?;
-    create(plane, &gateway("b/gateway", &["a.example"])).await?;
+    create(plane, &gateway("a/gateway", &["a.example"])).await?;
     create(plane, &watcher("a/inside")).await?;
     let outside = create(plane, &watcher("c/outside")).await?;
 

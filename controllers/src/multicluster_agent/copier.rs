@@ -12,7 +12,6 @@ use watchkeep::{
 };
 
 use super::{
-    AFTER_CREATE,
     caches::{Caches, Pair},
     decide::{
         copy::{self, Action, Dependency},
@@ -168,7 +167,7 @@ impl Job<'_> {
         };
         let mut local = pair.local.get(key)?;
         let mut action = decide(source.as_deref(), local.as_deref());
-        if let Action::Update(_) | Action::Recreate(_) = action {
+        if let Action::Update(_) | Action::Recreate(_) | Action::Occupied(_) = action {
             // The cache leaves out the contents of Secrets that are not ours yet.
             local = self.local.get(key).await?.map(Arc::new);
             action = decide(source.as_deref(), local.as_deref());
@@ -258,7 +257,6 @@ impl Job<'_> {
         local: Option<&K>,
     ) -> Result<Next> {
         let cx = self.local;
-        let next = if let Action::Create(_) = action { AFTER_CREATE } else { Next::Done };
         let done = match (action, local) {
             (Action::Create(new), _) => cx.create(&new).await.map(|_| "created")?,
             (Action::Update(new), Some(old)) => {
@@ -269,9 +267,18 @@ impl Job<'_> {
                 cx.create(&new).await.map(|_| "replaced")?
             }
             (Action::Delete, Some(old)) => cx.delete(old).await.map(|()| "deleted")?,
+            (Action::Occupied(label), _) => {
+                return Err(format!(
+                    "a local object is in the copy's place; delete it, or label it {label}"
+                )
+                .into());
+            }
             _ => return Ok(Next::Done),
         };
-        tracing::info!("{done} the copy");
-        Ok(next)
+        // A dry run has logged what it would do.
+        if !cx.stores_nothing() {
+            tracing::info!("{done} the copy");
+        }
+        Ok(Next::Done)
     }
 }

@@ -40,7 +40,10 @@ impl Syncer for Heartbeat {
     async fn sync(&self, _: Key, local: Cx) -> Result<Next> {
         let sent = self.link.run(|session| send(session, &local)).await;
         let sent = sent.unwrap_or_else(|unusable| Err(unusable.into()));
-        self.last_sent.set(sent.map_err(|error| error.context("no heartbeat"))?.as_second());
+        let sent = sent.map_err(|error| error.context("no heartbeat"))?;
+        if !local.stores_nothing() {
+            self.last_sent.set(sent.as_second());
+        }
         Ok(Next::Done)
     }
 }

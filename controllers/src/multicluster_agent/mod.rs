@@ -59,9 +59,6 @@ pub const DEFINITION: Definition = Definition {
     add: |manager, flags| add(manager, &flags.multicluster_agent),
 };
 
-/// An object that is created and deleted again while the watch is broken causes no event.
-const AFTER_CREATE: Next = Next::After(Duration::from_secs(2));
-
 /// Its flags.
 #[derive(clap::Args, Clone, Debug)]
 #[group(id = "multicluster-agent")]
@@ -175,5 +172,5 @@ async fn ensure_home(namespaces: &Namespaces, cx: &Cx) -> Result<Next> {
     let mut home = Namespace::default();
     home.metadata.name = Some(HOME.into());
     cx.create(&home).await?;
-    Ok(AFTER_CREATE)
+    Ok(Next::Done)
 }

@@ -2,6 +2,7 @@
 //!
 //! An example of a controller that owns a child, holds a finalizer and records Events.
 
+mod claim;
 mod lifecycle;
 mod metrics;
 mod prefix;
@@ -19,7 +20,7 @@ use watchkeep::{
 };
 
 use self::{
-    selection::Selection,
+    selection::{Reach, Selection},
     sync::Router,
     types::{Gateway, VirtualService, Watcher},
 };
@@ -59,8 +60,8 @@ pub struct Flags {
     #[arg(long, value_name = "NAMESPACE", default_value = "", value_parser = namespace_or_empty)]
     // The full path makes clap take the parser's `Option`, so that an empty value is `None`.
     pub virtual_service_namespace: std::option::Option<String>,
-    /// Select Gateways only in this namespace. Default: in all, so whoever can label a Gateway can add hosts
-    #[arg(long, value_name = "NAMESPACE", default_value = "", value_parser = namespace_or_empty)]
+    /// Select Gateways in this namespace, or with '*' in all. Default: in each Watcher's own
+    #[arg(long, value_name = "NAMESPACE", default_value = "", value_parser = namespace_or_all)]
     pub istio_gateway_namespace: std::option::Option<String>,
     /// The version in every route's path, such as v2. Default: a route keeps its version, and a new one gets v1
     #[arg(long, value_name = "VERSION", default_value = "", value_parser = version_or_empty)]
@@ -70,6 +71,22 @@ pub struct Flags {
 impl Default for Flags {
     fn default() -> Self {
         watchkeep::flags::defaults()
+    }
+}
+
+const ALL_NAMESPACES: &str = "*";
+
+impl Flags {
+    /// The one namespace that has all the Gateways, if there is one.
+    fn gateway_namespace(&self) -> Option<&str> {
+        self.istio_gateway_namespace.as_deref().filter(|&namespace| namespace != ALL_NAMESPACES)
+    }
+}
+
+fn namespace_or_all(text: &str) -> Result<Option<String>, flags::InvalidValue> {
+    match text.trim() {
+        ALL_NAMESPACES => Ok(Some(ALL_NAMESPACES.into())),
+        _ => namespace_or_empty(text),
     }
 }
 
@@ -90,7 +107,7 @@ fn rules(flags: &Flags) -> Vec<Rule> {
     vec![
         Rule::on::<Watcher>(&[List, Watch, Patch]),
         Rule::on_status::<Watcher>(&[Patch]),
-        flags.istio_gateway_namespace.as_deref().into_iter().fold(gateways, Rule::in_namespace),
+        flags.gateway_namespace().into_iter().fold(gateways, Rule::in_namespace),
         Rule::on::<VirtualService>(&[Get, List, Watch, Create, Update, Delete]),
         Rule::on::<core::Event>(&[Create, Patch]),
     ]
@@ -109,9 +126,19 @@ fn check_confinement(manager: &Manager, flags: &Flags) -> Result<(), BadSetting>
 
 fn controller(manager: &mut Manager, flags: Flags) -> Runnable {
     let watchers = manager.informers().of::<Watcher>().matching(manager.shard()).start();
-    let gateways = manager.informers().of::<Gateway>().matching(gateway_query(&flags)).start();
+    let among = flags.gateway_namespace().into_iter().fold(Query::all(), Query::namespace);
+    let gateways = manager.informers().of::<Gateway>().matching(among).start();
     let services = manager.informer::<VirtualService>();
-    let selection = Arc::new(Selection::new(&watchers, &gateways));
+    let reach = match flags.istio_gateway_namespace {
+        Some(_) => Reach::AllCached,
+        None => {
+            tracing::info!(
+                "--istio-gateway-namespace is unset; a Watcher selects Gateways in its own namespace"
+            );
+            Reach::OwnNamespace
+        }
+    };
+    let selection = Arc::new(Selection::new(&watchers, &gateways, reach));
     let selecting = selection.clone();
     metrics::export(manager, watchers.clone());
 
@@ -124,14 +151,4 @@ fn controller(manager: &mut Manager, flags: Flags) -> Runnable {
         .backoff(Duration::from_millis(100), Duration::from_secs(5))
         .retry_rate(30.0, 200)
         .sync_with(Router { watchers, selection, services, flags })
-}
-
-fn gateway_query(flags: &Flags) -> Query {
-    let Some(namespace) = &flags.istio_gateway_namespace else {
-        tracing::warn!(
-            "--istio-gateway-namespace is unset; a Gateway in any namespace can add hosts"
-        );
-        return Query::all();
-    };
-    Query::all().namespace(namespace)
 }

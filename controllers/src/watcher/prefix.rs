@@ -1,11 +1,14 @@
 //! The path prefix of a route: `/VERSION/MANAGER/event`.
 
+use kube::core::ObjectMeta;
 use serde_json::Value;
 
 use super::types::VirtualService;
 
 /// The version of a new route, unless a flag names another.
 const FIRST_VERSION: &str = "v1";
+/// The Watcher's annotation with its route's version, if that is another. It outlives the route.
+pub const REMEMBERED: &str = "watchkeep/route-version";
 
 /// Whether `text` is like `v2` or `v2beta1`.
 pub fn is_version(text: &str) -> bool {
@@ -15,21 +18,34 @@ pub fn is_version(text: &str) -> bool {
     })
 }
 
-/// The prefix for `manager`. With no version `chosen`, that of the stored route stays: senders use it.
-pub fn prefix(chosen: Option<&str>, manager: &str, stored: Option<&VirtualService>) -> String {
-    let version = chosen.or_else(|| stored_version(stored?, manager)).unwrap_or(FIRST_VERSION);
-    format!("/{version}/{manager}/event")
+/// The version and the manager in a prefix.
+pub fn parse(prefix: &str) -> Option<(&str, &str)> {
+    let parts = prefix.strip_prefix('/')?.strip_suffix("/event")?.split_once('/');
+    parts.filter(|(version, _)| is_version(version))
+}
+
+/// With no version `chosen`, that of the stored route stays, or else of the route before it: senders use it.
+pub fn version<'a>(
+    chosen: Option<&'a str>,
+    manager: &str,
+    stored: Option<&'a VirtualService>,
+    watcher: &'a ObjectMeta,
+) -> &'a str {
+    chosen.or_else(|| stored_version(stored?, manager)).unwrap_or(remembered(watcher))
+}
+
+/// The version that the Watcher's route last had.
+pub fn remembered(watcher: &ObjectMeta) -> &str {
+    let noted = watcher.annotations.as_ref().and_then(|all| all.get(REMEMBERED));
+    noted.map(String::as_str).filter(|version| is_version(version)).unwrap_or(FIRST_VERSION)
 }
 
 /// That of the route to `manager`, or else of the first route to any.
 fn stored_version<'a>(service: &'a VirtualService, manager: &str) -> Option<&'a str> {
     let entries = |list: &'a Value| list.as_array().into_iter().flatten();
     let matches = entries(&service.spec["http"]).flat_map(|route| entries(&route["match"]));
-    let parts = matches.filter_map(|rule| {
-        rule["uri"]["prefix"].as_str()?.strip_prefix('/')?.strip_suffix("/event")?.split_once('/')
-    });
-    let versioned = parts.filter(|(version, _)| is_version(version));
-    versioned.min_by_key(|(_, to)| *to != manager).map(|(version, _)| version)
+    let parts = matches.filter_map(|rule| parse(rule["uri"]["prefix"].as_str()?));
+    parts.min_by_key(|(_, to)| *to != manager).map(|(version, _)| version)
 }
 
 #[cfg(test)]
@@ -52,7 +68,7 @@ mod tests {
                 stored.iter().map(|prefix| json!({"match": [{"uri": {"prefix": prefix}}]}));
             let spec = json!({"http": Value::from_iter(routes)});
             let service = VirtualService { spec, ..VirtualService::default() };
-            assert_eq!(prefix(chosen, "klm", Some(&service)), format!("/{expected}/klm/event"));
+            assert_eq!(version(chosen, "klm", Some(&service), &ObjectMeta::default()), expected);
         }
     }
 }

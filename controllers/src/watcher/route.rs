@@ -8,9 +8,8 @@ use serde_json::{Value, json};
 use watchkeep::{Key, Selector, informer::SelectorError};
 
 use super::{
-    Flags,
-    prefix::prefix,
-    types::{Gateway, OWNED_BY, ServiceInfo, VirtualService, Watcher, owner},
+    Flags, claim, prefix,
+    types::{Gateway, OWNED_BY, ServiceInfo, VirtualService, Watcher},
 };
 
 const MANAGED_BY: &str = "operator.kyma-project.io/managed-by";
@@ -34,6 +33,10 @@ pub enum Problem {
     NoHosts(Key),
     #[error("virtual service {service} belongs to watcher {owner}")]
     Foreign { service: Key, owner: Key },
+    #[error(
+        "virtual service {service} is not this watcher's route; delete it, or annotate it {OWNED_BY}={watcher}"
+    )]
+    Occupied { service: Key, watcher: Key },
 }
 
 /// What a valid Watcher asks for.
@@ -53,22 +56,18 @@ pub fn location(watcher: &Key, flags: &Flags) -> Key {
     }
 }
 
-/// Fails if the VirtualService is another Watcher's. One that is nobody's may be taken.
-pub fn claim(watcher: &Key, service: &ObjectMeta) -> Result<(), Problem> {
-    match owner(service).filter(|owner| owner != watcher) {
-        Some(owner) => Err(Problem::Foreign { service: service.into(), owner }),
-        None => Ok(()),
-    }
+/// The manager that a Watcher names, valid or not.
+pub fn manager(watcher: &Watcher) -> Option<&str> {
+    let named = [watcher.spec.manager.as_ref(), watcher.labels().get(MANAGED_BY)];
+    named.into_iter().flatten().map(String::as_str).find(|name| !name.is_empty())
 }
 
 impl<'a> Route<'a> {
     pub fn of(watcher: &'a Watcher, flags: &'a Flags) -> Result<Self, Problem> {
-        let named = [watcher.spec.manager.as_ref(), watcher.labels().get(MANAGED_BY)];
-        let manager = named.into_iter().flatten().find(|name| !name.is_empty());
-        let manager = manager.ok_or(Problem::NoManager)?;
+        let manager = manager(watcher).ok_or(Problem::NoManager)?;
         // It becomes one segment of a path.
         if !Selector::is_label_value(manager) {
-            return Err(Problem::Manager(manager.clone()));
+            return Err(Problem::Manager(manager.into()));
         }
         match &watcher.spec.service_info {
             service if service.name.is_empty() => Err(Problem::Empty("name")),
@@ -87,12 +86,27 @@ impl<'a> Route<'a> {
         gateways: &[Arc<Gateway>],
         stored: Option<&VirtualService>,
     ) -> Result<VirtualService, Problem> {
-        let prefix = prefix(self.flags.watcher_route_version.as_deref(), self.manager, stored);
+        let prefix = format!("/{}/{}/event", self.version(stored), self.manager);
         let spec = self.spec(gateways, &prefix)?;
+        stored.map(|stored| self.claim(stored)).transpose()?;
         let mut metadata = stored.map(|stored| stored.metadata.clone()).unwrap_or_default();
-        claim(&Key::of(self.watcher), &metadata)?;
         self.mark_as_ours(&mut metadata);
         Ok(VirtualService { metadata, spec })
+    }
+
+    /// The version in the route's prefix.
+    pub fn version<'b>(&'b self, stored: Option<&'b VirtualService>) -> &'b str {
+        let chosen = self.flags.watcher_route_version.as_deref();
+        prefix::version(chosen, self.manager, stored, &self.watcher.metadata)
+    }
+
+    fn claim(&self, stored: &VirtualService) -> Result<(), Problem> {
+        let (service, watcher) = (Key::of(stored), Key::of(self.watcher));
+        match claim::owner(&stored.metadata, &stored.spec, &watcher, Some(self.manager)) {
+            Some(owner) if owner == watcher => Ok(()),
+            Some(owner) => Err(Problem::Foreign { service, owner }),
+            None => Err(Problem::Occupied { service, watcher }),
+        }
     }
 
     fn spec(&self, gateways: &[Arc<Gateway>], prefix: &str) -> Result<Value, Problem> {

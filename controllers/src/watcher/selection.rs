@@ -14,6 +14,27 @@ use watchkeep::{CacheError, Event, Index, Informer, Key, Selector, informer::Reg
 
 use super::types::{Gateway, Watcher};
 
+/// Which of the cached Gateways a Watcher may select.
+#[derive(Clone, Copy)]
+pub enum Reach {
+    OwnNamespace,
+    AllCached,
+}
+
+/// A Watcher and a Gateway can meet only if theirs are equal.
+type Zone = Option<String>;
+
+impl Reach {
+    fn zone(self, object: &ObjectMeta) -> Zone {
+        object.namespace.clone().filter(|_| matches!(self, Self::OwnNamespace))
+    }
+
+    /// The index values of `object`, given its marks.
+    fn file(self, object: &ObjectMeta, marks: impl IntoIterator<Item = Mark>) -> Vec<(Zone, Mark)> {
+        marks.into_iter().map(|mark| (self.zone(object), mark)).collect()
+    }
+}
+
 /// Something that a Gateway has, and that a selector can require.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Mark {
@@ -70,8 +91,9 @@ impl Counts {
 }
 
 pub struct Selection {
-    gateways: Index<Gateway, Mark>,
-    watchers: Index<Watcher, Mark>,
+    reach: Reach,
+    gateways: Index<Gateway, (Zone, Mark)>,
+    watchers: Index<Watcher, (Zone, Mark)>,
     all_watchers: Informer<Watcher>,
     counts: Arc<Mutex<Counts>>,
     /// The Gateways that cannot be decoded. The event that ends this does not say what labels they had meanwhile.
@@ -80,13 +102,15 @@ pub struct Selection {
 }
 
 impl Selection {
-    pub fn new(watchers: &Informer<Watcher>, gateways: &Informer<Gateway>) -> Self {
+    pub fn new(watchers: &Informer<Watcher>, gateways: &Informer<Gateway>, reach: Reach) -> Self {
         let counts = Arc::<Mutex<Counts>>::default();
         let (to_count, to_index) = (counts.clone(), counts.clone());
         Self {
             _counting: gateways.on_event(move |event| to_count.lock().follow(event)),
-            gateways: gateways.index(|gateway| Vec::from_iter(marks(&gateway.metadata))),
-            watchers: watchers.index(move |watcher| to_index.lock().narrowest(watcher)),
+            reach,
+            gateways: gateways.index(move |it| reach.file(&it.metadata, marks(&it.metadata))),
+            watchers: watchers
+                .index(move |it| reach.file(&it.metadata, to_index.lock().narrowest(it))),
             all_watchers: watchers.clone(),
             counts,
             unreadable: Mutex::default(),
@@ -100,7 +124,15 @@ impl Selection {
         selector: &Selector,
     ) -> Result<Vec<Arc<Gateway>>, CacheError> {
         let marks = self.counts.lock().narrowest(watcher);
-        self.gateways.get_any(&marks).matching(selector).complete()
+        let found =
+            self.gateways.get_any(&self.reach.file(&watcher.metadata, marks)).matching(selector);
+        // No index files an unreadable Gateway, and one that is out of reach must not fail the Watcher.
+        let zone = self.reach.zone(&watcher.metadata);
+        let matters = |gap: &&CacheError| match gap {
+            CacheError::Unreadable(gateway) => self.reach.zone(gateway.metadata()) == zone,
+            _ => true,
+        };
+        found.gaps().iter().find(matters).cloned().map_or_else(|| Ok(found.readable()), Err)
     }
 
     /// The Watchers that a Gateway's event may concern.
@@ -119,7 +151,8 @@ impl Selection {
         if !event.is_change() {
             return Vec::new();
         }
-        let candidates = self.watchers.get_any(&Vec::from_iter(event.metadata().flat_map(marks)));
+        let filed = event.metadata().flat_map(|gateway| self.reach.file(gateway, marks(gateway)));
+        let candidates = self.watchers.get_any(&Vec::from_iter(filed));
         let selects = |watcher: &&Arc<Watcher>| {
             watcher.selector().is_ok_and(|selector| event.metadata().any(|g| selector.selects(g)))
         };

@@ -1,14 +1,19 @@
 //! Carries out one step for one Watcher, and reports what went wrong.
 
-use std::{sync::Arc, time::Duration};
+use std::{error::Error as _, sync::Arc};
 
 use jiff::Timestamp;
 use kube::core::PartialObjectMeta;
-use watchkeep::{ApiError, Cx, Error, Informer, Key, Next, Result, Severity::Warning, Syncer};
+use serde_json::json;
+use watchkeep::{
+    ApiError, Cx, Error, Informer, Key, Next, Result, Severity::Warning, Syncer,
+    informer::Unreadable,
+};
 
 use super::{
-    Flags,
+    Flags, claim,
     lifecycle::{self, FINALIZER, Step},
+    prefix::{self, REMEMBERED},
     route::{self, Problem, Route},
     selection::Selection,
     types::{State, VirtualService, Watcher},
@@ -17,9 +22,6 @@ use crate::resource::unreadable_and_deleted;
 
 /// The original's, so that either can take over the other's status.
 const FIELD_MANAGER: &str = "lifecycle-manager";
-
-/// A VirtualService that is created and deleted while the watch is broken causes no event at all.
-const CHECK_AFTER_CREATE: Duration = Duration::from_secs(2);
 
 const STATUS_UPDATE: &str = "WatcherStatusUpdate";
 const FINALIZER_ERROR: &str = "WatcherFinalizerErr";
@@ -37,7 +39,7 @@ impl Syncer for Router {
     async fn sync(&self, key: Key, cx: Cx) -> Result<Next> {
         let cached = self.watchers.get(&key);
         if let Some(deleted) = unreadable_and_deleted(&cached, FINALIZER) {
-            self.unroute(&cx, &key).await?;
+            self.unroute(&cx, &key, None).await?;
             cx.remove_finalizer(&deleted, FINALIZER).await?;
             return Ok(Next::Done);
         }
@@ -50,17 +52,16 @@ impl Syncer for Router {
             }
             Step::Begin => drop(set_state(&cx, &watcher, State::Processing).await?),
             Step::Route => {
-                let next_check = match self.route(&cx, &watcher).await {
-                    Ok(next_check) => next_check,
-                    Err(error) => return fail(&cx, &watcher, error).await,
-                };
+                if let Err(error) = self.route(&cx, &watcher).await {
+                    return fail(&cx, &watcher, error).await;
+                }
                 if set_state(&cx, &watcher, State::Ready).await?.is_some() {
-                    return Ok(Next::After(next_check));
+                    return Ok(Next::After(self.flags.watcher_requeue_success_interval));
                 }
             }
             Step::CleanUp => {
                 if let Some(watcher) = set_state(&cx, &watcher, State::Deleting).await? {
-                    let deleted = self.unroute(&cx, &key).await;
+                    let deleted = self.unroute(&cx, &key, route::manager(&watcher)).await;
                     deleted.map_err(|error| warn(&cx, &watcher, DELETION_ERROR, error))?;
                     let released = cx.remove_finalizer(&watcher, FINALIZER).await;
                     released.map_err(|error| warn(&cx, &watcher, FINALIZER_ERROR, error))?;
@@ -73,30 +74,44 @@ impl Syncer for Router {
 }
 
 impl Router {
-    /// Returns how long until the route should be checked again.
-    async fn route(&self, cx: &Cx, watcher: &Watcher) -> Result<Duration> {
+    async fn route(&self, cx: &Cx, watcher: &Watcher) -> Result<()> {
         let route = Route::of(watcher, &self.flags)?;
         let gateways = self.selection.gateways(watcher, &route.selector)?;
         let stored = cx.track(&self.services, &route::location(&Key::of(watcher), &self.flags))?;
         let wanted = route.virtual_service(&gateways, stored.as_deref())?;
-        let usual = self.flags.watcher_requeue_success_interval;
-        let (verb, written, next_check) = match stored {
-            None => ("create", cx.create(&wanted).await, usual.min(CHECK_AFTER_CREATE)),
-            Some(stored) => ("update", cx.update(&stored, |stored| *stored = wanted).await, usual),
+        let version = route.version(stored.as_deref());
+        if self.flags.watcher_route_version.is_none()
+            && version != prefix::remembered(&watcher.metadata)
+        {
+            let metadata =
+                json!({"uid": watcher.metadata.uid, "annotations": {REMEMBERED: version}});
+            cx.patch(watcher, &json!({"metadata": metadata})).await?;
+        }
+        let (verb, written) = match stored {
+            None => ("create", cx.create(&wanted).await),
+            Some(stored) => ("update", cx.update(&stored, |stored| *stored = wanted).await),
         };
         written.map_err(|e| Error::from(e).context(format!("failed to {verb} virtual service")))?;
-        Ok(next_check)
+        Ok(())
     }
 
-    async fn unroute(&self, cx: &Cx, watcher: &Key) -> Result<(), ApiError> {
-        // Live, as the cache may lag a create. Metadata alone, so that no spec can block the deletion.
+    async fn unroute(&self, cx: &Cx, watcher: &Key, manager: Option<&str>) -> Result<(), ApiError> {
+        // Live, as the cache may lag a create. Metadata first, so that no spec can block the deletion of a marked route.
         let at = route::location(watcher, &self.flags);
-        match cx.get::<PartialObjectMeta<VirtualService>>(&at).await? {
-            Some(service) if route::claim(watcher, &service.metadata).is_ok() => {
-                cx.delete(&service).await
-            }
-            _ => Ok(()),
+        let Some(service) = cx.get::<PartialObjectMeta<VirtualService>>(&at).await? else {
+            return Ok(());
+        };
+        let mut owner = claim::named_owner(&service.metadata);
+        if owner.is_none() {
+            owner = match cx.get::<VirtualService>(&at).await {
+                Ok(whole) => {
+                    whole.and_then(|it| claim::owner(&it.metadata, &it.spec, watcher, manager))
+                }
+                Err(error) if error.source().is_some_and(|cause| cause.is::<Unreadable>()) => None,
+                Err(error) => return Err(error),
+            };
         }
+        if owner.as_ref() == Some(watcher) { cx.delete(&service).await } else { Ok(()) }
     }
 }
 

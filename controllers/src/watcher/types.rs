@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use watchkeep::{Key, Selector, conditions::Conditions, informer::SelectorError};
+use watchkeep::{Selector, conditions::Conditions, informer::SelectorError};
 
 use crate::resource::resource;
 
@@ -132,9 +132,3 @@ resource!(
     "VirtualService",
     "virtualservices"
 );
-
-/// The Watcher that a VirtualService says it belongs to.
-pub fn owner(service: &ObjectMeta) -> Option<Key> {
-    let owner = service.annotations.as_ref()?.get(OWNED_BY)?;
-    (!owner.is_empty()).then(|| owner.as_str().into())
-}

@@ -25,7 +25,7 @@ patches:
                     value: watcher
                   - name: WATCHKEEP_LEADER_ELECTION_ID
                     value: watchkeep-watcher
-                  # A labelled Gateway in any other namespace adds no host.
+                  # Where Kyma keeps its Gateways. Without this, a Watcher selects those in its own namespace.
                   - name: WATCHKEEP_ISTIO_GATEWAY_NAMESPACE
                     value: kcp-system
   - target:

@@ -161,3 +161,44 @@ async fn only_labelled_namespaces_are_synced_and_only_our_copies_deleted() -> Ou
     rig.stay(&[(MC_MAP, "w")]).await;
     Ok(())
 }
+
+#[tokio::test]
+async fn a_local_wrapper_is_taken_over_only_if_it_is_recognisably_a_copy() -> Outcome {
+    let rig = Rig::new().await?;
+    // The original does not label its copies of MultiClusterSecrets.
+    for (kind, name, content) in
+        [(MC_MAP, "own", "mine"), (MC_MAP, "same", "one"), (MC_SECRET, "w", "old")]
+    {
+        rig.local.plane.create(&wrapper(kind, &rig.key(kind, name), content)).await?;
+        rig.place(kind, name).await?;
+    }
+    let own = rig.copied(MC_MAP, "own").await;
+    let agent = rig.start().await?;
+    rig.copy_has(MC_MAP, "same", "/metadata/labels/verrazzano-managed", json!("true")).await;
+    rig.copy_has(MC_SECRET, "w", "/spec/template", template(MC_SECRET, "one")).await;
+    agent.logged(&["sync failed", "is in the copy's place", "verrazzano-managed=true"]).await;
+    assert_eq!(rig.copied(MC_MAP, "own").await, own);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_dry_run_claims_no_write_in_its_log_or_its_metrics() -> Outcome {
+    let rig = Rig::new().await?;
+    rig.local.plane.ensure_namespace(HOME).await?;
+    let mut unwanted = wrapper(MC_MAP, &rig.key(MC_MAP, "unwanted"), "one");
+    unwanted["metadata"]["labels"] = json!({"verrazzano-managed": "true"});
+    rig.local.plane.create(&unwanted).await?;
+    let agent = rig.launch().args(["--dry-run"]).start().await?;
+    agent.logged(&["would delete", "/unwanted"]).await;
+    agent.logged(&["would create", "verrazzanoprojects"]).await;
+    eventually("a heartbeat is tried", async || {
+        let labels = [("controller", "multicluster-agent-heartbeat"), ("result", "success")];
+        ensure!(agent.metric("controller_runtime_reconcile_total", &labels).await? > 0.0);
+        Ok(())
+    })
+    .await;
+    let stored = agent.metric("watchkeep_agent_last_heartbeat_timestamp_seconds", &[]).await?;
+    agent.stop().await?;
+    assert_eq!((agent.log_lines(&["the copy"]), stored), (0, 0.0), "{}", agent.process.output());
+    Ok(())
+}

@@ -143,7 +143,8 @@ async fn a_burst_of_app_configs_that_share_secrets_needs_no_resync() -> Outcome 
 }
 
 #[tokio::test]
-async fn a_secret_in_the_way_is_adopted_and_one_that_cannot_be_updated_is_replaced() -> Outcome {
+async fn a_secret_in_the_way_stays_until_it_is_handed_over_and_one_that_cannot_be_updated_is_replaced()
+-> Outcome {
     let rig = Rig::new().await?;
     let key = rig.key(SECRET, "s");
     let handmade =
@@ -151,7 +152,12 @@ async fn a_secret_in_the_way_is_adopted_and_one_that_cannot_be_updated_is_replac
     let handmade = rig.local.plane.create(&object(SECRET, &key, handmade)).await?;
     rig.place_application().await?;
     rig.edit(SECRET, "s", json!({"immutable": true})).await?;
-    let _agent = rig.start().await?;
+    let agent = rig.start().await?;
+    agent.logged(&["sync failed", "is in the copy's place", "verrazzano.io/mc-app-configs"]).await;
+    assert_eq!(rig.copied(SECRET, "s").await, handmade);
+
+    let hand_over = json!({"metadata": {"labels": {"verrazzano.io/mc-app-configs": ""}}});
+    rig.edit_copy(SECRET, "s", hand_over).await?;
     assert_eq!(used_by(&rig, "a", "a").await[0], handmade["metadata"]["uid"]);
     let adopted = rig.copy_has(SECRET, "s", "/immutable", json!(true)).await;
     assert_eq!(adopted["data"], json!({"key": bytes("one")}));

@@ -143,16 +143,15 @@ async fn a_watcher_that_went_while_the_cache_lagged_is_done_with() -> Outcome {
 async fn an_undecodable_gateway_fails_only_the_watchers_that_select_it() -> Outcome {
     let (stage, proxy, _operator) = behind_a_proxy().await?;
     let plane = &stage.plane;
-    let mut broken = gateway("zz/gw2", &["b.example"]);
+    let mut broken = gateway("kcp/gw2", &["b.example"]);
     broken["metadata"]["labels"]["second"] = json!("yes");
     let mut broken = create(plane, &broken).await?;
     create(plane, &watcher(W)).await?;
-    let service = has(plane, SERVICE, W, "/spec/gateways", json!([G, "zz/gw2"])).await;
+    let service = has(plane, SERVICE, W, "/spec/gateways", json!([G, "kcp/gw2"])).await;
 
     broken["spec"]["servers"] = json!(1);
     send_as_modified(&proxy, &broken).await;
-    let message =
-        r#"cannot decode gateways.networking.istio.io "zz/gw2": spec.servers: expected a sequence"#;
+    let message = r#"cannot decode gateways.networking.istio.io "kcp/gw2": spec.servers: expected a sequence"#;
     fails(plane, W, message).await;
     let mut bystander = watcher("kcp/bystander");
     bystander["spec"]["gateway"]["selector"]["matchExpressions"] =
@@ -161,7 +160,7 @@ async fn an_undecodable_gateway_fails_only_the_watchers_that_select_it() -> Outc
     reaches(plane, "kcp/bystander", "Ready").await;
     assert_eq!(plane.get(SERVICE, W).await?, Some(service));
 
-    plane.patch(GATEWAY, "zz/gw2", &json!({"metadata": {"labels": {"mended": "yes"}}})).await?;
+    plane.patch(GATEWAY, "kcp/gw2", &json!({"metadata": {"labels": {"mended": "yes"}}})).await?;
     reaches(plane, W, "Ready").await;
     Ok(())
 }

@@ -15,7 +15,7 @@ pub const KINDS: [Kind; 3] = [WATCHER, GATEWAY, SERVICE];
 pub const FINALIZER: &str = "operator.kyma-project.io/watcher";
 pub const MANAGED_BY: &str = "operator.kyma-project.io/managed-by";
 pub const OWNED_BY: &str = "operator.kyma-project.io/owned-by";
-pub const G: &str = "istio-system/gw";
+pub const G: &str = "kcp/gw";
 pub const W: &str = "kcp/w";
 
 pub async fn stage() -> Outcome<Stage> {

@@ -1,10 +1,10 @@
 //! Watchers, routes and Gateways as later releases of the original have them.
 
-use serde_json::{Value, json};
+use serde_json::json;
 use watchkeep_testkit::{Kind, parse_yaml};
 
-use super::{NO_TIMERS, converged, fixtures::*};
-use crate::harness::{Outcome, Stage, printed, printed_roles};
+use super::{NO_TIMERS, fixtures::*};
+use crate::harness::{Outcome, Stage, printed};
 
 const PREFIX: &str = "/spec/http/0/match/0/uri/prefix";
 
@@ -82,22 +82,19 @@ async fn a_watcher_in_the_state_warning_is_counted_served_and_deleted() -> Outco
 }
 
 #[tokio::test]
-async fn with_a_gateway_namespace_no_tenant_adds_hosts_and_no_wider_right_is_needed() -> Outcome {
-    let (stage, operator, _) = converged(&[]).await?;
+async fn a_deleted_route_comes_back_at_its_version_after_a_restart_too() -> Outcome {
+    let stage = stage().await?;
     let plane = &stage.plane;
-    create(plane, &gateway("tenant/gw", &["tenant.example"])).await?;
-    has(plane, SERVICE, W, "/spec/hosts", json!(["a.example", "tenant.example"])).await;
-    assert_eq!(operator.log_lines(&["WARN", "--istio-gateway-namespace"]), 1);
+    let route = json!({"http": [{"name": W, "match": [{"uri": {"prefix": "/v2/klm/event"}}]}]});
+    for object in [gateway(G, &["a.example"]), object(SERVICE, W, json!({}), route), watcher(W)] {
+        create(plane, &object).await?;
+    }
+    let operator = stage.launch().start().await?;
+    reaches(plane, W, "Ready").await;
     operator.stop().await?;
 
-    let (flags, identity) = (["--istio-gateway-namespace=istio-system"], plane.identity([]).await?);
-    stage.grant_roles(&identity, &flags).await?;
-    let _operator = stage.launch().access(identity.access()).args(flags).start().await?;
-    let service = has(plane, SERVICE, W, "/spec/hosts", json!(["a.example"])).await;
-    assert_eq!(service["spec"]["gateways"], json!([G]));
-    let roles = printed_roles(&["watcher", flags[0]])?;
-    let on_gateways =
-        roles.iter().filter(|(_, rules)| json!(rules).to_string().contains("gateways"));
-    assert_eq!(Value::from_iter(on_gateways.map(|(at, _)| at.clone())), json!(["istio-system"]));
+    plane.delete(SERVICE, W).await?;
+    let _operator = stage.launch().start().await?;
+    has(plane, SERVICE, W, PREFIX, json!("/v2/klm/event")).await;
     Ok(())
 }

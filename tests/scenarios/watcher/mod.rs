@@ -1,6 +1,7 @@
 mod faults;
 pub mod fixtures;
 mod later_releases;
+mod tenants;
 mod wake_ups;
 
 use std::time::Duration;
@@ -20,6 +21,10 @@ const QUIET: Duration = Duration::from_secs(1);
 /// With these, only an event can bring a Watcher's next sync about in time.
 const NO_TIMERS: [&str; 3] =
     ["--watcher-requeue-success-interval=1h", "--failure-base-delay=1h", "--failure-max-delay=1h"];
+
+/// All routes are in one namespace, and all Gateways in another.
+const SHARED_NAMESPACES: [&str; 2] =
+    ["--virtual-service-namespace=default", "--istio-gateway-namespace=kcp"];
 
 /// A running controller, a Gateway, and the VirtualService of a Ready Watcher.
 async fn converged(flags: &[&str]) -> Outcome<(Stage, Operator, Value)> {
@@ -95,18 +100,18 @@ async fn the_same_virtual_service_follows_the_port_and_the_label() -> Outcome {
 async fn gateways_join_and_leave_by_their_labels() -> Outcome {
     let (stage, _operator, _) = converged(&[]).await?;
     let plane = &stage.plane;
-    create(plane, &gateway("zz/gw2", &["b.example", "a.example"])).await?;
-    let service = has(plane, SERVICE, W, "/spec/gateways", json!([G, "zz/gw2"])).await;
+    create(plane, &gateway("kcp/gw2", &["b.example", "a.example"])).await?;
+    let service = has(plane, SERVICE, W, "/spec/gateways", json!([G, "kcp/gw2"])).await;
     assert_eq!(service["spec"]["hosts"], json!(["a.example", "b.example"]));
 
     plane.patch(GATEWAY, G, &json!({"metadata": {"labels": null}})).await?;
-    let service = has(plane, SERVICE, W, "/spec/gateways", json!(["zz/gw2"])).await;
+    let service = has(plane, SERVICE, W, "/spec/gateways", json!(["kcp/gw2"])).await;
     assert_eq!(service["spec"]["hosts"], json!(["b.example", "a.example"]));
 
     plane
         .patch(WATCHER, W, &json!({"spec": {"gateway": {"selector": {"matchLabels": null}}}}))
         .await?;
-    has(plane, SERVICE, W, "/spec/gateways", json!([G, "zz/gw2"])).await;
+    has(plane, SERVICE, W, "/spec/gateways", json!([G, "kcp/gw2"])).await;
     Ok(())
 }
 
@@ -115,7 +120,7 @@ async fn a_gateway_change_writes_only_the_routes_that_it_concerns() -> Outcome {
     let stage = stage().await?;
     let plane = &stage.plane;
     let (mut other_gateway, mut bystander) =
-        (gateway("zz/gw2", &["b.example"]), watcher("kcp/bystander"));
+        (gateway("kcp/gw2", &["b.example"]), watcher("kcp/bystander"));
     other_gateway["metadata"]["labels"]["gw"] = json!("b");
     bystander["spec"]["gateway"]["selector"]["matchLabels"]["gw"] = json!("b");
     let mut by_expression = watcher("kcp/second");
@@ -177,7 +182,7 @@ async fn a_gateway_without_hosts_serves_only_for_local_testing() -> Outcome {
     create(plane, &gateway(G, &[])).await?;
     create(plane, &watcher(W)).await?;
     let operator = stage.launch().start().await?;
-    fails(plane, W, "for gateway istio-system/gw: can't find Istio Gateway servers hosts").await;
+    fails(plane, W, "for gateway kcp/gw: can't find Istio Gateway servers hosts").await;
     operator.stop().await?;
 
     let _operator = stage.launch().args(["--enable-watcher-local-testing"]).start().await?;
@@ -319,7 +324,8 @@ async fn a_watcher_held_by_another_finalizer_is_released_and_left_alone() -> Out
 #[tokio::test]
 async fn watchers_of_one_name_each_get_their_own_route() -> Outcome {
     let (stage, _operator, _) = converged(&["--max-concurrent-watcher-reconciles=2"]).await?;
-    for key in ["a/w", "b/w"] {
+    for (entrance, key) in [("a/gw", "a/w"), ("b/gw", "b/w")] {
+        create(&stage.plane, &gateway(entrance, &["a.example"])).await?;
         create(&stage.plane, &watcher(key)).await?;
     }
     for key in ["a/w", "b/w"] {
@@ -334,7 +340,7 @@ async fn in_a_shared_namespace_the_first_watcher_of_a_name_keeps_the_route() -> 
     let stage = stage().await?;
     let plane = &stage.plane;
     create(plane, &gateway(G, &["a.example"])).await?;
-    let _operator = stage.launch().args(["--virtual-service-namespace=default"]).start().await?;
+    let _operator = stage.launch().args(SHARED_NAMESPACES).start().await?;
     create(plane, &watcher("a/w")).await?;
     reaches(plane, "a/w", "Ready").await;
     let service =

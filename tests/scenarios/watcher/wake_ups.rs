@@ -3,7 +3,7 @@
 use serde_json::json;
 use watchkeep_testkit::{Fault, HttpProxy, Match, ensure, eventually};
 
-use super::{NO_TIMERS, fixtures::*};
+use super::{NO_TIMERS, SHARED_NAMESPACES, fixtures::*};
 use crate::harness::{Operator, Outcome, Stage, expire_watches, send_as_modified};
 
 /// A running controller and a Gateway.
@@ -24,8 +24,7 @@ async fn rests_in_error(stage: &Stage, operator: &Operator, key: &str) {
 
 #[tokio::test]
 async fn a_watcher_takes_a_route_as_soon_as_its_owner_has_gone() -> Outcome {
-    let (stage, _proxy, operator) =
-        without_timers(&["--virtual-service-namespace=default"]).await?;
+    let (stage, _proxy, operator) = without_timers(&SHARED_NAMESPACES).await?;
     let plane = &stage.plane;
     let in_error = async |count| {
         operator.gauge_reads("watchkeep_watchers", &[("state", "Error")], count).await
@@ -48,7 +47,7 @@ async fn a_watcher_takes_a_route_as_soon_as_its_owner_has_gone() -> Outcome {
 async fn a_gateway_that_was_selected_only_while_undecodable_frees_its_watchers() -> Outcome {
     let (stage, proxy, operator) = without_timers(&[]).await?;
     let plane = &stage.plane;
-    let mut other = gateway("zz/gw2", &["b.example"]);
+    let mut other = gateway("kcp/gw2", &["b.example"]);
     other["metadata"]["labels"]["gw"] = json!("b");
     let mut broken = create(plane, &other).await?;
     (broken["metadata"]["labels"]["gw"], broken["spec"]["servers"]) = (json!("a"), json!(1));
@@ -61,7 +60,7 @@ async fn a_gateway_that_was_selected_only_while_undecodable_frees_its_watchers()
     create(plane, &watcher(W)).await?;
     rests_in_error(&stage, &operator, W).await;
 
-    plane.patch(GATEWAY, "zz/gw2", &json!({"metadata": {"labels": {"mended": "yes"}}})).await?;
+    plane.patch(GATEWAY, "kcp/gw2", &json!({"metadata": {"labels": {"mended": "yes"}}})).await?;
     reaches(plane, W, "Ready").await;
     Ok(())
 }
@@ -72,7 +71,7 @@ async fn a_route_that_came_and_went_unseen_by_the_watch_comes_back() -> Outcome 
     let plane = &stage.plane;
     create(plane, &watcher(W)).await?;
     reaches(plane, W, "Ready").await;
-    operator.idle_after(4.0).await;
+    operator.idle_after(3.0).await;
     let create = proxy.add(Match::any().method("POST"), Fault::Hang);
     plane.delete(SERVICE, W).await?;
     eventually("the route is being created again", async || {

@@ -20,6 +20,8 @@ pub enum Action<K> {
     /// The server would refuse the update, so the old one must go first.
     Recreate(K),
     Delete,
+    /// Somebody else's object has the name. This label would hand it over.
+    Occupied(String),
 }
 
 /// A kind that is copied because app configs name it.
@@ -86,6 +88,9 @@ pub fn wrapper<T: Wrapped>(
     let Some(source) = source.filter(|source| source.is_placed_on(cluster)) else {
         return if local.is_some_and(is_managed) { Action::Delete } else { Action::Nothing };
     };
+    if local.is_some_and(|local| !is_copy(cluster, source, local)) {
+        return Action::Occupied(format!("{MANAGED}=true"));
+    }
     let blank = || Wrapper { metadata: named_after(source), spec: None, status: None };
     let mut copy = local.cloned().unwrap_or_else(blank);
     let secrets = copy.spec.take().and_then(|spec| spec.secrets);
@@ -96,6 +101,15 @@ pub fn wrapper<T: Wrapped>(
         copy.metadata.annotations.clone_from(&source.metadata.annotations);
     }
     write(local, copy)
+}
+
+/// Whether `local` is ours, or the original's, or loses nothing by becoming a copy.
+fn is_copy<T: Wrapped>(cluster: &str, source: &Wrapper<T>, local: &Wrapper<T>) -> bool {
+    let [wanted, found] =
+        [source, local].map(|it| it.spec.as_ref().and_then(|it| it.template.as_ref()));
+    // The original labels all its copies but these.
+    let is_originals = T::KIND == Kind::WrappedSecret && local.is_placed_on(cluster);
+    is_managed(local) || is_originals || found == wanted
 }
 
 /// The names of the app configs that are placed on `cluster` and name `item`.
@@ -124,6 +138,14 @@ pub fn dependency<K: Dependency>(
         let retracked = |ours: &K| write(local, tracked(ours.clone(), cluster, users));
         return ours.map_or(Action::Nothing, retracked);
     };
+    let would_lose_content = |theirs: &K| {
+        let mut copy = theirs.clone();
+        copy.take_content(source);
+        copy != *theirs
+    };
+    if ours.is_none() && local.is_some_and(would_lose_content) {
+        return Action::Occupied(format!("{APP_CONFIGS}="));
+    }
     let copy_onto = |mut copy: K| {
         copy.take_content(source);
         copy.labels_mut().extend(source.labels().clone());

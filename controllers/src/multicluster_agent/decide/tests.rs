@@ -42,6 +42,7 @@ fn shown<K: Serialize>(action: Action<K>) -> (&'static str, Value) {
     match action {
         Action::Nothing => ("nothing", NONE),
         Action::Delete => ("delete", NONE),
+        Action::Occupied(_) => ("occupied", NONE),
         Action::Create(new) => ("create", json!(new)),
         Action::Update(new) => ("update", json!(new)),
         Action::Recreate(new) => ("recreate", json!(new)),
@@ -117,7 +118,7 @@ fn a_secret_follows_its_source_and_its_users() {
     let (frozen, retyped) = (json!({"immutable": true}), json!({"type": "other"}));
     let (frozen_source, frozen_copy) = (with(&source, frozen.clone()), with(&copy, frozen));
     let long = "a".repeat(64);
-    let cases: [(&[&str], _, _, _, _); 17] = [
+    let cases: [(&[&str], _, _, _, _); 18] = [
         (&["a"], &source, &NONE, "create", &copy),
         (&["b", "a"], &source, &copy, "update", &used_by(&source, "a", "a,b")),
         (&[&long, "b"], &source, &NONE, "create", &used_by(&source, "b", &format!("{long},b"))),
@@ -126,7 +127,8 @@ fn a_secret_follows_its_source_and_its_users() {
         (&["a"], &source, &with(&labelled, drifted), "update", &labelled),
         (&["a"], &source, &terminating(&source), "nothing", &NONE),
         (&["a"], &source, &with(&copy, retyped.clone()), "recreate", &copy),
-        (&["a"], &source, &with(&source, retyped), "update", &copy),
+        (&["a"], &source, &with(&source, retyped), "occupied", &NONE),
+        (&["a"], &source, &source, "update", &copy),
         (&["a"], &source, &frozen_copy, "recreate", &copy),
         (
             &["a"],

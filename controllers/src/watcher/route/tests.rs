@@ -139,7 +139,8 @@ fn ownership_is_set_and_other_metadata_kept() {
     ] {
         let virtual_service_namespace = crate::watcher::namespace_or_empty(flag).unwrap();
         let flags = Flags { virtual_service_namespace, ..Flags::default() };
-        let planned = plan(&watcher(), &flags, &one_gateway(), json!({"metadata": stored}));
+        let stored = json!({"metadata": stored, "spec": {"http": [{"name": "kcp/w"}]}});
+        let planned = plan(&watcher(), &flags, &one_gateway(), stored);
         assert_eq!(planned.map(|to| to["metadata"].clone()), expected.map_err(String::from));
     }
 }

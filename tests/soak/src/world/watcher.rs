@@ -16,7 +16,7 @@ const MANAGED_BY: &str = "operator.kyma-project.io/managed-by";
 const OWNED_BY: &str = "operator.kyma-project.io/owned-by";
 /// Every selector asks for this label, so that nobody else's Gateway matches.
 const TIER: &str = "soak.watchkeep/tier";
-/// Each names a lasting Gateway, so that a valid Watcher always finds one.
+/// Each names a lasting Gateway in each namespace, so that a valid Watcher always finds one.
 const TIERS: [&str; 2] = ["a", "b"];
 const HOMES: [&str; 2] = ["soak-watchers-0", "soak-watchers-1"];
 const NAMES: [&str; 3] = ["w0", "w1", "w2"];
@@ -65,10 +65,11 @@ impl Part for Watchers {
     }
 
     fn fixtures(&self) -> Vec<(Target, Value)> {
-        let gateways =
-            TIERS.map(|tier| (GATEWAY.at(HOMES[1], tier), gateway(tier, &["h0".into()])));
+        let gateways = HOMES.into_iter().flat_map(|home| {
+            TIERS.map(|tier| (GATEWAY.at(home, tier), gateway(tier, &["h0".into()])))
+        });
         let lasting = watcher("klm", 8082, json!({"matchLabels": {TIER: TIERS[0]}}));
-        gateways.into_iter().chain([(WATCHER.at(HOMES[0], LASTING), lasting)]).collect()
+        gateways.chain([(WATCHER.at(HOMES[0], LASTING), lasting)]).collect()
     }
 
     fn lasting(&self) -> Vec<Target> {
@@ -152,7 +153,9 @@ fn judge_route(seen: &Snapshot, target: &Target, watcher: &Value) -> Result<()> 
     let route = seen.get(target).with_context(|| format!("{target} is missing"))?;
     let (mut gateways, mut hosts) = (Vec::new(), Vec::new());
     for (place, gateway) in seen.all(Side::Local, GATEWAY) {
-        if selects(&watcher["spec"]["gateway"]["selector"], &gateway["metadata"]["labels"][TIER]) {
+        let (selector, labels) =
+            (&watcher["spec"]["gateway"]["selector"], &gateway["metadata"]["labels"]);
+        if place.namespace == target.namespace && selects(selector, &labels[TIER]) {
             gateways.push(format!("{}/{}", place.namespace, place.name));
             for host in items(&gateway["spec"]["servers"]).iter().flat_map(|s| items(&s["hosts"])) {
                 if !hosts.contains(&host) {
