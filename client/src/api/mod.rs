@@ -69,7 +69,7 @@ impl ClientBuilder {
         Self { request_limit: Some(layers::limit(per_second, burst)), ..self }
     }
 
-    /// Sends each write as a dry run, and logs what it would change.
+    /// Logs what each write would change. It is sent as a dry run, or not at all if the server might ignore that.
     pub fn dry_run(self, dry_run: &DryRun) -> Self {
         Self { dry_run: Some(dry_run.clone()), ..self }
     }
@@ -130,7 +130,7 @@ impl ClientBuilder {
             Some(default_namespace).filter(|name| !name.is_empty()).unwrap_or("default".into());
         let (limits, credentials_problem) = (self.limits, CredentialsProblem::default());
         let successes = tokio::sync::watch::Sender::new(());
-        let outermost_first = (self.dry_run.map(|dry_run| dry_run.layer(limits)).into_iter())
+        let outermost_first = std::iter::once(DryRun::layer(self.dry_run, limits))
             .chain(self.request_limit)
             .chain(self.own_layers)
             .chain([

@@ -200,6 +200,25 @@ async fn a_write_that_may_ignore_dry_run_is_logged_and_not_sent() -> Check {
 }
 
 #[tokio::test]
+async fn a_programs_own_dry_run_is_refused_where_it_may_be_ignored() -> Check {
+    let world = World::new().await?;
+    let (proxy, kind, machine) = with_machines(&world).await?;
+    let access = world.access().via(&proxy);
+    for manager in
+        [dry_manager(&world, access.clone()).await?, manager_on(access, settings()).await?]
+    {
+        let (cx, _running) = context_of(manager).await;
+        let cx = cx.dry_run().dynamic(kind.clone());
+        for outcome in [cx.create(&machine).await.map(drop), cx.delete(&machine).await] {
+            let error = outcome.err().ok_or("it was sent")?;
+            ensure!(error.to_string().contains("cannot be sent as a dry run"), "{error}");
+        }
+    }
+    ensure_eq!(proxy.seen(Match::any().writes()).len(), 0);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_sync_that_waits_for_its_own_write_does_not_spin_but_a_change_still_triggers_it() -> Check
 {
     let (world, syncs) = (World::new().await?, Tally::new());

@@ -41,12 +41,8 @@ impl DryRun {
             .map(Self)
     }
 
-    pub(crate) fn layer(self, limits: Limits) -> Layer {
-        Self::guard(Some(self), limits)
-    }
-
     /// Without `all_writes`, it only guards the dry runs that the program asks for itself.
-    pub(crate) fn guard(all_writes: Option<Self>, limits: Limits) -> Layer {
+    pub(crate) fn layer(all_writes: Option<Self>, limits: Limits) -> Layer {
         let (logged, hasher) = (Mutex::new(LruCache::sparse(REMEMBERED)), RandomState::new());
         let sender =
             Arc::new(Sender { all_writes, limits, support: Support::default(), logged, hasher });
@@ -188,13 +184,8 @@ impl Sender {
 
 /// Whether the server passes the request on to a container, a node or a console, whose answer cannot be made up.
 fn is_connection(request: &Request, subresource: Option<&str>) -> bool {
-    match subresource {
-        Some("attach" | "exec" | "portforward") => true,
-        Some("proxy") if is_write(request) => true,
-        // A watch may be a WebSocket too.
-        Some(_) => request.headers().contains_key(header::UPGRADE),
-        None => false,
-    }
+    let is_passed_on = matches!(subresource, Some("attach" | "exec" | "portforward" | "proxy"));
+    is_write(request) && (is_passed_on || request.method().is_safe())
 }
 
 /// Answers in the server's place, so that the sync goes on to its other writes: with the object that it sent or,
