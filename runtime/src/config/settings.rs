@@ -105,6 +105,15 @@ pub struct Settings {
     #[cfg(feature = "webhooks")]
     #[arg(id = "watchkeep-webhook-drain-period", long = "watchkeep-webhook-drain-period", value_name = "DURATION", default_value = "5s", value_parser = flags::duration, help_heading = "Webhooks")]
     pub webhook_drain_period: Duration,
+    /// Names the Pod's template, so that a restart is not taken for a new release. The manifests set it
+    #[cfg(feature = "webhooks")]
+    #[arg(
+        id = "watchkeep-webhook-revision",
+        long = "watchkeep-webhook-revision",
+        value_name = "NAME",
+        help_heading = "Webhooks"
+    )]
+    pub webhook_revision: Option<String>,
 
     /// Sync only while holding a Lease, so that several replicas can run
     #[arg(long, help_heading = "Leader election")]

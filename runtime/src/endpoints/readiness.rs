@@ -2,20 +2,17 @@
 //!
 //! An unready replica leaves the webhooks' Service, and a controller's fault is usually every replica's. With the
 //! Service empty, writes are refused across the cluster. So where there are webhooks, such a fault keeps a new
-//! replica out, which stalls a bad rollout, but takes none out that has been ready.
+//! release out, which stalls a bad rollout, but takes none out that has been ready.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use prometheus::IntGauge;
+use tokio::sync::watch;
 use watchkeep_client::Kind;
 use watchkeep_informer::{Status, diagnostics::Monitor};
 
 /// What readiness must know of the webhooks that a replica serves.
-#[cfg_attr(not(feature = "webhooks"), expect(dead_code))]
 pub(crate) struct WebhookReadiness {
     /// The caches that the closures read.
     pub needs: Vec<Monitor>,
@@ -24,7 +21,8 @@ pub(crate) struct WebhookReadiness {
     /// Why it has no certificate that is trusted, if it has none.
     pub certificate: Arc<Mutex<Option<String>>>,
     pub degraded: IntGauge,
-    pub has_been_ready: AtomicBool,
+    /// Whether this replica has, or an earlier one from the same Pod template.
+    pub has_been_ready: watch::Sender<bool>,
 }
 
 /// The lines of `/readyz`, by what they mean for the webhooks.
@@ -58,8 +56,8 @@ impl Problems {
         self.of_webhooks.extend(certificate.map(|problem| format!("webhooks: {problem}")));
 
         let is_ready = self.of_webhooks.is_empty()
-            && (self.of_controllers.is_empty() || webhooks.has_been_ready.load(Relaxed));
-        webhooks.has_been_ready.fetch_or(is_ready, Relaxed);
+            && (self.of_controllers.is_empty() || *webhooks.has_been_ready.borrow());
+        webhooks.has_been_ready.send_if_modified(|was| is_ready && !std::mem::replace(was, true));
         let is_degraded = is_ready && !self.of_controllers.is_empty();
         if is_degraded && webhooks.degraded.get() == 0 {
             let error = self.of_controllers.join("; ");

@@ -148,12 +148,17 @@ fn pod(
             Some((mount, json!({"name": port.name, "secret": {"secretName": format!("{name}-{}-tls", port.name)}})))
         })
         .unzip();
+    let variable = |flag| variables::of_flag(&install.program, flag);
+    let revision = ports.iter().any(|port| port.name == "webhooks").then(|| {
+        let hash = json!({"fieldPath": "metadata.labels['pod-template-hash']"});
+        json!({"name": variable("webhook-revision"), "valueFrom": {"fieldRef": hash}})
+    });
     let container = json!({
         "name": name,
         "image": image,
         // The kubelet would expand `$(NAME)`, and reads `$$` as `$`.
         "args": Vec::from_iter(install.arguments.iter().map(|argument| argument.replace('$', "$$"))),
-        "env": [{"name": variables::of_flag(&install.program, "log-format"), "value": "json"}],
+        "env": [{"name": variable("log-format"), "value": "json"}, revision],
         "ports": Value::from_iter(ports.iter().map(|port| json!({"name": port.name, "containerPort": port.number}))),
         "livenessProbe": probe("/healthz", 20),
         "readinessProbe": probe("/readyz", 5),

@@ -30,6 +30,7 @@ mod memory;
 mod metrics;
 mod partial;
 mod review;
+mod revision;
 mod rotation;
 mod server;
 mod set;

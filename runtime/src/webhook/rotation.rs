@@ -8,11 +8,12 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
+use kube::core::ObjectMeta;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep},
 };
 use watchkeep_client::{Call, Client, Key, Kind, Query, Verb};
 use watchkeep_informer::Informers;
@@ -21,6 +22,7 @@ use super::{
     authorities::{Authorities, Step},
     bundles::{Bundles, Holder},
     metrics::RotationMetrics,
+    revision::{self, Revision},
 };
 use crate::{Error, Result, cx::ONLY_CREATE, tls::ServingCertificate};
 
@@ -55,7 +57,7 @@ struct Progress {
 }
 
 impl Rotation {
-    pub async fn run(self, informers: Informers) {
+    pub async fn run(self, informers: Informers, mut revision: Revision) {
         let changed = Arc::new(Notify::new());
         let watched = self.holders.iter().map(|holder| (holder.kind.clone(), &holder.key));
         let _watches = Vec::from_iter(
@@ -75,8 +77,9 @@ impl Rotation {
             }),
         );
         let (mut progress, mut logged) = (Progress::default(), None);
+        let mut readiness = revision.has_been_ready.subscribe();
         loop {
-            let (wait, problem) = match self.round(&mut progress).await {
+            let (wait, problem) = match self.round(&mut progress, &mut revision).await {
                 Ok(wait) => (wait, self.unconfigured(&progress)),
                 Err(error) if error.is_conflict() => (Duration::ZERO, logged.clone()),
                 Err(error) => (AFTER_A_FAILURE, Some(error.to_string())),
@@ -93,9 +96,11 @@ impl Rotation {
                 (!is_serving).then(|| problem.clone().unwrap_or("no certificate yet".into()));
             logged = problem;
             sleep(BETWEEN_ROUNDS).await;
-            let _ =
-                timeout(wait.saturating_sub(BETWEEN_ROUNDS).min(LONGEST_WAIT), changed.notified())
-                    .await;
+            tokio::select! {
+                () = sleep(wait.saturating_sub(BETWEEN_ROUNDS).min(LONGEST_WAIT)) => {}
+                () = changed.notified() => {}
+                Ok(()) = readiness.changed() => {}
+            }
         }
     }
 
@@ -107,14 +112,16 @@ impl Rotation {
     }
 
     /// Returns how long there is nothing more to do.
-    async fn round(&self, progress: &mut Progress) -> Result<Duration> {
+    async fn round(&self, progress: &mut Progress, revision: &mut Revision) -> Result<Duration> {
         // Read before the Secret. A write that depends on this read then never puts an older bundle over a newer one.
         let read = try_join_all(
             self.holders.iter().map(|holder| holder.read(&self.client, &self.service)),
         )
         .await?;
         let about_secret = |error: Error| error.context(format!("Secret {}", self.secret));
-        let ((version, stored), now) = (self.read().await.map_err(about_secret)?, Timestamp::now());
+        let ((metadata, stored), now) =
+            (self.read().await.map_err(about_secret)?, Timestamp::now());
+        let version = metadata.resource_version.as_deref().unwrap_or(ONLY_CREATE);
         let Some(authorities) = stored else {
             // Deleting the Secret asks for a new authority. The one in use goes on until that is trusted.
             let first = match progress.serving.clone() {
@@ -124,7 +131,7 @@ impl Rotation {
                     Authorities::new(now, self.period, &trusted)?
                 }
             };
-            return self.store(&first, &version).await.map_err(about_secret);
+            return self.store(&first, version).await.map_err(about_secret);
         };
 
         let (bundle, was_trusted) = (authorities.bundle(), progress.trusted.take());
@@ -151,25 +158,31 @@ impl Rotation {
             self.metrics.expiration.set(current.expires_at.as_second());
             tracing::info!(authority = current.name, expires = %current.expires_at, "serving a new certificate");
         }
-        match progress.serving.insert(authorities).step(now, since.elapsed(), self.period)? {
+        let serving = progress.serving.insert(authorities);
+        let noted = metadata.annotations.as_ref().and_then(|all| all.get(revision::ANNOTATION));
+        let wrote = revision.compare(&self.client, &self.secret, noted.map(String::as_str)).await;
+        if wrote.map_err(|error| about_secret(error.into()))? {
+            return Ok(Duration::ZERO);
+        }
+        match serving.step(now, since.elapsed(), self.period)? {
             Step::Wait(wait) => Ok(wait),
-            Step::Store(changed) => self.store(&changed, &version).await.map_err(about_secret),
+            Step::Store(changed) => self.store(&changed, version).await.map_err(about_secret),
         }
     }
 
-    /// The version that a write must name, and what the Secret holds.
-    async fn read(&self) -> Result<(String, Option<Authorities>)> {
+    /// The Secret's metadata, which is empty if it does not exist, and what it holds.
+    async fn read(&self) -> Result<(ObjectMeta, Option<Authorities>)> {
         let secret: Secret = match self
             .client
             .call(Call::new(&Kind::of::<Secret>(&()), &self.secret, Verb::Get))
             .await
         {
-            Err(error) if error.is_not_found() => return Ok((ONLY_CREATE.into(), None)),
+            Err(error) if error.is_not_found() => return Ok((ObjectMeta::default(), None)),
             reply => reply?.decode()?,
         };
         let stored = secret.data.as_ref().and_then(|data| data.get(AUTHORITIES));
         let authorities = stored.map(|json| Authorities::read(&json.0)).transpose()?;
-        Ok((secret.metadata.resource_version.unwrap_or_default(), authorities))
+        Ok((secret.metadata, authorities))
     }
 
     /// An apply, since RBAC can limit that to one name even when it creates. Returns no wait.

@@ -19,6 +19,7 @@ use super::{
     configuration::{secret, service},
     conversion::Converter,
     metrics::{self, RotationMetrics, ServerMetrics},
+    revision::Revision,
     rotation::Rotation,
     server::{Route, Server},
 };
@@ -121,7 +122,7 @@ impl Webhooks {
             converted: self.converters.iter().map(|converter| converter.kind.clone()).collect(),
             certificate: Default::default(),
             degraded: metrics::degraded(registry)?,
-            has_been_ready: false.into(),
+            has_been_ready: Default::default(),
         };
         let (certificate, mut rotation) =
             (self.given_certificate.clone().unwrap_or_default(), None);
@@ -138,7 +139,12 @@ impl Webhooks {
                 problem: readiness.certificate.clone(),
                 metrics: RotationMetrics::register(registry)?,
             };
-            rotation = Some(own.run(cluster.informers().clone()));
+            let revision = Revision {
+                name: settings.webhook_revision.clone(),
+                has_been_ready: readiness.has_been_ready.clone(),
+                was_noted: false,
+            };
+            rotation = Some(own.run(cluster.informers().clone(), revision));
         }
 
         let server = Server::new(

@@ -21,12 +21,14 @@ use watchkeep::{
     Controller, Manager, Next, Settings,
     webhook::{Operation, Webhook},
 };
-use watchkeep_testkit::{Check, ControlPlane, ensure, ensure_eq, eventually};
+use watchkeep_testkit::{
+    Check, ControlPlane, consistently, ensure, ensure_eq, eventually, free_addr,
+};
 
-use super::{NAME, Rig, limit_size};
+use super::{CA_SECRET, NAME, Rig, SECRET, limit_size};
 use crate::{
     logs::Logs,
-    support::{Running, World, install},
+    support::{A_WHILE, Running, World, install},
 };
 
 const DEGRADED: &str = "watchkeep_webhook_replica_degraded";
@@ -79,6 +81,49 @@ async fn a_controllers_fault_stalls_a_new_replica_but_takes_no_serving_one_out()
     ensure!(replica.total("watchkeep_informer_failing_watches") > 0.0);
     rig.installation.run(rig.gadget("a", 1)).await?;
     Ok(())
+}
+
+#[tokio::test]
+async fn during_a_controllers_fault_a_restarted_replica_serves_and_a_new_release_does_not() -> Check
+{
+    async fn start(rig: &mut Rig, revision: &'static str, works: bool) -> Check<Running> {
+        rig.tune = Box::new(|settings| settings.webhook_revision = Some(revision.into()));
+        rig.wire = Box::new(move |manager| {
+            limit_size(manager);
+            let check = async move || if works { Ok(()) } else { Err("it is down".into()) };
+            manager.add_readiness_check("database", check);
+        });
+        // The API server calls the one that has restarted.
+        let is_called = revision == "one" && !works;
+        rig.replica_at(if is_called { rig.installation.webhook_addr() } else { free_addr()? }).await
+    }
+    async fn is_noted(rig: &Rig, revision: &str) -> Check {
+        let secret = rig.home.get(SECRET, CA_SECRET).await?;
+        ensure_eq!(secret["metadata"]["annotations"]["watchkeep/ready-revision"], revision);
+        Ok(())
+    }
+    let mut rig = Rig::new(limit_size).await?;
+    let first = start(&mut rig, "one", true).await?;
+    first.ready().await;
+    eventually("its revision is noted", async || is_noted(&rig, "one").await).await;
+    drop(first);
+
+    let restarted = start(&mut rig, "one", false).await?;
+    restarted.ready().await;
+    is_ready_despite(&restarted, &["database: it is down"]).await?;
+    let bad = start(&mut rig, "two", false).await?;
+    eventually("the check alone keeps it unready", async || {
+        let page = bad.page("/readyz").await?;
+        ensure_eq!((page.code, &*page.body), (503, "database: it is down\n"));
+        Ok(())
+    })
+    .await;
+
+    let good = start(&mut rig, "three", true).await?;
+    good.ready().await;
+    eventually("the new revision is noted", async || is_noted(&rig, "three").await).await;
+    consistently(A_WHILE, "the old one gives way", async || is_noted(&rig, "three").await).await;
+    rig.installation.run(rig.gadget("a", 1)).await.map(drop)
 }
 
 /// The status and the body with which the server answers a create by `user`.

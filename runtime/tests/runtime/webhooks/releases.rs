@@ -156,13 +156,20 @@ async fn under_another_releases_configuration_a_replica_applies_its_own_rules() 
 }
 
 #[tokio::test]
-async fn a_rollout_gives_kube_proxy_time_to_route_to_a_new_replica() -> Check {
+async fn a_deployment_with_webhooks_waits_for_kube_proxy_and_names_its_revision() -> Check {
     let world = World::new().await?;
-    let wait = |wire| -> Check<Value> {
+    let applied = async |wire| -> Check<Value> {
         let objects = manifests(&world, Settings::default(), wire)?;
         let deployment = objects.iter().find(|object| object["kind"] == "Deployment");
-        Ok(deployment.ok_or("no Deployment")?["spec"]["minReadySeconds"].clone())
+        let spec = world.plane.apply(deployment.ok_or("no Deployment")?).await?["spec"].take();
+        let variable = &spec["template"]["spec"]["containers"][0]["env"][1];
+        let source = &variable["valueFrom"]["fieldRef"]["fieldPath"];
+        Ok(json!([spec["minReadySeconds"], variable["name"], source]))
     };
-    ensure_eq!((wait(both)?, wait(|_| {})?), (json!(5), Value::Null));
+    ensure_eq!(
+        applied(both).await?,
+        json!([5, "SHOP_WEBHOOK_REVISION", "metadata.labels['pod-template-hash']"])
+    );
+    ensure_eq!(applied(|_| {}).await?, json!([null, null, null]));
     Ok(())
 }
