@@ -42,7 +42,8 @@ pub use diagnostics::{InformerMetrics, Status};
 pub use event::{Event, EventType};
 pub use handles::{
     AnyInformer, Cached, DeclaredReads, Index, Informer, InformerBuilder, Informers, Lag,
-    NamespacedInformer, OWNER_LABEL, Options, Registration, Source, Subscription, Write,
+    NamespacedInformer, OWNER_ANNOTATION, OWNER_LABEL, Options, Registration, Source, Subscription,
+    Write,
 };
 pub use listing::{CacheError, Listing};
 #[doc(no_inline)]

@@ -30,6 +30,8 @@ pub(crate) struct Parts {
     for_kube: kube::Client,
     pub recorder: Recorder,
     pub is_dry_run: bool,
+    /// All the clusters of this manager.
+    siblings: Arc<Mutex<Vec<Weak<Parts>>>>,
 }
 
 impl Cluster {
@@ -45,6 +47,14 @@ impl Cluster {
     pub fn client(&self) -> kube::Client {
         self.0.for_kube.clone()
     }
+
+    pub(crate) fn with_siblings(&self) -> Vec<Self> {
+        alive(&self.0.siblings)
+    }
+}
+
+fn alive(clusters: &Mutex<Vec<Weak<Parts>>>) -> Vec<Cluster> {
+    clusters.lock().iter().filter_map(Weak::upgrade).map(Cluster).collect()
 }
 
 impl fmt::Debug for Cluster {
@@ -126,6 +136,7 @@ impl Connector {
             recorder: Recorder::new(client.clone(), self.dropped_events.clone()),
             for_kube: client.to_kube(),
             is_dry_run: self.settings.dry_run,
+            siblings: self.clusters.clone(),
             client,
         });
         let mut clusters = self.clusters.lock();
@@ -140,7 +151,7 @@ impl Connector {
     }
 
     pub(crate) fn clusters(&self) -> Vec<Cluster> {
-        self.clusters.lock().iter().filter_map(Weak::upgrade).map(Cluster).collect()
+        alive(&self.clusters)
     }
 }
 

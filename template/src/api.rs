@@ -33,6 +33,10 @@ pub async fn validate(site: Site, review: Review<Site>) -> Result<()> {
     if site.metadata.deletion_timestamp.is_some() {
         return Ok(());
     }
+    // The name is the value of a label.
+    if site.metadata.name.as_ref().is_some_and(|name| name.len() > 63) {
+        review.refuse("metadata.name", "may have at most 63 characters");
+    }
     // A registry's port is no tag.
     let repository = site.spec.image.rsplit('/').next().unwrap_or_default();
     match repository.split_once(':') {

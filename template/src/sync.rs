@@ -40,9 +40,9 @@ impl Caches {
     }
 }
 
-/// The UID, since a name may be too long for a label.
+/// Not the UID: a selector is immutable, and a restore from a backup changes the UID.
 fn labels(site: &Site) -> Value {
-    json!({"my-operator.example.com/site": site.metadata.uid})
+    json!({"my-operator.example.com/site": site.metadata.name})
 }
 
 fn deployment(site: &Site) -> Result<Deployment> {

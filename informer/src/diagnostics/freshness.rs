@@ -97,9 +97,13 @@ impl Scopes {
         })
     }
 
-    /// Whether it has watches, and none of them works.
+    /// Whether it has watches, and none of them works. One that fails only because its kind is gone is not behind.
     pub fn is_down(&self) -> bool {
-        self.any(|_| true) && !self.any(|progress| progress.status.is_synced())
+        self.any(|_| true)
+            && !self.any(|progress| {
+                progress.status.is_synced()
+                    || (progress.is_listed && !progress.freshness.is_behind())
+            })
     }
 
     /// Waits until `is_unfit` is false, or the informer stops.

@@ -24,7 +24,7 @@ pub use self::{
     index::Index,
     informer::{Informer, NamespacedInformer},
     own_writes::{Lag, Write},
-    owners::OWNER_LABEL,
+    owners::{OWNER_ANNOTATION, OWNER_LABEL},
     source::{Registration, Source},
     subscription::Subscription,
 };

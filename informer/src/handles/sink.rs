@@ -80,4 +80,8 @@ impl Sink for ScopeSink {
             self.change(|cache| cache.remove(&item.key(), Some(version), notifications));
         });
     }
+
+    fn is_empty(&self) -> bool {
+        self.shared.store.cache.read().keys(self.scope.namespace.as_deref()).next().is_none()
+    }
 }

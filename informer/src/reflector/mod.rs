@@ -32,6 +32,8 @@ pub(crate) trait Sink: Send + Sync {
     fn put(&self, item: &Item);
 
     fn remove(&self, item: &Item);
+
+    fn is_empty(&self) -> bool;
 }
 
 /// What to list and watch, and where.
@@ -170,6 +172,9 @@ impl<S: Sink> Reflector<S> {
             self.fail(error.clone());
             let verb = if step == Step::List { "list" } else { "watch" };
             tracing::warn!(error = error.to_string(), "failed to {verb}");
+            if error.code() == Some(404) {
+                self.check_whether_the_kind_is_gone().await;
+            }
         }
         // A watch that timed out costs the server nothing, and must be replaced within the silence timeout.
         if error.is_timeout() && step == Step::Watch {
@@ -181,6 +186,17 @@ impl<S: Sink> Reflector<S> {
         tokio::select! {
             () = sleep(asked).then(|()| scope.relist.notified()) => Step::List,
             _ = join(sleep(asked), self.backoff.wait(successes)) => next,
+        }
+    }
+
+    /// Deleting a CRD deletes its objects. A cache that has seen them all go lacks nothing, and need hold no sync back.
+    async fn check_whether_the_kind_is_gone(&mut self) {
+        let (Target { client, kind, .. }, asked) = (&*self.target, Instant::now());
+        if self.scope.unlisted().is_none()
+            && self.sink.is_empty()
+            && client.serves(kind, None).await.is_ok_and(|serves| !serves)
+        {
+            self.scope.caught_up(asked);
         }
     }
 
@@ -227,6 +243,9 @@ mod tests {
         }
         fn remove(&self, item: &Item) {
             self.lock().push(format!("-{}", item.key()));
+        }
+        fn is_empty(&self) -> bool {
+            self.lock().is_empty()
         }
     }
 

@@ -12,7 +12,7 @@ use super::{
     Feed, Next, QueueKey, Retry, Rights, Runnable, Syncer, Watch, split::Grouping,
     triggers::Trigger,
 };
-use crate::{Cx, Error, Result, cx::labelled_owner, manifests::Rule};
+use crate::{Cx, Error, Result, cx::annotated_owner, manifests::Rule};
 
 pub(super) type SyncFn<Q> = Box<dyn Fn(Q, Cx) -> BoxFuture<'static, Result<Next>> + Send + Sync>;
 pub(super) type DropHook<Q> = Box<dyn Fn(&Q, &Error) + Send + Sync>;
@@ -74,7 +74,7 @@ impl Controller {
                 let ours = owners.resource();
                 owner.controller == Some(true) && owner.kind == ours.kind && group == ours.group
             });
-            let Some(owner) = owner else { return labelled_owner(child, owners.resource()) };
+            let Some(owner) = owner else { return annotated_owner(child, owners.resource()) };
             let (scope, bare) = (TypeId::of::<K::Scope>(), Key::named(&owner.name));
             let cluster_scoped = scope == TypeId::of::<ClusterResourceScope>()
                 || (scope == TypeId::of::<DynamicResourceScope>()
@@ -99,8 +99,8 @@ impl<P> Controller<Key, P> {
 impl Controller<Key, Primary> {
     /// When an object of `source` changes, syncs its controlling owner. If the owner changed, both are synced.
     ///
-    /// Short for [`watches`](Self::watches) with a mapper that reads `ownerReferences`, or the marks of a
-    /// child that is [held by label](crate::Children::held_by_label). Call [`reconciles`](Controller::reconciles) first.
+    /// Short for [`watches`](Self::watches) with a mapper that reads `ownerReferences`, or the annotation of a
+    /// child that is [held by label](crate::Children::held_by_label) or was restored. Call [`reconciles`](Controller::reconciles) first.
     pub fn owns<K: Object>(mut self, source: impl Into<Source<K>>) -> Self {
         let (owner_of, source) = (self.primary.0.clone(), source.into());
         self.spec.rights.children.push(source.informer().as_any());

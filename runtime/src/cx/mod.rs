@@ -15,16 +15,17 @@ mod write;
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{Resource, core::ApiResource};
 use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 use watchkeep_client::{AsObject, Key, Kind, Object};
 
 #[cfg(feature = "webhooks")]
-pub(crate) use self::children::ONLY_CREATE;
+pub(crate) use self::apply::ONLY_CREATE;
 pub(crate) use self::{
     apply::AcceptedApplies,
-    children::labelled_owner,
+    children::annotated_owner,
     journal::Journal,
     pending_writes::{ObjectId, PendingWrites, Unseen},
     track::Tracker,
@@ -163,7 +164,7 @@ impl<D: Clone> Cx<D> {
         Self { cluster: cluster.clone(), ..self.clone() }
     }
 
-    /// The same context with another field manager for applies. Default: the controller's name.
+    /// The same context with another field manager for applies and creates. Default: the controller's name.
     #[must_use]
     pub fn as_manager(&self, field_manager: &str) -> Self {
         Self { field_manager: field_manager.into(), ..self.clone() }
@@ -196,12 +197,19 @@ impl<D: Clone> Cx<D> {
         let object = object.as_object();
         let mut about = object.object_ref(&self.dynamic);
         about.resource_version.clone_from(&object.meta().resource_version);
+        self.record_about(about, type_, reason, message.into());
+    }
+
+    fn record_about(&self, about: ObjectReference, type_: Severity, reason: &str, message: String) {
         if self.stores_nothing() {
             return;
         }
-        let message = message.into();
         if let Some(journal) = &self.sync.journal {
-            journal.lock().note_event(Key::of(object), type_, reason, &message);
+            let key = Key::new(
+                about.namespace.as_deref().unwrap_or(""),
+                about.name.as_deref().unwrap_or(""),
+            );
+            journal.lock().note_event(key, type_, reason, &message);
         }
         let occurrence = Occurrence::now(&self.sync.controller, about, type_, reason, message);
         let guard =

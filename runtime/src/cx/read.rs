@@ -37,8 +37,9 @@ impl<D: Clone> Cx<D> {
         Ok(reply)
     }
 
-    pub(super) async fn call(&self, mut call: Call<'_>) -> Result<Received, ApiError> {
-        call.dry_run = self.dry_run;
+    pub(super) async fn call(&self, call: Call<'_>) -> Result<Received, ApiError> {
+        let mut call = call;
+        (call.dry_run, call.creator) = (self.dry_run, Some(&*self.field_manager));
         // Record the write before sending it, as the call may be cancelled.
         if call.is_write() {
             self.pending().wrote(self.id(call.kind, call.key), None);

@@ -1,10 +1,16 @@
-//! Eviction and scale.
+//! Eviction, scale, and the apply of a status.
 
 use k8s_openapi::api::core::v1::Pod;
-use serde_json::json;
-use watchkeep_client::{ApiError, AsObject, Call, Key, Kind, Verb};
+use kube::core::ObjectMeta;
+use serde::Serialize;
+use serde_json::{Value, json};
+use watchkeep_client::{ApiError, AsObject, Call, Key, Kind, Object, Received, Verb};
 
-use super::{Addressable, Cx};
+use super::{
+    Addressable, Cx,
+    apply::ATTEMPTS,
+    write::{STATUS, manifest, to_json},
+};
 
 impl<D: Clone> Cx<D> {
     /// Deletes a Pod if its PodDisruptionBudgets allow that. It needs `create` on `pods/eviction`.
@@ -32,15 +38,72 @@ impl<D: Clone> Cx<D> {
     }
 
     /// Sets the number of replicas through the scale subresource, on which it needs `patch`.
+    ///
+    /// Another object under the same name is a conflict.
     pub async fn scale<K: Addressable<D>>(
         &self,
         object: &impl AsObject<K>,
         replicas: i32,
     ) -> Result<(), ApiError> {
         let (kind, meta) = (Kind::of::<K>(&self.dynamic), object.as_object().meta());
-        let patch = json!({"metadata": {"uid": meta.uid}, "spec": {"replicas": replicas}});
-        let key = Key::from(meta);
-        self.store(Call::new(&kind, &key, Verb::MergePatch(&patch)).on(Some("scale"))).await?;
-        Ok(())
+        let patch = json!({"spec": {"replicas": replicas}});
+        self.write_to_same_object(&kind, meta, Some("scale"), patch, |patch, _| {
+            Verb::MergePatch(patch)
+        })
+        .await
+        .map(drop)
+    }
+
+    /// Sets the status by a forced server-side apply. It removes the fields that this field manager no longer sends.
+    ///
+    /// A change since `object` was read is no conflict, but another object under the same name is.
+    pub async fn apply_status<K: Object + Addressable<D>>(
+        &self,
+        object: &impl AsObject<K>,
+        status: &impl Serialize,
+    ) -> Result<K, ApiError> {
+        let (kind, meta) = (Kind::of::<K>(&self.dynamic), object.as_object().meta());
+        let body =
+            manifest(&kind, &json!({"metadata": {"name": meta.name}, "status": to_json(status)?}))?;
+        self.write_to_same_object(&kind, meta, STATUS, body, |body, manager| {
+            Verb::Apply(body, manager)
+        })
+        .await?
+        .decode()
+    }
+
+    /// A custom resource's subresources ignore a UID in the body, but not a resource version.
+    async fn write_to_same_object(
+        &self,
+        kind: &Kind,
+        read: &ObjectMeta,
+        subresource: Option<&str>,
+        unconditional: Value,
+        verb: for<'a> fn(&'a Value, &'a str) -> Verb<'a>,
+    ) -> Result<Received, ApiError> {
+        let (key, mut body, mut attempts) =
+            (Key::from(read), unconditional.clone(), 1..2 * ATTEMPTS);
+        let mut version = read.resource_version.clone().filter(|_| read.uid.is_some());
+        loop {
+            body["metadata"]["uid"] = json!(read.uid);
+            body["metadata"]["resourceVersion"] = json!(version);
+            match self
+                .store(Call::new(kind, &key, verb(&body, &self.field_manager)).on(subresource))
+                .await
+            {
+                Err(error) if error.is_conflict() && attempts.next().is_some() => {}
+                outcome => return outcome,
+            }
+            // A dry run shows which object it is now, and needs no `get` right.
+            let look =
+                Call::new(kind, &key, verb(&unconditional, &self.field_manager)).on(subresource);
+            let now = self.dry_run().call(look).await?.metadata()?;
+            if read.uid.is_some() && now.uid != read.uid {
+                return Err(ApiError::conflict(format!(
+                    "{kind} {key:?} is another object than the one that was read"
+                )));
+            }
+            version = now.resource_version;
+        }
     }
 }

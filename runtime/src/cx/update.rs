@@ -109,9 +109,6 @@ impl<D: Clone> Cx<D> {
         key: &Key,
         version: &str,
     ) -> Result<Stored<K>, ApiError> {
-        let is_current = |stored: &Received| {
-            stored.metadata().map(|meta| meta.resource_version.as_deref() == Some(version))
-        };
         let last_reply = self.pending().reply(&self.id(kind, key), kind, version);
         if let Some(stored) = last_reply {
             return Stored::received(&stored);
@@ -122,13 +119,7 @@ impl<D: Clone> Cx<D> {
         {
             return Ok(stored);
         }
-        let stored = self.fetch(kind, key).await?;
-        match is_current(&stored)? {
-            true => Stored::received(&stored),
-            false => Err(ApiError::conflict(format!(
-                "{kind} {key:?} has been modified since it was read"
-            ))),
-        }
+        Stored::received(&self.fetch_at(kind, key, version).await?)
     }
 }
 

@@ -275,7 +275,7 @@ async fn a_released_apply_is_taken_over_with_one_write_and_a_rollback_converges(
 async fn a_secrets_mark_says_nothing_of_its_values_and_a_new_value_still_lands() -> Check {
     let world = World::new().await?;
     let mut marks = Vec::new();
-    for (password, requests) in [("one", 2), ("one", 0), ("another", 1)] {
+    for (password, requests) in [("one", 1), ("one", 0), ("another", 1)] {
         let (cx, _cache, _running) = restart::<Secret>(&world).await?;
         let wanted: Secret = world.draft("a", json!({"stringData": {"password": password}}));
         let secret = cx.apply_if_changed(&wanted).await?;

@@ -1,4 +1,4 @@
-//! `apply_if_changed` against the server: after it, a forced dry-run apply must change nothing.
+//! `apply_if_changed` against random damage. It must succeed in place, and after it a forced dry-run apply must change nothing.
 
 use fastrand::Rng;
 use kube::{
@@ -90,12 +90,10 @@ impl<'a> Case<'a> {
     }
 
     async fn repair(&self, operator: &Operator, case: &str) -> Check {
-        if self.dry_run().await.is_err() {
-            assert!(self.apply(operator).await.is_err(), "{case}: a conflict is hidden");
-            self.start_afresh().await?;
-        }
-        self.apply(operator).await?;
+        let uid = self.api.get(self.key.name()).await?.metadata.uid;
+        self.apply(operator).await.map_err(|error| format!("{case}: {error}"))?;
         let stored = self.api.get(self.key.name()).await?;
+        assert_eq!(stored.metadata.uid, uid, "{case}");
         assert_eq!(content(stored), content(self.dry_run().await?), "{case}");
         assert_eq!(self.apply(operator).await?, 0, "{case}: it has not converged");
         Ok(())

@@ -105,9 +105,11 @@ async fn nothing_is_pruned_after_a_failed_apply() -> Check {
 async fn a_cache_that_is_incomplete_or_behind_prunes_nothing_wrongly() -> Check {
     let world = World::new().await?;
     let (owner, other) = (world.map("owner").await?, world.map("other").await?);
+    let (earlier, _running) = world.context().await?;
     for name in ["released", "recreated", "edited"] {
-        world.create(GADGET, name, child_of(&owner)).await?;
+        earlier.create(&world.draft::<Gadget>(name, child_of(&owner))).await?;
     }
+    world.proxy.clear_seen();
     let unreadable = json!({"spec": {"size": "large"}});
     world.create(GADGET, "theirs", child_of(&other)).await?;
     world.patch(GADGET, "theirs", unreadable).await?;
@@ -115,7 +117,7 @@ async fn a_cache_that_is_incomplete_or_behind_prunes_nothing_wrongly() -> Check 
     let lists = world.proxy.add(Match::path("/gadgets").reads(), Fault::Hang);
     let manager = world.manager().await?;
     let gadgets = world.informer::<Gadget>(&manager);
-    let (cx, _running) = running_context_of(manager).await;
+    let (cx, _running) = running_context_of(manager, "test").await;
     let prune = async |owner: &ConfigMap| cx.children_of(owner).prune(&gadgets).await;
     assert!(prune(&owner).await.unwrap_err().to_string().contains("not been listed"));
     lists.remove();
@@ -245,7 +247,6 @@ async fn a_context_that_has_outlived_its_sync_prunes_nothing() -> Check {
 async fn a_child_out_of_its_owners_reach_is_refused_before_anything_is_sent() -> Check {
     let world = World::new().await?;
     let (owner, manager) = (world.map("owner").await?, world.manager().await?);
-    let other_cluster = manager.connector().connect("other", world.access().config())?;
     let (cx, _running) = context_of(manager).await;
     let mut elsewhere = map("a");
     elsewhere.metadata.namespace = Some("default".into());
@@ -254,10 +255,6 @@ async fn a_child_out_of_its_owners_reach_is_refused_before_anything_is_sent() ->
     for (error, cause) in [
         (children.apply(&elsewhere).await.unwrap_err(), "outside its namespace"),
         (children.apply(&cluster_scoped).await.unwrap_err(), "outside its namespace"),
-        (
-            cx.in_cluster(&other_cluster).children_of(&owner).apply(&map("a")).await.unwrap_err(),
-            "another cluster",
-        ),
         (children.held_by_label(FINALIZER).apply(&elsewhere).await.unwrap_err(), FINALIZER),
         (cx.children_of(&map("unread")).apply(&map("a")).await.unwrap_err(), "not read"),
     ] {

@@ -218,18 +218,18 @@ impl World {
 
 /// The context of a sync that has ended.
 pub async fn context_of(manager: Manager) -> (Cx, Running) {
-    lend(manager, Duration::ZERO).await
+    lend(manager, "test", Duration::ZERO).await
 }
 
 /// The context of a sync that goes on, as a prune needs.
-pub async fn running_context_of(manager: Manager) -> (Cx, Running) {
-    lend(manager, Duration::MAX).await
+pub async fn running_context_of(manager: Manager, controller: &str) -> (Cx, Running) {
+    lend(manager, controller, Duration::MAX).await
 }
 
-async fn lend(mut manager: Manager, sync_lasts: Duration) -> (Cx, Running) {
+async fn lend(mut manager: Manager, controller: &str, sync_lasts: Duration) -> (Cx, Running) {
     let lent = Tally::new();
     let lender = lent.clone();
-    manager.add(Controller::keyed("test").at_start(0).sync(async move |_, cx| {
+    manager.add(Controller::keyed(controller).at_start(0).sync(async move |_, cx| {
         lender.push(cx);
         if !sync_lasts.is_zero() {
             tokio::time::sleep(sync_lasts).await;

@@ -1,15 +1,18 @@
-//! Remembers how the server changed each applied manifest, so that those changes are not mistaken for another writer's.
+//! What a controller remembers of its applies from one sync to the next. A restart forgets it.
 
 use std::{num::NonZeroUsize, sync::Arc};
 
 use kube::core::ObjectMeta;
 use lru::LruCache;
 use parking_lot::Mutex;
+use serde_json::Value;
+use watchkeep_informer::OWNER_ANNOTATION;
 
 use super::{
     drift::{Drift, Severity},
     mark::Marked,
 };
+use crate::cx::ObjectId;
 
 const REMEMBERED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
@@ -19,10 +22,18 @@ type Target = (String, Arc<str>);
 struct Accepted {
     manifest_digest: String,
     drift: [u8; 32],
+    /// `None` unless it was applied as a child.
+    owner: Option<String>,
 }
 
-/// The drift that recent applies left behind, such as `0.5` stored as `500m`, or a mutating webhook's changes.
-pub(crate) struct AcceptedApplies(Mutex<LruCache<Target, Accepted>>);
+pub(crate) struct AcceptedApplies {
+    /// The drift that recent applies left behind, such as `0.5` stored as `500m`, or a mutating webhook's changes.
+    accepted: Mutex<LruCache<Target, Accepted>>,
+    /// Children of our owners that a read has shown to be another controller's.
+    anothers: Mutex<LruCache<Target, ()>>,
+    /// The replicas of each child that is being replaced, if its manifest leaves them to an autoscaler.
+    inherited: Mutex<LruCache<ObjectId, Value>>,
+}
 
 fn target(manager: &Arc<str>, object: &ObjectMeta) -> Target {
     (object.uid.clone().unwrap_or_default(), manager.clone())
@@ -30,7 +41,11 @@ fn target(manager: &Arc<str>, object: &ObjectMeta) -> Target {
 
 impl Default for AcceptedApplies {
     fn default() -> Self {
-        Self(Mutex::new(LruCache::sparse(REMEMBERED)))
+        Self {
+            accepted: Mutex::new(LruCache::sparse(REMEMBERED)),
+            anothers: Mutex::new(LruCache::sparse(REMEMBERED)),
+            inherited: Mutex::new(LruCache::sparse(REMEMBERED)),
+        }
     }
 }
 
@@ -42,9 +57,39 @@ impl AcceptedApplies {
         wanted: &Marked,
         drift: &Drift,
     ) {
+        let owner =
+            wanted.manifest["metadata"]["annotations"][OWNER_ANNOTATION].as_str().map(Into::into);
         let accepted =
-            Accepted { manifest_digest: wanted.digest.clone(), drift: drift.fingerprint };
-        self.0.lock().put(target(manager, on), accepted);
+            Accepted { manifest_digest: wanted.digest.clone(), drift: drift.fingerprint, owner };
+        self.accepted.lock().put(target(manager, on), accepted);
+    }
+
+    /// The owner for which an object was last applied, if that apply is remembered.
+    pub(in crate::cx) fn owner_of(
+        &self,
+        manager: &Arc<str>,
+        object: &ObjectMeta,
+    ) -> Option<Option<String>> {
+        self.accepted.lock().get(&target(manager, object)).map(|accepted| accepted.owner.clone())
+    }
+
+    pub(in crate::cx) fn know_as_anothers(&self, child: Target) {
+        self.anothers.lock().put(child, ());
+    }
+
+    pub(in crate::cx) fn is_known_as_anothers(&self, child: &Target) -> bool {
+        self.anothers.lock().get(child).is_some()
+    }
+
+    pub(in crate::cx) fn leave_to_successor(&self, child: ObjectId, replicas: Option<Value>) {
+        match replicas {
+            Some(replicas) => self.inherited.lock().put(child, replicas),
+            None => self.inherited.lock().pop(&child),
+        };
+    }
+
+    pub(super) fn left_to_successor(&self, child: &ObjectId) -> Option<Value> {
+        self.inherited.lock().get(child).cloned()
     }
 
     /// Whether applying `wanted` again would leave this drift as it is.
@@ -55,7 +100,7 @@ impl AcceptedApplies {
         wanted: &Marked,
         drift: &Drift,
     ) -> bool {
-        let is_known = (self.0.lock().get(&target(manager, on)))
+        let is_known = (self.accepted.lock().get(&target(manager, on)))
             .filter(|accepted| accepted.manifest_digest == wanted.digest)
             .map(|accepted| accepted.drift == drift.fingerprint);
         let is_harmless = match (drift.severity, is_known) {

@@ -1,12 +1,12 @@
 //! How an object differs from the manifest that was applied to it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 use watchkeep_client::Kind;
 
-use super::field_set::FieldSet;
+use super::field_set::{FieldSet, key_names, key_of, pair};
 
 /// The server records no owner for these.
 const UNOWNED_FIELDS: [&str; 2] = ["apiVersion", "kind"];
@@ -132,8 +132,7 @@ impl Comparison {
     /// Compares a list whose entries are owned individually.
     fn entries(&mut self, path: &str, wanted: &[Value], current: &[Value], owned: &FieldSet) {
         let items = Vec::from_iter(owned.items());
-        let names = items.iter().filter_map(|(key, _)| key.as_object()).flat_map(Map::keys);
-        let names = BTreeSet::from_iter(names.map(String::as_str));
+        let names = key_names(items.iter().map(|(key, _)| key));
         let mut places = HashMap::<_, Vec<_>>::new();
         for (at, entry) in current.iter().enumerate() {
             places.entry(key_of(entry, &names)).or_default().push(at);
@@ -158,38 +157,6 @@ impl Comparison {
             }
         }
     }
-}
-
-/// The text of an entry's key fields or, in a set, of its value.
-fn key_of(entry: &Value, names: &BTreeSet<&str>) -> String {
-    match names.is_empty() {
-        true => entry.to_string(),
-        false => names.iter().map(|name| format!("{},", entry[name])).collect(),
-    }
-}
-
-/// Pairs each wanted entry with its `managedFields` item. An entry may omit a defaulted key field, such as `protocol`.
-fn pair<'a, T>(
-    wanted: &[Value],
-    items: &'a [(Value, T)],
-    names: &BTreeSet<&str>,
-) -> Vec<Option<&'a (Value, T)>> {
-    // Entries that specify more of their key fields are paired first.
-    let mut groups = BTreeMap::<_, Vec<usize>>::new();
-    for (number, entry) in wanted.iter().enumerate() {
-        let given = BTreeSet::from_iter(names.iter().copied().filter(|n| !entry[n].is_null()));
-        groups.entry((names.len() - given.len(), given)).or_default().push(number);
-    }
-    let (mut paired, mut free) = (vec![None; wanted.len()], BTreeSet::from_iter(0..items.len()));
-    for ((_, given), numbers) in groups {
-        let mut by_key: HashMap<_, _> =
-            free.iter().map(|&at| (key_of(&items[at].0, &given), at)).collect();
-        for number in numbers {
-            let found = by_key.remove(&key_of(&wanted[number], &given));
-            paired[number] = found.filter(|at| free.remove(at)).map(|at| &items[at]);
-        }
-    }
-    paired
 }
 
 /// Whether `current` is `wanted` with nothing but additions, such as defaults.

@@ -48,7 +48,7 @@ impl Marked {
             true => digest_of(&without_values(manifest.clone())),
             false => digest.clone(),
         };
-        let annotation = format!("{DIGEST_ANNOTATION_PREFIX}{}", hash(field_manager, 6));
+        let annotation = annotation_name(DIGEST_ANNOTATION_PREFIX, field_manager);
         if let Some(Value::Object(metadata)) = manifest.get_mut("metadata") {
             metadata.extend(left_out);
             let annotations = metadata.entry("annotations").or_insert(Value::Null);
@@ -62,6 +62,16 @@ impl Marked {
     pub fn is_on(&self, object: &ObjectMeta) -> bool {
         object.annotations.as_ref().and_then(|all| all.get(&self.annotation)) == Some(&self.mark)
     }
+
+    /// Whether the object has this field manager's mark, of whichever manifest.
+    pub fn has_any_mark(&self, object: &ObjectMeta) -> bool {
+        object.annotations.as_ref().is_some_and(|all| all.contains_key(&self.annotation))
+    }
+}
+
+/// A manager's name may have characters, or a length, that an annotation's may not.
+pub(in crate::cx) fn annotation_name(prefix: &str, manager: &str) -> String {
+    format!("{prefix}{}", hash(manager, 6))
 }
 
 fn hash(text: &str, bytes: usize) -> String {

@@ -4,30 +4,41 @@
 //! `managedFields` still covers it: the server takes a field out of that entry when another writer changes it.
 
 mod accepted;
+mod built_in;
+mod change;
+mod conflicts;
 mod drift;
 mod field_set;
 mod mark;
+mod merged;
 mod ownership;
 mod secret;
+mod wanted;
 
 use std::sync::Arc;
 
 use kube::core::ObjectMeta;
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use watchkeep_client::{ApiError, AsObject, Call, Key, Kind, Object, Received, Verb};
-use watchkeep_informer::{Applied, Cached};
+use watchkeep_informer::{Applied, Cached, OWNER_LABEL};
 
 pub(crate) use self::accepted::AcceptedApplies;
-pub(super) use self::mark::Marked;
 use self::{
     drift::Drift,
     field_set::{Entry, FieldSet},
+    mark::Marked,
 };
-use super::{
-    Addressable, Cx, Writable,
-    write::{STATUS, manifest, to_json, version_read},
+pub(super) use self::{
+    mark::annotation_name,
+    wanted::{Initial, Wanted},
 };
+use super::{Action, Addressable, Cx, Writable, write::manifest};
+
+/// No object has this resource version, so an apply that names it can only create.
+pub(crate) const ONLY_CREATE: &str = "1";
+
+/// How often an object is applied while other writers keep changing it.
+pub(super) const ATTEMPTS: usize = 4;
 
 /// An object as it is now, and which of its fields we own.
 pub(super) struct Current<K> {
@@ -35,8 +46,22 @@ pub(super) struct Current<K> {
     /// Left empty if `applied` shows that the object is up to date.
     owned: FieldSet,
     applied: Option<Arc<Applied>>,
-    /// `None` if it comes from a cache.
-    pub reply: Option<Received>,
+}
+
+impl<K> Current<K> {
+    pub fn has_our_fields(&self) -> bool {
+        !self.owned.is_leaf()
+    }
+}
+
+/// Whether one of `managers` wrote the object's owner reference, or the label that stands for one.
+pub(super) fn has_named_the_owner(managers: &[&str], object: &Received) -> bool {
+    let entries = Entry::all_of(object);
+    let ours = entries.iter().filter(|entry| managers.contains(&&*entry.manager));
+    ours.filter_map(|entry| entry.fields.field("metadata")).any(|metadata| {
+        let label = metadata.field("labels").and_then(|labels| labels.field(OWNER_LABEL));
+        metadata.field("ownerReferences").or(label).is_some()
+    })
 }
 
 impl<D: Clone> Cx<D> {
@@ -44,7 +69,11 @@ impl<D: Clone> Cx<D> {
     ///
     /// Nothing is sent if applying would change nothing. Other writers' changes to our fields are undone,
     /// and so are their additions to what the server treats as one value, such as a selector or a Role's
-    /// rules. What they add to maps and lists that merge, such as labels and containers, stays.
+    /// rules. What they add to maps and lists that merge, such as labels and containers, stays, unless the
+    /// server would refuse our fields beside it.
+    ///
+    /// A field that leaves the manifest leaves the object. The exception is `spec.replicas` of a kind that can be
+    /// scaled, which keeps its value for an autoscaler to change.
     ///
     /// It looks in an informer of `K` that has no transform, and asks the server if no informer would hold the
     /// object. It keeps a digest of the manifest in an annotation, `watchkeep/applied-*`, one for each field manager.
@@ -54,38 +83,53 @@ impl<D: Clone> Cx<D> {
         wanted: &impl AsObject<K>,
     ) -> Result<K, ApiError> {
         let (kind, wanted) = (Kind::of::<K>(&self.dynamic), wanted.as_object());
-        let (key, meta) = (kind.key(&Key::of(wanted)), wanted.meta());
-        let wanted = self.prepare(&kind, &key, manifest(&kind, wanted)?, &[]);
-        let current = match self.current::<K>(&kind, &key, meta, &wanted).await? {
-            Some(current) if self.is_up_to_date(&kind, &wanted, &current)? => {
-                return Ok(current.object);
+        let (key, meta, manifest) =
+            (kind.key(&Key::of(wanted)), wanted.meta(), manifest(&kind, wanted)?);
+        let wanted = self.prepare(kind, key, manifest, &[]);
+        let (mut current, mut attempts) = (self.current::<K>(&wanted, meta).await?, 1..ATTEMPTS);
+        let (action, stored) = loop {
+            let written = match current {
+                Some(stored) if self.is_up_to_date(&wanted, &stored)? => {
+                    Ok((Action::Skipped, stored))
+                }
+                Some(stored) => self
+                    .change(&wanted, &stored)
+                    .await
+                    .map(|changed| (self.effect(&stored, &changed), changed)),
+                None => self.create_wanted(&wanted).await.map(|created| (Action::Created, created)),
+            };
+            match written {
+                Err(error) if Wanted::lost_a_race(&error) && attempts.next().is_some() => {}
+                written => break written?,
             }
-            other => other,
+            current = self.current_on_server(&wanted).await?;
         };
-        if let Some(current) = current {
-            self.drop_old_string_data(&kind, &key, &wanted.manifest, &current.owned).await?;
-        }
-        Ok(self.send_apply(&kind, &key, &wanted, None).await?.object)
+        self.note_outcome(&wanted.kind, &wanted.key, action);
+        Ok(stored.object)
     }
 
     /// Makes a manifest ready to be compared and sent, and keeps this sync from pruning its object.
     pub(super) fn prepare(
         &self,
-        kind: &Kind,
-        key: &Key,
-        mut manifest: Value,
+        kind: Kind,
+        key: Key,
+        manifest: Value,
         earlier_managers: &[String],
-    ) -> Marked {
-        self.pending().wanted.insert(self.id(kind, key), kind.resource.api_version.clone());
-        secret::fold_string_data(kind, &mut manifest);
-        Marked::new(kind, &self.field_manager, manifest, earlier_managers)
+    ) -> Wanted {
+        self.pending().wanted.insert(self.id(&kind, &key), kind.resource.api_version.clone());
+        Wanted::new(kind, key, &self.field_manager, manifest, earlier_managers)
+    }
+
+    /// The server may find that an apply changes nothing.
+    pub(super) fn effect<K: Object>(&self, before: &Current<K>, after: &Current<K>) -> Action {
+        let is_same = before.object.meta().resource_version == after.object.meta().resource_version;
+        if is_same && !self.stores_nothing() { Action::Skipped } else { Action::Changed }
     }
 
     /// Whether applying `wanted` would change nothing.
     pub(super) fn is_up_to_date<K: Writable>(
         &self,
-        kind: &Kind,
-        wanted: &Marked,
+        Wanted { kind, marked: wanted, .. }: &Wanted,
         current: &Current<K>,
     ) -> Result<bool, ApiError> {
         if self.is_known_to_be_up_to_date(wanted, current.applied.as_deref()) {
@@ -109,108 +153,100 @@ impl<D: Clone> Cx<D> {
         })
     }
 
-    /// With `version`, an object that exists and has another resource version is a conflict.
-    pub(super) async fn send_apply<K: Writable>(
+    /// Creates the object, and fails if it exists.
+    pub(super) async fn create_wanted<K: Writable>(
         &self,
-        kind: &Kind,
-        key: &Key,
-        wanted: &Marked,
+        wanted: &Wanted,
+    ) -> Result<Current<K>, ApiError> {
+        let (Wanted { kind, key, .. }, applies) = (wanted, &self.sync.applies);
+        let mut manifest = wanted
+            .initial
+            .as_ref()
+            .map_or(&wanted.marked.manifest, |initial| &initial.manifest)
+            .clone();
+        let inherited = applies.left_to_successor(&self.id(kind, key));
+        if let Some(inherited) =
+            inherited.filter(|_| wanted.marked.manifest["spec"]["replicas"].is_null())
+        {
+            manifest["spec"]["replicas"] = inherited["spec"]["replicas"].clone();
+        }
+        let created = match wanted.initial {
+            // What a create has written is not the apply's, so no later apply removes it.
+            Some(_) => {
+                self.read(self.store(Call::new(kind, key, Verb::Create(&manifest))).await?)?
+            }
+            None => self.send_apply(wanted, manifest, Some(ONLY_CREATE)).await?,
+        };
+        applies.leave_to_successor(self.id(kind, key), None);
+        Ok(created)
+    }
+
+    /// With `version`, an object that exists and has another resource version is a conflict.
+    async fn send_apply<K: Writable>(
+        &self,
+        wanted: &Wanted,
+        mut manifest: Value,
         version: Option<&str>,
     ) -> Result<Current<K>, ApiError> {
-        let send = async |version: Option<&str>| {
-            let mut manifest = wanted.manifest.clone();
-            if let Some(version) = version {
-                manifest["metadata"]["resourceVersion"] = version.into();
-            }
-            self.store(Call::new(kind, key, Verb::Apply(&manifest, &self.field_manager))).await
-        };
-        let reply = match send(version).await {
-            Err(refusal) => {
-                match self.claim_forbidden(kind, key, &wanted.manifest, version, &refusal).await? {
-                    Some(claimed) => send(version.and(Some(&claimed))).await?,
-                    None => return Err(refusal),
-                }
-            }
-            Ok(reply) => reply,
-        };
-        let applied = self.read::<K>(reply)?;
-        if !self.stores_nothing()
-            && let Ok(Some(drift)) = self.drift(kind, wanted, &applied)
+        let Wanted { kind, key, marked, .. } = wanted;
+        // A version that the author has put in the manifest is their own precondition.
+        if let Some(version) =
+            version.filter(|_| wanted.is_child || manifest["metadata"]["resourceVersion"].is_null())
         {
-            self.sync.applies.accept(&self.field_manager, applied.object.meta(), wanted, &drift);
+            manifest["metadata"]["resourceVersion"] = version.into();
+        }
+        let applied = self.read::<K>(
+            self.store(Call::new(kind, key, Verb::Apply(&manifest, &self.field_manager))).await?,
+        )?;
+        if !self.stores_nothing()
+            && let Ok(Some(drift)) = self.drift(kind, marked, &applied)
+        {
+            self.sync.applies.accept(&self.field_manager, applied.object.meta(), marked, &drift);
         }
         Ok(applied)
     }
 
-    /// Does what an apply alone would leave undone on an object that exists. Returns its version afterwards.
-    pub(super) async fn before_apply<K: Writable>(
-        &self,
-        kind: &Kind,
-        key: &Key,
-        wanted: &Marked,
-        current: &Current<K>,
-        earlier_managers: &[String],
-    ) -> Result<String, ApiError> {
-        let mut version = version_read(current.object.meta())?.to_owned();
-        if !earlier_managers.is_empty() {
-            version = self.take_over(kind, key, &version, earlier_managers).await?;
-        }
-        let dropped =
-            self.drop_old_string_data(kind, key, &wanted.manifest, &current.owned).await?;
-        Ok(dropped.unwrap_or(version))
-    }
-
-    /// If the cache lags, an apply that changes nothing takes the place of a read. A Secret may need more than an apply.
+    /// If the cache lags, a create that fails takes the place of a read.
     fn is_known_to_be_new(
         &self,
-        kind: &Kind,
-        key: &Key,
+        Wanted { kind, key, marked, .. }: &Wanted,
         meta: &ObjectMeta,
-        manifest: &Value,
     ) -> bool {
-        !secret::is_secret(kind)
-            && !self.pending().has_written(&self.id(kind, key))
+        !self.pending().has_written(&self.id(kind, key))
             && self
                 .cluster
                 .informers()
-                .lacks(kind, key, |query| query.selects(meta, || manifest.clone()))
+                .lacks(kind, key, |query| query.selects(meta, || marked.manifest.clone()))
     }
 
     /// The object, from a cache if one will do. `meta` is that of `wanted`.
     pub(super) async fn current<K: Writable>(
         &self,
-        kind: &Kind,
-        key: &Key,
+        wanted: &Wanted,
         meta: &ObjectMeta,
-        wanted: &Marked,
     ) -> Result<Option<Current<K>>, ApiError> {
-        if self.is_known_to_be_new(kind, key, meta, &wanted.manifest) {
+        let Wanted { kind, key, marked, .. } = wanted;
+        if self.is_known_to_be_new(wanted, meta) {
             return Ok(None);
         }
         let cached = self.cluster.informers().cached::<K>(kind, key);
         let is_stale = |object: &K| self.pending().outdates(&self.id(kind, key), object.meta());
         if let Some(Cached { object, applied, .. }) = cached.filter(|c| !is_stale(&c.object)) {
-            let is_up_to_date = self.is_known_to_be_up_to_date(wanted, applied.as_deref());
+            let is_up_to_date = self.is_known_to_be_up_to_date(marked, applied.as_deref());
             let entries =
                 applied.as_ref().filter(|_| !is_up_to_date).and_then(|a| a.entries.decode().ok());
             let owned = FieldSet::applied_by(&self.field_manager, entries.unwrap_or_default());
-            // The cache keeps our `managedFields` entry only if our mark is there. Migrating `stringData` needs it.
-            if is_up_to_date || !(owned.is_leaf() && secret::is_secret(kind)) {
-                return Ok(Some(Current {
-                    object: K::clone(&object),
-                    owned,
-                    applied,
-                    reply: None,
-                }));
+            // The cache keeps our `managedFields` entry only if our mark is there.
+            if is_up_to_date || !owned.is_leaf() {
+                return Ok(Some(Current { object: K::clone(&object), owned, applied }));
             }
         }
-        self.current_on_server(kind, key).await
+        self.current_on_server(wanted).await
     }
 
     pub(super) async fn current_on_server<K: Writable>(
         &self,
-        kind: &Kind,
-        key: &Key,
+        Wanted { kind, key, .. }: &Wanted,
     ) -> Result<Option<Current<K>>, ApiError> {
         match self.fetch(kind, key).await {
             Err(error) if error.is_not_found() => Ok(None),
@@ -220,12 +256,7 @@ impl<D: Clone> Cx<D> {
 
     fn read<K: Object>(&self, reply: Received) -> Result<Current<K>, ApiError> {
         let owned = FieldSet::applied_by(&self.field_manager, Entry::all_of(&reply));
-        Ok(Current { object: reply.decode()?, owned, applied: None, reply: Some(reply) })
-    }
-
-    /// The object as this sync has just received it, or else as the server has it.
-    async fn last_reply_or_fetch(&self, kind: &Kind, key: &Key) -> Result<Received, ApiError> {
-        self.fetch(kind, key).await
+        Ok(Current { object: reply.decode()?, owned, applied: None })
     }
 
     /// Returns `None` if the object's mark shows that `wanted` is not the manifest that was applied last.
@@ -240,44 +271,5 @@ impl<D: Clone> Cx<D> {
         }
         let object = manifest(kind, &current.object)?;
         Ok(Some(Drift::between(kind, &wanted.manifest, &object, &current.owned)))
-    }
-
-    /// Removes obsolete keys that we once applied as `stringData`. Nobody owns them in `data`, so no apply would.
-    ///
-    /// Returns the new resource version, if it wrote.
-    async fn drop_old_string_data(
-        &self,
-        kind: &Kind,
-        key: &Key,
-        wanted: &Value,
-        owned: &FieldSet,
-    ) -> Result<Option<String>, ApiError> {
-        if !secret::was_applied_as_string_data(kind, owned) {
-            return Ok(None);
-        }
-        let reply = self.last_reply_or_fetch(kind, key).await?;
-        let (stored, entries) = (reply.whole()?, Entry::all_of(&reply));
-        let Some(patch) = secret::removal(&self.field_manager, wanted, &stored, &entries) else {
-            return Ok(None);
-        };
-        let patched = self.store(Call::new(kind, key, Verb::MergePatch(&patch))).await?;
-        Ok(patched.metadata()?.resource_version)
-    }
-
-    /// Sets the status by a forced server-side apply. It removes the fields that this field manager no longer sends.
-    ///
-    /// It never conflicts. For a custom resource it even writes to a new object that has replaced `object` under the
-    /// same name. Where that matters, use [`update_status`](Self::update_status).
-    pub async fn apply_status<K: Object + Addressable<D>>(
-        &self,
-        object: &impl AsObject<K>,
-        status: &impl Serialize,
-    ) -> Result<K, ApiError> {
-        let object = object.as_object();
-        let (kind, key) = (Kind::of::<K>(&self.dynamic), Key::of(object));
-        let metadata = json!({"name": key.name(), "uid": object.meta().uid});
-        let body = manifest(&kind, &json!({"metadata": metadata, "status": to_json(status)?}))?;
-        let apply = Verb::Apply(&body, &self.field_manager);
-        self.store(Call::new(&kind, &key, apply).on(STATUS)).await?.decode()
     }
 }

@@ -1,105 +1,100 @@
-//! Makes fields ours by rewriting `managedFields`, so that our next apply removes those that it does not have.
+//! Rewrites `managedFields`, which decides what the next apply removes: the fields that are ours alone, and that it lacks.
 
 use serde_json::{Value, json};
 use watchkeep_client::{ApiError, Call, Key, Kind, Received, Verb};
 
-use super::field_set::{Entry, FieldSet};
+use super::field_set::{Entry, FieldSet, Path};
 use crate::cx::{Cx, write::version_read};
 
+/// An object as the server has it, and who owns its fields.
+pub(super) struct Stored {
+    pub object: Value,
+    pub entries: Vec<Entry>,
+}
+
+impl Stored {
+    pub fn of(reply: &Received) -> Result<Self, ApiError> {
+        Ok(Self { object: reply.whole()?, entries: Entry::all_of(reply) })
+    }
+
+    pub fn ours(&self, manager: &str) -> FieldSet {
+        FieldSet::applied_by(manager, self.entries.clone())
+    }
+
+    fn give(&mut self, manager: &str, api_version: &str, fields: FieldSet) {
+        match self.entries.iter_mut().find(|entry| entry.is_apply_by(manager)) {
+            Some(ours) => ours.fields.add(fields),
+            None => self.entries.push(Entry::apply_by(manager, api_version, fields)),
+        }
+    }
+
+    /// Moves all fields of `earlier_managers` to `manager`.
+    pub fn take_over(&mut self, manager: &str, earlier_managers: &[String]) {
+        let is_theirs = |entry: &mut Entry| {
+            entry.subresource.is_empty()
+                && earlier_managers.contains(&entry.manager)
+                && !entry.is_apply_by(manager)
+        };
+        for entry in Vec::from_iter(self.entries.extract_if(.., is_theirs)) {
+            self.give(manager, &entry.api_version, entry.fields);
+        }
+    }
+
+    /// Makes what `manifest` no longer has ours alone, unless another manager applies it.
+    ///
+    /// Whoever has once written the same value with an update shares the field, as a restore from a backup does with all.
+    pub fn unshare_dropped(&mut self, manager: &str, manifest: &Value) {
+        let ours = self.ours(manager);
+        for (path, dropped) in ours.beyond(manifest) {
+            let updates = self.entries.iter_mut().filter(|entry| entry.is_update());
+            updates.for_each(|entry| entry.fields.remove(&path, Some(dropped)));
+        }
+    }
+
+    /// Makes these parts ours alone.
+    pub fn claim(&mut self, manager: &str, api_version: &str, paths: &[Path]) {
+        for path in paths {
+            self.entries.iter_mut().for_each(|entry| entry.fields.remove(path, None));
+            self.give(manager, api_version, FieldSet::at(path));
+        }
+    }
+}
+
 impl<D: Clone> Cx<D> {
-    /// Moves all fields of `earlier_managers` to us, if the object is at `version`. Returns its version afterwards.
-    pub(super) async fn take_over(
+    /// The object at `version`, as this sync has received it or else from the server. Another version is a conflict.
+    pub(in crate::cx) async fn fetch_at(
         &self,
         kind: &Kind,
         key: &Key,
         version: &str,
-        earlier_managers: &[String],
-    ) -> Result<String, ApiError> {
-        let stored = self.last_reply_or_fetch(kind, key).await?;
-        if version_read(&stored.metadata()?)? != version {
-            return Err(ApiError::conflict(format!(
-                "{kind} {key:?} has been modified since it was read"
-            )));
+    ) -> Result<Received, ApiError> {
+        if let Some(reply) = self.pending().reply(&self.id(kind, key), kind, version) {
+            return Ok(reply);
         }
-        let (theirs, others): (Vec<_>, _) = Entry::all_of(&stored).into_iter().partition(|entry| {
-            entry.subresource.is_empty()
-                && earlier_managers.contains(&entry.manager)
-                && !entry.is_apply_by(&self.field_manager)
-        });
-        let Some(api_version) = theirs.first().map(|entry| entry.api_version.clone()) else {
-            return Ok(version.into());
-        };
-        let fields = theirs.into_iter().map(|entry| entry.fields).collect();
-        self.claim(kind, key, &stored, others, &api_version, fields).await
+        let reply = self.fetch(kind, key).await?;
+        match version_read(&reply.metadata()?)? == version {
+            true => Ok(reply),
+            false => Err(ApiError::conflict(format!(
+                "{kind} {key:?} has been modified since it was read"
+            ))),
+        }
     }
 
-    /// Claims the defaulted fields for which the server has refused `manifest`. Returns the new version if there were any.
-    ///
-    /// Nobody owns a default, so no apply removes it. Yet a Deployment's `rollingUpdate` must go when the strategy changes.
-    pub(super) async fn claim_forbidden(
+    /// Sends a merge patch to the object if it is at `version`, and returns the version that it then has.
+    pub(super) async fn patch_at(
         &self,
         kind: &Kind,
         key: &Key,
-        manifest: &Value,
-        version: Option<&str>,
-        refusal: &ApiError,
-    ) -> Result<Option<String>, ApiError> {
-        let forbidden =
-            refusal.causes().iter().filter(|cause| cause.type_ == "FieldValueForbidden");
-        let mut paths =
-            Vec::from_iter(forbidden.map(|cause| Vec::from_iter(cause.field.split('.'))));
-        paths.retain(|path| at(manifest, path).is_null());
-        if paths.is_empty() || self.stores_nothing() {
-            return Ok(None);
-        }
-        let stored = match self.fetch(kind, key).await {
-            Err(error) if error.is_not_found() => return Ok(None),
-            stored => stored?,
-        };
-        let (object, entries): (Value, _) = (stored.whole()?, Entry::all_of(&stored));
-        if version.is_some_and(|version| object["metadata"]["resourceVersion"] != version) {
-            return Err(ApiError::conflict(format!(
-                "{kind} {key:?} has been modified since it was read"
-            )));
-        }
-        let is_owned = |path: &[&str]| {
-            let owns = |entry: &Entry| {
-                path.iter().try_fold(&entry.fields, |set, name| set.field(name)).is_some()
-            };
-            entries.iter().any(owns)
-        };
-        paths.retain(|path| !at(&object, path).is_null() && !is_owned(path));
-        if paths.is_empty() {
-            return Ok(None);
-        }
-        let fields = paths.iter().map(|path| FieldSet::covering(path, at(&object, path))).collect();
-        self.claim(kind, key, &stored, entries, &kind.resource.api_version, fields).await.map(Some)
-    }
-
-    /// Stores `entries`, with `fields` added to ours. `api_version` is that of their paths.
-    async fn claim(
-        &self,
-        kind: &Kind,
-        key: &Key,
-        stored: &Received,
-        mut entries: Vec<Entry>,
-        api_version: &str,
-        fields: Vec<FieldSet>,
+        version: &str,
+        mut patch: Value,
     ) -> Result<String, ApiError> {
-        let at = entries.iter().position(|entry| entry.is_apply_by(&self.field_manager));
-        let mut ours = match at {
-            Some(at) => entries.remove(at),
-            None => Entry::apply_by(&self.field_manager, api_version),
-        };
-        fields.into_iter().for_each(|fields| ours.fields.add(fields));
-        entries.push(ours);
-        let version = stored.metadata()?.resource_version;
-        let patch = json!({"metadata": {"resourceVersion": version, "managedFields": entries}});
+        patch["metadata"]["resourceVersion"] = version.into();
         let patched = self.store(Call::new(kind, key, Verb::MergePatch(&patch))).await?;
         Ok(version_read(&patched.metadata()?)?.into())
     }
 }
 
-fn at<'a>(object: &'a Value, path: &[&str]) -> &'a Value {
-    path.iter().fold(object, |value, name| &value[name])
+pub(super) fn patch_of(entries: &[Entry]) -> Value {
+    let owning = Vec::from_iter(entries.iter().filter(|entry| !entry.fields.is_leaf()));
+    json!({"metadata": {"managedFields": owning}})
 }

@@ -4,9 +4,9 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Map, Value, json};
 use watchkeep_client::Kind;
 
-use super::field_set::{Entry, FieldSet};
+use super::{Wanted, field_set::Entry, ownership::Stored};
 
-pub(super) fn is_secret(kind: &Kind) -> bool {
+fn is_secret(kind: &Kind) -> bool {
     kind.resource.group.is_empty() && kind.resource.plural == "secrets"
 }
 
@@ -26,17 +26,15 @@ pub(super) fn fold_string_data(kind: &Kind, manifest: &mut Value) {
     }
 }
 
-pub(super) fn was_applied_as_string_data(kind: &Kind, owned: &FieldSet) -> bool {
-    is_secret(kind) && owned.field("stringData").is_some()
-}
-
 /// A patch that removes the keys that `manager` applied as `stringData`, unless `wanted` or another manager has them.
-pub(super) fn removal(
-    manager: &str,
-    wanted: &Value,
-    stored: &Value,
-    entries: &[Entry],
-) -> Option<Value> {
+/// Nobody owns them in `data`, so no apply would.
+pub(super) fn removal(manager: &str, wanted: &Wanted, stored: &Stored) -> Option<Value> {
+    if !is_secret(&wanted.kind) || wanted.initial.as_ref().is_some_and(|initial| initial.is_all) {
+        return None;
+    }
+    let wanted =
+        wanted.initial.as_ref().map_or(&wanted.marked.manifest, |initial| &initial.manifest);
+    let Stored { object: stored, entries } = stored;
     let (ours, others): (Vec<_>, _) = entries.iter().partition(|entry| entry.is_apply_by(manager));
     let is_claimed = |key: &str| {
         let sections = |entry: &&Entry| {
@@ -48,6 +46,5 @@ pub(super) fn removal(
     let keys = ours.first()?.fields.field("stringData")?.field_names();
     let keys = keys.filter(|key| !stored["data"][key].is_null() && !is_claimed(key));
     let data = Map::from_iter(keys.map(|key| (key.to_owned(), Value::Null)));
-    let version = &stored["metadata"]["resourceVersion"];
-    (!data.is_empty()).then(|| json!({"metadata": {"resourceVersion": version}, "data": data}))
+    (!data.is_empty()).then(|| json!({"data": data}))
 }

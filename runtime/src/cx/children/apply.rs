@@ -1,26 +1,38 @@
 //! Applies a child, and never to an object that is another's.
 
-use kube::core::{ApiResource, DynamicObject};
-use watchkeep_client::{ApiError, AsObject, Call, Key, Kind, Verb};
+use kube::core::{ApiResource, DynamicObject, ObjectMeta};
+use serde_json::json;
+use watchkeep_client::{ApiError, AsObject, Key, Kind};
+use watchkeep_informer::OWNER_ANNOTATION;
 
-use super::{Children, ONLY_CREATE};
+use super::{
+    Children,
+    owner::{Standing, child_annotation, is_made_by},
+};
 use crate::{
     Error, Result,
     cx::{
-        Addressable, Writable,
-        apply::{Current, Marked},
+        Action, Addressable, Writable,
+        apply::{ATTEMPTS, Current, Initial, Wanted},
         write::manifest,
     },
 };
 
-/// How often a child is applied while other writers keep changing it.
-const ATTEMPTS: usize = 4;
+/// What a new child has beyond its manifest.
+enum AtCreation<K> {
+    Nothing,
+    /// The child with its initial fields.
+    Fields(K),
+    /// All but its labels.
+    Everything,
+}
 
-/// A child as it should be.
-struct Wanted<'a> {
-    kind: &'a Kind,
-    key: &'a Key,
-    marked: Marked,
+/// Whether the owner may write to an object.
+enum Verdict {
+    Owns,
+    MayAdopt,
+    /// With the owner that it has, if any.
+    Refused(Option<String>),
 }
 
 impl Children {
@@ -29,14 +41,14 @@ impl Children {
     /// A child with no namespace gets the owner's. It fails with [`NotOwned`](super::NotOwned) if the name is taken,
     /// even by an object that no cache has seen yet. A child outside its owner's namespace or cluster is a terminal
     /// error, unless it is [held by label](Self::held_by_label).
+    ///
+    /// A child that this controller has made for an owner of this kind and name is taken back if it has lost its
+    /// owner, as it does in a restore from a backup.
     pub async fn apply<K: Writable + Addressable<()>>(
         &self,
         child: &impl AsObject<K>,
     ) -> Result<K> {
-        let (kind, mut child) = (Kind::of::<K>(&()), child.as_object().clone());
-        let namespace = &mut child.meta_mut().namespace;
-        *namespace = namespace.take().or(self.owner.key.namespace().map(Into::into));
-        self.apply_counted(&kind, child).await
+        self.write(Kind::of::<K>(&()), self.placed(child), AtCreation::Nothing).await
     }
 
     /// As [`apply`](Self::apply), for a kind that is known only at run time. Give a namespaced child its namespace.
@@ -45,25 +57,98 @@ impl Children {
         resource: &ApiResource,
         child: &DynamicObject,
     ) -> Result<DynamicObject> {
-        self.apply_counted(&Kind::of::<DynamicObject>(resource), child.clone()).await
+        self.write(Kind::of::<DynamicObject>(resource), child.clone(), AtCreation::Nothing).await
     }
 
-    async fn apply_counted<K: Writable>(&self, kind: &Kind, mut child: K) -> Result<K> {
+    /// As [`apply`](Self::apply). The fields that `initial` adds are set if the child is created, and never again.
+    ///
+    /// ```no_run
+    /// # use {k8s_openapi::api::apps::v1::Deployment, watchkeep::*};
+    /// # async fn sync(children: Children, autoscaled: Deployment) -> Result<()> {
+    /// children.apply_with_initial(&autoscaled, |new| new.spec.get_or_insert_default().replicas = Some(3)).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn apply_with_initial<K: Writable + Addressable<()>>(
+        &self,
+        child: &impl AsObject<K>,
+        initial: impl FnOnce(&mut K),
+    ) -> Result<K> {
+        let child = self.placed(child);
+        let mut new = child.clone();
+        initial(&mut new);
+        self.write(Kind::of::<K>(&()), child, AtCreation::Fields(new)).await
+    }
+
+    /// Creates a child unless the server has it, and returns the one that is stored. Use it for state, such as a password.
+    ///
+    /// Of a child that exists, only the labels and the owner are kept as you give them. Otherwise it is as
+    /// [`apply`](Self::apply). A cache that lacks the child is never believed.
+    pub async fn create_if_absent<K: Writable + Addressable<()>>(
+        &self,
+        child: &impl AsObject<K>,
+    ) -> Result<K> {
+        self.write(Kind::of::<K>(&()), self.placed(child), AtCreation::Everything).await
+    }
+
+    fn placed<K: Writable>(&self, child: &impl AsObject<K>) -> K {
+        let mut child = child.as_object().clone();
+        let namespace = &mut child.meta_mut().namespace;
+        *namespace = namespace.take().or(self.owner.key.namespace().map(Into::into));
+        child
+    }
+
+    async fn write<K: Writable>(
+        &self,
+        kind: Kind,
+        mut child: K,
+        at_creation: AtCreation<K>,
+    ) -> Result<K> {
         // Counted first, as this may be cancelled.
         self.cx.pending().unfinished_applies += 1;
         let key = kind.key(&Key::of(&child));
-        self.check_place(kind, &key)?;
-        let meta = child.meta_mut();
-        meta.namespace = key.namespace().map(Into::into);
-        match self.finalizer {
-            Some(_) => self.owner.add_label(meta),
-            None => self.owner.add_reference(meta),
-        }
-        let marked = self.cx.prepare(kind, &key, manifest(kind, &child)?, &self.earlier_managers);
-        let applied = self.converge(&Wanted { kind, key: &key, marked }, child).await?;
+        self.check_place(&kind, &key)?;
+        let owned = |child: &mut K| {
+            let meta = child.meta_mut();
+            (meta.namespace, meta.name) =
+                (key.namespace().map(Into::into), Some(key.name().into()));
+            self.owner.mark(meta, self.finalizer.is_some());
+            manifest(&kind, child)
+        };
+        let whole = owned(&mut child)?;
+        let (applied, initial) = match at_creation {
+            AtCreation::Nothing => (whole, None),
+            AtCreation::Fields(mut new) => {
+                (whole, Some(Initial { manifest: owned(&mut new)?, is_all: false }))
+            }
+            AtCreation::Everything => {
+                let mut metadata = child.meta().clone();
+                metadata.annotations = None;
+                (
+                    manifest(&kind, &json!({"metadata": metadata}))?,
+                    Some(Initial { manifest: whole, is_all: true }),
+                )
+            }
+        };
+        let annotations = [
+            (OWNER_ANNOTATION.into(), self.owner.full_name()),
+            child_annotation(&self.cx.sync.controller, &kind, &key),
+        ];
+        let wanted = self
+            .cx
+            .prepare(kind, key, applied, &self.earlier_managers)
+            .into_child(&annotations, initial);
+        let (action, stored) = self.converge(&wanted, child).await?;
+        self.cx.note_outcome(&wanted.kind, &wanted.key, action);
         let unfinished = &mut self.cx.pending().unfinished_applies;
         *unfinished = unfinished.saturating_sub(1);
-        Ok(applied)
+        Ok(stored)
+    }
+
+    fn cannot_own(&self, kind: &Kind, key: &Key, problem: &str) -> Error {
+        Error::terminal(format!(
+            "{} cannot own {} {key:?}: {problem}",
+            self.owner, kind.resource.kind
+        ))
     }
 
     /// Refuses a child that the garbage collector would delete at once, or that nothing would ever delete.
@@ -72,102 +157,136 @@ impl Children {
         let owner = &self.owner;
         let has = |finalizer: &str| owner.finalizers.iter().any(|name| name == finalizer);
         let problem = match &self.finalizer {
-            Some(finalizer) if !has(finalizer) => format!("it lacks the finalizer {finalizer}"),
+            Some(finalizer) if !has(finalizer) => &format!("it lacks the finalizer {finalizer}"),
             Some(_) => return Ok(()),
-            None if !self.is_beside_owner => {
-                "a child in another cluster must be held by label".into()
-            }
             None if owner.key.namespace().is_some_and(|home| key.namespace() != Some(home)) => {
-                "a child outside its namespace must be held by label".into()
+                "a child outside its namespace must be held by label"
             }
             None if owner.is_terminating && (has("foregroundDeletion") || has("orphan")) => {
-                "it is being deleted".into()
+                "it is being deleted"
             }
             None => return Ok(()),
         };
-        Err(Error::terminal(format!(
-            "{owner} cannot own {} {key:?}: {problem}",
-            kind.resource.kind
-        )))
+        Err(self.cannot_own(kind, key, problem))
     }
 
-    async fn converge<K: Writable>(&self, wanted: &Wanted<'_>, child: K) -> Result<K> {
-        let (Wanted { kind, key, marked }, cx) = (wanted, &self.cx);
-        let mut current = cx.current::<K>(kind, key, child.meta(), marked).await?;
-        let (mut attempt, mut is_tracked) = (1, false);
-        loop {
-            let refusal = match current {
-                Some(stored)
-                    if let Err(taken) =
-                        self.owner.may_have(kind, stored.object.meta(), self.adopts) =>
-                {
-                    if is_tracked {
-                        return Err(taken.into());
-                    }
-                    // Read again afterwards: a cache may be behind, and the object may go before it is tracked.
-                    cx.track_in_all(kind, key);
-                    is_tracked = true;
-                    None
-                }
-                Some(stored) => {
-                    if cx.is_up_to_date(kind, marked, &stored)? {
-                        return Ok(stored.object);
-                    }
-                    match self.change(wanted, &stored).await {
-                        Ok(applied) => return Ok(applied.object),
-                        Err(refusal) if self.needs_replacing(wanted, &stored, &refusal).await => {
-                            self.delete_if_ours(kind, stored.object.meta()).await?;
-                            if cx.stores_nothing() {
-                                return Ok(child);
-                            }
-                            None
+    /// Before a write, makes sure that the owner is in the child's cluster. Before an adoption, that it is still alive:
+    /// the child may be an orphan just because its owner was deleted with `--cascade=orphan`.
+    async fn check_owner(&self, Wanted { kind, key, .. }: &Wanted, adopts: bool) -> Result<()> {
+        if !adopts && (self.finalizer.is_some() || self.is_cached_in(&self.cx.cluster)) {
+            return Ok(());
+        }
+        let problem = match self.owner_on_server().await? {
+            None if self.finalizer.is_some() => "it is gone",
+            None => "it is gone, or the child is in another cluster and must be held by label",
+            Some(owner) if adopts && owner.deletion_timestamp.is_some() => "it is being deleted",
+            Some(_) => return Ok(()),
+        };
+        Err(self.cannot_own(kind, key, problem))
+    }
+
+    fn verdict<K: Writable>(&self, wanted: &Wanted, stored: &Current<K>) -> Verdict {
+        let (meta, controllers) = (stored.object.meta(), self.controllers());
+        // `kubectl replace` drops all that names the owner, but not the UID or `managedFields`.
+        let was_ours = || match self.cx.sync.applies.owner_of(&self.cx.field_manager, meta) {
+            Some(owner) => owner == Some(self.owner.full_name()),
+            None => is_made_by(&controllers, &wanted.kind, meta)
+                .unwrap_or(stored.has_our_fields() && !wanted.marked.has_any_mark(meta)),
+        };
+        match self.owner.standing(&controllers, &wanted.kind, meta) {
+            Standing::Ours => Verdict::Owns,
+            Standing::MadeForThisName => Verdict::MayAdopt,
+            Standing::Orphan { names_an_owner }
+                if self.adopts || (!names_an_owner && was_ours()) =>
+            {
+                Verdict::MayAdopt
+            }
+            Standing::Orphan { .. } => Verdict::Refused(None),
+            Standing::Anothers(owner) => Verdict::Refused(Some(owner)),
+        }
+    }
+
+    async fn converge<K: Writable>(&self, wanted: &Wanted, child: K) -> Result<(Action, K)> {
+        let (Wanted { kind, key, .. }, cx) = (wanted, &self.cx);
+        let mut current = cx.current::<K>(wanted, child.meta()).await?;
+        let (mut action, mut is_tracked) = (None, false);
+        let mut conflict = None;
+        for _ in 0..=ATTEMPTS {
+            let written = match &current {
+                None => {
+                    self.check_owner(wanted, false).await?;
+                    let created = cx.create_wanted::<K>(wanted).await;
+                    action = action.or(created.is_ok().then_some(Action::Created));
+                    match created {
+                        // An apply must follow, so that the manifest's fields are ours to change and remove.
+                        Ok(created) if wanted.initial.is_some() && !cx.stores_nothing() => {
+                            current = Some(created);
+                            continue;
                         }
-                        Err(refusal) => Some(refusal),
+                        created => created,
                     }
                 }
-                None => match cx.send_apply(kind, key, marked, Some(ONLY_CREATE)).await {
-                    Ok(created) => return Ok(created.object),
-                    Err(refusal) => Some(refusal),
+                Some(stored) => match self.verdict(wanted, stored) {
+                    Verdict::Refused(owner) if is_tracked => {
+                        return Err(self.owner.cannot_have(kind, key, owner).into());
+                    }
+                    Verdict::Refused(_) => {
+                        // Read again afterwards: a cache may be behind, and the object may go before it is tracked.
+                        cx.track_in_all(kind, key);
+                        is_tracked = true;
+                        current = cx.current_on_server(wanted).await?;
+                        continue;
+                    }
+                    Verdict::Owns if cx.is_up_to_date(wanted, stored)? => {
+                        return Ok((
+                            action.unwrap_or(Action::Skipped),
+                            current.map_or(child, |stored| stored.object),
+                        ));
+                    }
+                    verdict => {
+                        self.check_owner(wanted, matches!(verdict, Verdict::MayAdopt)).await?;
+                        match cx.change(wanted, stored).await {
+                            // An orphan that we never made is not ours to delete.
+                            Err(refusal) if self.is_ours_to_delete(kind, stored.object.meta()) => {
+                                match self.make_way(wanted, stored, &refusal).await {
+                                    Ok(true) if cx.stores_nothing() => {
+                                        return Ok((Action::Replaced, child));
+                                    }
+                                    Ok(true) => {
+                                        (action, current) = (Some(Action::Replaced), None);
+                                        continue;
+                                    }
+                                    Ok(false) => Err(refusal),
+                                    Err(error) => Err(error),
+                                }
+                            }
+                            changed => {
+                                action = action.or(changed
+                                    .as_ref()
+                                    .ok()
+                                    .map(|changed| cx.effect(stored, changed)));
+                                changed
+                            }
+                        }
+                    }
                 },
             };
-            match refusal {
-                Some(refusal) if !refusal.is_conflict() => return Err(refusal.into()),
-                refusal if attempt == ATTEMPTS => {
-                    let busy = || ApiError::conflict(format!("{kind} {key:?} keeps changing"));
-                    return Err(refusal.unwrap_or_else(busy).into());
-                }
-                _ => attempt += 1,
+            match written {
+                Ok(written) => return Ok((action.unwrap_or(Action::Changed), written.object)),
+                Err(error) if Wanted::lost_a_race(&error) => conflict = Some(error),
+                Err(error) => return Err(error.into()),
             }
-            current = cx.current_on_server(kind, key).await?;
+            current = cx.current_on_server(wanted).await?;
         }
+        Err(conflict
+            .unwrap_or_else(|| ApiError::conflict(format!("{kind} {key:?} keeps changing")))
+            .into())
     }
 
-    /// Fails with a conflict if the object has changed since its owner was checked.
-    async fn change<K: Writable>(
-        &self,
-        Wanted { kind, key, marked }: &Wanted<'_>,
-        stored: &Current<K>,
-    ) -> Result<Current<K>, ApiError> {
-        let version =
-            self.cx.before_apply(kind, key, marked, stored, &self.earlier_managers).await?;
-        self.cx.send_apply(kind, key, marked, Some(&version)).await
-    }
-
-    /// Whether the manifest is invalid only as a change to `stored`, and deleting that would help.
-    async fn needs_replacing<K: Writable>(
-        &self,
-        Wanted { kind, key, marked }: &Wanted<'_>,
-        stored: &Current<K>,
-        refusal: &ApiError,
-    ) -> bool {
-        let meta = stored.object.meta();
-        let may_replace =
-            self.replaces && self.owner.owns(meta) && meta.deletion_timestamp.is_none();
-        if !may_replace || refusal.code() != Some(422) {
-            return false;
-        }
-        // The server validates an object before it finds the name taken.
-        let create = Call::new(kind, key, Verb::Create(&marked.manifest));
-        self.cx.dry_run().call(create).await.is_err_and(|error| error.is_already_exists())
+    fn is_ours_to_delete(&self, kind: &Kind, child: &ObjectMeta) -> bool {
+        matches!(
+            self.owner.standing(&self.controllers(), kind, child),
+            Standing::Ours | Standing::MadeForThisName
+        )
     }
 }

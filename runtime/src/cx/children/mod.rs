@@ -1,22 +1,21 @@
 //! The objects that one owner controls.
 
 mod apply;
+mod locate;
 mod owner;
 mod prune;
+mod replace;
 
-use std::{fmt, sync::Arc};
+use std::fmt;
 
-use kube::ResourceExt;
+use kube::{ResourceExt, core::params::PropagationPolicy};
 use watchkeep_client::{AsObject, Key, Kind, Object};
 
 pub use self::owner::NotOwned;
 use self::owner::Owner;
-pub(crate) use self::owner::labelled_owner;
+pub(crate) use self::owner::annotated_owner;
 use super::{Addressable, Cx};
 use crate::{Error, Result};
-
-/// No object has this resource version, so an apply that names it can only create.
-pub(crate) const ONLY_CREATE: &str = "1";
 
 /// The children of one owner, during one sync. Made by [`Cx::children_of`].
 ///
@@ -34,7 +33,7 @@ pub(crate) const ONLY_CREATE: &str = "1";
 /// # Ok(()) }
 /// ```
 ///
-/// A child needs the rights `get`, `create` and `patch`, and `delete` if it is pruned or replaced. A cluster with the
+/// A child needs the rights `get`, `create` and `patch`, and `delete` if it is pruned or replaced. The owner needs `get`. A cluster with the
 /// admission plugin `OwnerReferencesPermissionEnforcement` also asks for `delete` on every child, and for `update` on
 /// the owner's `finalizers`.
 #[derive(Clone)]
@@ -42,12 +41,11 @@ pub(crate) const ONLY_CREATE: &str = "1";
 pub struct Children {
     cx: Cx,
     owner: Owner,
-    /// Whether the owner is in the cluster of `cx`, as an owner reference needs it to be.
-    is_beside_owner: bool,
     /// Set if the children are held by label.
     finalizer: Option<String>,
     adopts: bool,
     replaces: bool,
+    replaced_kinds: Vec<(Kind, PropagationPolicy)>,
     earlier_managers: Vec<String>,
 }
 
@@ -55,23 +53,19 @@ impl<D: Clone> Cx<D> {
     /// The children of `owner` in this context's cluster.
     pub fn children_of<K: Object + Addressable<D>>(&self, owner: &impl AsObject<K>) -> Children {
         let (kind, owner) = (Kind::of::<K>(&self.dynamic), owner.as_object());
-        let key = Key::of(owner);
-        let is_beside_owner = Arc::ptr_eq(&self.cluster.0, &self.sync.home.0)
-            || (self.cluster.informers().cached::<K>(&kind, &key))
-                .is_some_and(|cached| cached.object.meta().uid == owner.meta().uid);
         Children {
             cx: self.with_dynamic(()),
             owner: Owner {
-                resource: kind.resource,
-                key,
+                key: kind.key(&Key::of(owner)),
+                kind,
                 uid: owner.uid().unwrap_or_default(),
                 finalizers: owner.finalizers().into(),
                 is_terminating: owner.meta().deletion_timestamp.is_some(),
             },
-            is_beside_owner,
             finalizer: None,
             adopts: false,
             replaces: false,
+            replaced_kinds: Vec::new(),
             earlier_managers: Vec::new(),
         }
     }
@@ -86,25 +80,42 @@ impl Children {
         Self { finalizer: Some(finalizer.into()), ..self }
     }
 
-    /// Takes an object that has a child's name and no owner. By default that is a [`NotOwned`] error.
+    /// Takes an object that has a child's name and no owner, whoever made it. By default that is a [`NotOwned`] error.
     pub fn adopt_orphans(self) -> Self {
         Self { adopts: true, ..self }
     }
 
-    /// Deletes a child and creates it again if a field must change that cannot, such as a Job's template.
+    /// Deletes a child and creates it again if its manifest has changed a field that is immutable, such as a Job's template.
     ///
-    /// A dry run first shows that the new child would be accepted. By default the error names the field.
+    /// A dry run first shows that the new child would be accepted. Another writer's edit and a denial by admission
+    /// replace nothing. A StatefulSet's Pods and claims stay, and the new one takes them. PersistentVolumeClaims,
+    /// PersistentVolumes, Namespaces and CRDs are replaced only by [`replace_kind`](Self::replace_kind).
+    ///
+    /// Without this call, the server's error names the field.
     pub fn replace_if_immutable(self) -> Self {
         Self { replaces: true, ..self }
+    }
+
+    /// As [`replace_if_immutable`](Self::replace_if_immutable), for children of the kind `K`, whatever they hold.
+    /// `propagation` decides what becomes of the old child's dependents.
+    pub fn replace_kind<K: Addressable<()>>(mut self, propagation: PropagationPolicy) -> Self {
+        self.replaced_kinds.push((Kind::of::<K>(&()), propagation));
+        self
     }
 
     /// Takes over the fields of an earlier field manager, so that an apply removes those that it does not have.
     ///
     /// A Go operator's is usually the name of its binary, such as `manager`: `kubectl get --show-managed-fields` shows
-    /// it. This costs a read before each apply that changes a child. Call it once for each manager.
+    /// it. Its children are then ours to prune. This costs a read before each apply that changes a child. Call it once for each manager.
     pub fn takes_over_from(mut self, field_manager: &str) -> Self {
         self.earlier_managers.push(field_manager.into());
         self
+    }
+
+    /// The names under which our children were made.
+    fn controllers(&self) -> Vec<&str> {
+        let own = [&*self.cx.sync.controller, &*self.cx.field_manager];
+        own.into_iter().chain(self.earlier_managers.iter().map(String::as_str)).collect()
     }
 
     fn owner_uid(&self) -> Result<&str> {

@@ -1,19 +1,38 @@
 //! Deletes the children that are no longer wanted.
 
-use std::time::Duration;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use kube::core::{
     ObjectMeta,
-    params::{DeleteParams, Preconditions},
+    params::{DeleteParams, Preconditions, PropagationPolicy},
 };
 use watchkeep_client::{ApiError, Key, Kind, Object};
-use watchkeep_informer::{AnyInformer, CacheError, Informer, OWNER_LABEL};
+use watchkeep_informer::{CacheError, Informer, Listing, OWNER_LABEL};
 
-use super::Children;
-use crate::{CleanUp, Result};
+use super::{
+    Children,
+    owner::{Standing, is_made_by},
+};
+use crate::{
+    CleanUp, Result,
+    cx::{Action, apply::has_named_the_owner},
+};
 
 /// A child's delete event comes sooner, unless the child has left its informer.
 const LOOK_AGAIN: Duration = Duration::from_secs(10);
+
+/// Deleting needs only the metadata, so this includes the objects that cannot be decoded.
+fn metadata_of<K: Object>(listed: Listing<K>) -> Vec<ObjectMeta> {
+    let mut all = Vec::from_iter(listed.gaps().iter().filter_map(|gap| match gap {
+        CacheError::Unreadable(child) => Some(child.metadata().clone()),
+        _ => None,
+    }));
+    all.extend(listed.readable().iter().map(|child| child.meta().clone()));
+    all
+}
 
 impl Children {
     /// Spares a child from this sync's [`prune`](Self::prune) of `informer`, without applying it.
@@ -23,95 +42,185 @@ impl Children {
         self.cx.pending().wanted.insert(self.cx.id(kind, key), kind.resource.api_version.clone());
     }
 
-    /// Deletes the owner's children in `informer` that this sync has not applied, kept or otherwise written.
+    /// Deletes the children in `informer` that this controller has made for the owner, and that this sync has not
+    /// applied, kept or otherwise written. [`Cx::outcomes`](crate::Cx::outcomes) tells which.
+    ///
+    /// Those of a manager that it [takes over from](Self::takes_over_from) count too. Those of other controllers, and
+    /// objects that only have a copy of a child's labels and annotations, do not.
     ///
     /// It deletes nothing and fails if an apply of a child has failed in this sync, if the cache has not been filled, or
     /// if one of the owner's children in it cannot be decoded. An object that has another UID or owner by now is spared.
-    /// If other controllers make children of this kind for the same owner, give the informer a selector for yours.
     pub async fn prune<K: Object>(&self, informer: &Informer<K>) -> Result<()> {
         let (cx, any) = (&self.cx, informer.as_any());
         let kind = any.kind();
-        if cx.pending().is_outside_a_sync {
+        let mut children = informer.owned_by(self.owner_uid()?).complete()?;
+        children.extend(informer.owned_by(&self.owner.full_name()).complete()?);
+        for (key, child) in
+            BTreeMap::from_iter(children.iter().map(|child| (Key::of(child), child)))
+        {
+            // The sync may end while a task that it has spawned is pruning.
+            self.check_may_prune(kind)?;
+            let id = cx.id(kind, &key);
+            let is_spared = {
+                let pending = cx.pending();
+                pending.wanted.contains_key(&id) || pending.has_written(&id)
+            };
+            if !is_spared {
+                self.delete_if_ours(kind, child.meta(), false).await?;
+            }
+        }
+        self.check_may_prune(kind)
+    }
+
+    fn check_may_prune(&self, kind: &Kind) -> Result<()> {
+        let pending = self.cx.pending();
+        if pending.is_outside_a_sync {
             return Err(format!(
                 "not pruning {kind}: only a running sync knows which children it wants"
             )
             .into());
         }
-        if cx.pending().unfinished_applies > 0 {
+        if pending.unfinished_applies > 0 {
             return Err(format!("not pruning {kind}, as an apply has failed or not ended").into());
-        }
-        for child in informer.owned_by(self.owner_uid()?).complete()? {
-            let key = Key::of(&child);
-            let is_spared = {
-                let pending = cx.pending();
-                pending.wanted.contains_key(&cx.id(kind, &key))
-                    || pending.has_written(&cx.id(kind, &key))
-            };
-            if !is_spared {
-                self.delete_if_ours(kind, child.meta()).await?;
-            }
         }
         Ok(())
     }
 
-    /// Deletes all the children that are [held by label](Self::held_by_label), as the owner's
-    /// [clean-up](crate::Cx::with_clean_up). It is done once none is left.
+    /// Deletes all the children that this controller [holds by label](Self::held_by_label), as the owner's
+    /// [clean-up](crate::Cx::with_clean_up). It is done once none is left, or the kind is no longer served.
     ///
-    /// It lists them from the server, wherever `informer` watches, since a cache could miss the newest.
+    /// It lists them from the server, wherever `informer` watches, since a cache could miss the newest. It spares a
+    /// child that this sync has applied or kept under another API version.
     pub async fn remove_all<K: Object>(&self, informer: &Informer<K>) -> Result<CleanUp> {
-        let informer = informer.as_any();
-        let children = self.list_labelled::<K>(&informer).await?;
-        for child in &children {
-            self.delete_if_ours(informer.kind(), child).await?;
+        let any = informer.as_any();
+        let mut remaining = BTreeSet::new();
+        for child in self.list_labelled(informer).await? {
+            if self.delete_if_ours(any.kind(), &child, true).await? {
+                remaining.insert(child.uid);
+            }
         }
-        let is_done = children.is_empty() || self.list_labelled::<K>(&informer).await?.is_empty();
+        let is_done = remaining.is_empty()
+            || !self
+                .list_labelled(informer)
+                .await?
+                .iter()
+                .any(|child| remaining.contains(&child.uid));
         Ok(if is_done { CleanUp::Done } else { CleanUp::After(LOOK_AGAIN) })
     }
 
-    async fn list_labelled<K: Object>(&self, informer: &AnyInformer) -> Result<Vec<ObjectMeta>> {
-        let ours = format!("{OWNER_LABEL}={}", self.owner_uid()?);
+    async fn list_labelled<K: Object>(&self, informer: &Informer<K>) -> Result<Vec<ObjectMeta>> {
+        let (cx, any) = (&self.cx, informer.as_any());
+        let kind = any.kind();
+        // After a restore from a backup, the label still has the UID that the owner had before.
+        let restored = metadata_of(informer.owned_by(&self.owner.full_name()));
+        let earlier =
+            restored.iter().filter_map(|child| Some(&**child.labels.as_ref()?.get(OWNER_LABEL)?));
         let mut children = Vec::new();
-        for query in informer.queries() {
-            let (informers, query) = (self.cx.cluster.informers(), query.labels(ours.parse()?));
-            let listed = informers.list_uncached::<K>(informer.kind(), &query).await;
-            let listed = self.cx.obey_retry_after(listed)?;
-            // Deleting needs only the metadata, so a child that cannot be decoded holds nothing up.
-            children.extend(listed.gaps().iter().filter_map(|gap| match gap {
-                CacheError::Unreadable(child) => Some(child.metadata().clone()),
-                _ => None,
-            }));
-            children.extend(listed.readable().iter().map(|child| child.meta().clone()));
+        for uid in BTreeSet::from_iter(earlier.chain([self.owner_uid()?])) {
+            for query in any.queries() {
+                let query = query.labels(format!("{OWNER_LABEL}={uid}").parse()?);
+                match cx
+                    .obey_retry_after(cx.cluster.informers().list_uncached::<K>(kind, &query).await)
+                {
+                    Err(error)
+                        if error.code() == Some(404)
+                            && !cx.cluster.0.client.serves(kind, None).await? =>
+                    {
+                        return Ok(Vec::new());
+                    }
+                    listed => children.extend(metadata_of(listed?)),
+                }
+            }
         }
-        children.retain(|child| self.owner.owns(child));
+        let pending = cx.pending();
+        children.retain(|child| {
+            pending
+                .wanted
+                .get(&cx.id(kind, &child.into()))
+                .is_none_or(|version| *version == kind.resource.api_version)
+        });
         Ok(children)
     }
 
-    /// Deletes the object that was `seen`, unless it has left its owner since.
-    pub(super) async fn delete_if_ours(
+    /// Deletes the object that was `seen`, if it is still our child. Returns whether it is.
+    async fn delete_if_ours(
         &self,
         kind: &Kind,
         seen: &ObjectMeta,
-    ) -> Result<(), ApiError> {
+        is_clean_up: bool,
+    ) -> Result<bool, ApiError> {
         let delete = async |child: &ObjectMeta| {
-            if !self.owner.owns(child)
-                || child.deletion_timestamp.is_some()
-                || child.uid != seen.uid
-            {
-                return Ok(());
+            if child.uid != seen.uid || !self.may_delete(kind, child, is_clean_up).await? {
+                return Ok(false);
             }
-            let (uid, resource_version) = (child.uid.clone(), child.resource_version.clone());
-            let unchanged =
-                DeleteParams::default().preconditions(Preconditions { uid, resource_version });
-            self.cx.remove(kind, child, unchanged).await
+            if child.deletion_timestamp.is_none() {
+                self.delete_unchanged(kind, child, None).await?;
+                self.report(kind, &child.into(), Action::Deleted);
+                self.cx.note_outcome(kind, &child.into(), Action::Deleted);
+            }
+            Ok::<_, ApiError>(true)
         };
-        match delete(seen).await {
+        let outcome = match delete(seen).await {
             Err(conflict) if conflict.is_conflict() => {
                 match self.cx.fetch(kind, &seen.into()).await {
-                    Err(error) if error.is_not_found() => Ok(()),
-                    now => delete(&now?.metadata()?).await,
+                    Ok(now) => delete(&now.metadata()?).await,
+                    Err(error) => Err(error),
                 }
             }
             outcome => outcome,
+        };
+        outcome.or_else(|error| if error.is_not_found() { Ok(false) } else { Err(error) })
+    }
+
+    async fn may_delete(
+        &self,
+        kind: &Kind,
+        child: &ObjectMeta,
+        is_clean_up: bool,
+    ) -> Result<bool, ApiError> {
+        match self.owner.standing(&self.controllers(), kind, child) {
+            Standing::Ours => self.has_made(kind, child).await,
+            // As for an adoption, only the server knows whether the name is still this owner's.
+            Standing::MadeForThisName => Ok(self
+                .owner_on_server()
+                .await?
+                .is_some_and(|owner| is_clean_up || owner.deletion_timestamp.is_none())),
+            Standing::Orphan { .. } | Standing::Anothers(_) => Ok(false),
         }
+    }
+
+    /// A child that was made by another call or program has no annotation, but `managedFields` shows who named its owner.
+    async fn has_made(&self, kind: &Kind, child: &ObjectMeta) -> Result<bool, ApiError> {
+        let (cx, managers) = (&self.cx, self.controllers());
+        if let Some(is_ours) = is_made_by(&managers, kind, child) {
+            return Ok(is_ours);
+        }
+        let question = (child.uid.clone().unwrap_or_default(), managers.join("\n").into());
+        if cx.sync.applies.is_known_as_anothers(&question) {
+            return Ok(false);
+        }
+        let stored = cx
+            .fetch_at(kind, &child.into(), child.resource_version.as_deref().unwrap_or_default())
+            .await?;
+        // A transform may have hidden the annotation.
+        let is_ours = is_made_by(&managers, kind, &stored.metadata()?)
+            .unwrap_or_else(|| has_named_the_owner(&managers, &stored));
+        if !is_ours {
+            cx.sync.applies.know_as_anothers(question);
+        }
+        Ok(is_ours)
+    }
+
+    pub(super) async fn delete_unchanged(
+        &self,
+        kind: &Kind,
+        child: &ObjectMeta,
+        propagation_policy: Option<PropagationPolicy>,
+    ) -> Result<(), ApiError> {
+        let (uid, resource_version) = (child.uid.clone(), child.resource_version.clone());
+        let options = DeleteParams { propagation_policy, ..DeleteParams::default() };
+        self.cx
+            .remove(kind, child, options.preconditions(Preconditions { uid, resource_version }))
+            .await
     }
 }

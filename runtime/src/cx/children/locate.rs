@@ -1,0 +1,64 @@
+//! Finds the owner: in which cluster it is, and whether it is still there.
+
+use std::sync::Arc;
+
+use kube::core::ObjectMeta;
+use watchkeep_client::{ApiError, Key, Kind};
+
+use super::Children;
+use crate::{Cluster, Severity, cx::Action};
+
+impl Children {
+    /// A UID is never reused, so even a cache that is behind shows which cluster an object belongs to.
+    pub(super) fn is_cached_in(&self, cluster: &Cluster) -> bool {
+        let (owner, informers) = (&self.owner, cluster.informers().all());
+        informers.iter().any(|informer| {
+            informer.kind().same_objects(&owner.kind) && informer.holds(&owner.key, &owner.uid)
+        })
+    }
+
+    /// The clusters that the owner may be in. An owner reference works only within one.
+    fn owners_clusters(&self) -> Vec<Cluster> {
+        let (here, home) = (&self.cx.cluster, &self.cx.sync.home);
+        if self.finalizer.is_none() {
+            return vec![here.clone()];
+        }
+        match here.with_siblings().into_iter().find(|cluster| self.is_cached_in(cluster)) {
+            Some(cluster) => vec![cluster],
+            None if Arc::ptr_eq(&here.0, &home.0) => vec![home.clone()],
+            None => vec![home.clone(), here.clone()],
+        }
+    }
+
+    /// The owner's metadata as the server has it. `None` if no object has its name and UID.
+    pub(super) async fn owner_on_server(&self) -> Result<Option<ObjectMeta>, ApiError> {
+        for cluster in self.owners_clusters() {
+            let found =
+                match self.cx.in_cluster(&cluster).fetch(&self.owner.kind, &self.owner.key).await {
+                    Err(error) if error.code() == Some(404) => continue,
+                    reply => reply?.metadata()?,
+                };
+            if found.uid.as_ref() == Some(&self.owner.uid) {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Logs that a child was deleted or replaced, and records that as an Event about the owner.
+    pub(super) fn report(&self, kind: &Kind, key: &Key, action: Action) {
+        let child = format!("{} {key}", kind.resource.kind);
+        let (reason, message) = match action {
+            Action::Replaced => (
+                "ReplacingChild",
+                format!("Deleted {child} to create it again, as an immutable field has changed"),
+            ),
+            _ => ("DeletedChild", format!("Deleted {child}, which is no longer wanted")),
+        };
+        if !self.cx.stores_nothing() {
+            tracing::info!(owner = self.owner.to_string(), reason, "{message}");
+        }
+        let cx = self.cx.in_cluster(&self.owners_clusters()[0]);
+        cx.record_about(self.owner.object_reference(), Severity::Normal, reason, message);
+    }
+}
