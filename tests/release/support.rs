@@ -112,7 +112,7 @@ pub async fn restore(plane: &ControlPlane, objects: &[Value]) -> Check<Vec<Value
         }
         let owners = metadata.get_mut("ownerReferences").and_then(Value::as_array_mut);
         for owner in owners.into_iter().flatten() {
-            owner["uid"] = uids[text(owner, "/uid")].clone();
+            owner["uid"] = uids.get(text(owner, "/uid")).unwrap_or(&owner["uid"]).clone();
         }
         if let Some((namespace, _)) = key.split_once('/') {
             plane.ensure_namespace(namespace).await?;

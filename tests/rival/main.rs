@@ -1,7 +1,7 @@
-//! Runs beside Kubernetes' own controllers: shares a Lease with a real kube-scheduler, and leaves children to the
-//! garbage collector.
+//! Runs beside Kubernetes' own controllers: shares a Lease with a real kube-scheduler, and keeps children beside
+//! the controller manager and `kubectl`.
 //!
-//! The envtest bundle has neither, so this is not part of `cargo test --workspace`.
+//! The envtest bundle lacks the first two, so this is not part of `cargo test --workspace`.
 //! Run it with `cargo test --workspace --test rival`.
 
 // Shared with the scenarios, which use the rest of it.
@@ -9,6 +9,8 @@
 #[path = "../scenarios/harness.rs"]
 mod harness;
 
+mod apply_oracle;
+mod database;
 mod garbage;
 
 use std::{process::Command, time::Duration};

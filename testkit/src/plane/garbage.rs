@@ -1,4 +1,4 @@
-//! Kubernetes' own garbage collector.
+//! Kubernetes' own controllers.
 
 use std::process::Command;
 
@@ -14,8 +14,18 @@ impl ControlPlane {
     /// It fails with [`Error::NoBinary`](crate::Error::NoBinary) if the binaries have no controller manager: those
     /// from conda-forge do, and the envtest bundle does not.
     pub async fn start_garbage_collector(&self) -> Result<Process> {
+        self.start_controllers("garbagecollector").await
+    }
+
+    /// As [`start_garbage_collector`](Self::start_garbage_collector), with all the default controllers. So a Deployment
+    /// gets Pods, though nothing runs them.
+    pub async fn start_controller_manager(&self) -> Result<Process> {
+        self.start_controllers("*").await
+    }
+
+    async fn start_controllers(&self, controllers: &str) -> Result<Process> {
         let mut command = Command::new(self.binaries().path("kube-controller-manager")?);
-        command.args(["--controllers=garbagecollector", "--leader-elect=false", "--secure-port=0"]);
+        command.args(["--controllers", controllers, "--leader-elect=false", "--secure-port=0"]);
         command.arg("--kubeconfig").arg(self.access().kubeconfig_file()?);
         let collector = Process::spawn(&mut command)?.quiet();
 

@@ -1,0 +1,44 @@
+//! The custom resource, and the rules that its schema cannot express.
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use watchkeep::{Result, conditions::Conditions, webhook::Review};
+
+/// A web site.
+#[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[kube(group = "my-operator.example.com", version = "v1", kind = "Site")]
+#[kube(namespaced, status = "SiteStatus")]
+pub struct SiteSpec {
+    /// The web server's image, with a tag or a digest.
+    pub image: String,
+    /// How many copies of it to run.
+    pub replicas: u16,
+    /// The port of its Service. Without one, it has no Service.
+    #[schemars(range(min = 1))]
+    pub port: Option<u16>,
+}
+
+/// How a site is doing.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+pub struct SiteStatus {
+    /// `Ready` tells whether all its replicas are up.
+    #[serde(default)]
+    pub conditions: Conditions,
+}
+
+/// The API server calls this before it stores a new or changed Site.
+pub async fn validate(site: Site, review: Review<Site>) -> Result<()> {
+    // Removing a finalizer is a change too, and a stricter rule must not make a delete hang.
+    if site.metadata.deletion_timestamp.is_some() {
+        return Ok(());
+    }
+    // A registry's port is no tag.
+    let repository = site.spec.image.rsplit('/').next().unwrap_or_default();
+    match repository.split_once(':') {
+        None | Some((_, "")) => review.refuse("spec.image", "needs a tag or a digest"),
+        Some((_, "latest")) => review.warn("with the tag latest, replicas may differ"),
+        Some(_) => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,58 @@
+//! The operator on a real API server, with exactly the roles and webhooks of its manifests.
+
+use serde_json::json;
+use watchkeep::{Manager, Settings};
+use watchkeep_testkit::{Check, Kind, Pool};
+
+use my_operator::{NAME, operator};
+
+static POOL: Pool = Pool::new();
+const SITE: Kind = ("my-operator.example.com/v1", "Site");
+const DEPLOYMENT: Kind = ("apps/v1", "Deployment");
+const SERVICE: Kind = ("v1", "Service");
+
+#[tokio::test]
+async fn a_site_gets_its_children_and_a_bad_change_is_refused() -> Check {
+    let plane = POOL.lease().await?;
+    let namespace = plane.fresh_namespace().await?;
+    let offline = Manager::builder(Settings::default()).name(NAME);
+    let manifests = operator(offline.build_offline()?).manifests(&namespace, "image")?;
+    let installation = plane.install_operator(&manifests).await?;
+
+    let mut settings = Settings::without_endpoints();
+    settings.webhook_bind_address = installation.webhook_addr().into();
+    let builder = Manager::builder(settings).name(NAME);
+    let manager = builder.config(installation.config()).build().await?;
+    // A stepper syncs only when it is told to, so the test needs no waits.
+    let mut stepper = operator(manager).stepped().await?;
+
+    let test = async {
+        let key = &format!("{namespace}/shop");
+        let site = json!({
+            "apiVersion": SITE.0, "kind": SITE.1,
+            "metadata": {"namespace": namespace, "name": "shop"},
+            "spec": {"image": "nginx:1.27", "replicas": 1, "port": 80},
+        });
+        plane.create(&site).await?;
+        stepper.settle().await?;
+        assert!(plane.get(SERVICE, key).await?.is_some());
+
+        // No Pod runs here, so the test says that one is up.
+        let one_is_up = json!({"status": {"replicas": 1, "readyReplicas": 1}});
+        plane.patch_status(DEPLOYMENT, key, &one_is_up).await?;
+        stepper.settle().await?;
+        let site = plane.get(SITE, key).await?.ok_or("the Site is gone")?;
+        assert_eq!(site["status"]["conditions"][0]["status"], "True");
+
+        let no_port = json!({"spec": {"port": null}});
+        plane.patch(SITE, key, &no_port).await?;
+        stepper.settle().await?;
+        assert!(plane.get(SERVICE, key).await?.is_none());
+
+        let no_tag = json!({"spec": {"image": "nginx"}});
+        let refusal = plane.patch(SITE, key, &no_tag).await.unwrap_err();
+        assert!(refusal.to_string().contains("spec.image: needs a tag"));
+        Ok(())
+    };
+    installation.run(test).await
+}

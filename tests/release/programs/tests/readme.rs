@@ -1,0 +1,1 @@
+include!("../docs/readme-1.rs");
