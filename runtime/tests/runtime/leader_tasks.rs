@@ -86,7 +86,7 @@ async fn a_task_cannot_prune() -> Check {
             .await
             .unwrap_err()
             .to_string()
-            .contains("only a sync")
+            .contains("only a running sync")
     );
     Ok(())
 }
