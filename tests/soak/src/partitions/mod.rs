@@ -2,6 +2,7 @@
 
 mod overlap;
 mod replicas;
+mod reverts;
 
 use std::{
     collections::HashMap, convert::Infallible, process::ExitCode, sync::Arc, time::Duration,
@@ -11,19 +12,22 @@ use anyhow::{Context, Result, anyhow, ensure};
 use fastrand::Rng;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
+use kube::core::{ApiResource, GroupVersionKind};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 use watchkeep::informer::Informers;
-use watchkeep_testkit::{ControlPlane, Installation, Kind, Request, Signal};
+use watchkeep_testkit::{ControlPlane, Installation, Kind, Match, Request, Signal};
 
-use self::{overlap::History, replicas::Replica};
+use self::{overlap::History, replicas::Replica, reverts::Sizes};
 use crate::{Options, report::clock, rig::Binary};
 
 const KLUSTERLET: Kind = ("operator.open-cluster-management.io/v1", "Klusterlet");
 /// Also the namespace.
 const LEASE: &str = "watchkeep-soak";
 const KEYS: usize = 100;
+/// One Klusterlet in so many has a Deployment that grows.
+const GROWING: usize = 4;
 const POLL: Duration = Duration::from_millis(200);
 /// Over the replicas' lease duration.
 const OUTAGE: Duration = Duration::from_secs(7);
@@ -37,13 +41,23 @@ enum Fault {
     Kill,
     Freeze,
     CutOff,
+    HandOverToAHeldBackWatch,
     RolloutToAnotherCount,
     RolloutToOneLeaderAndBack,
 }
 
-const FAULTS: [Fault; 7] = {
+const FAULTS: [Fault; 8] = {
     use Fault::*;
-    [Join, Terminate, Kill, Freeze, CutOff, RolloutToAnotherCount, RolloutToOneLeaderAndBack]
+    [
+        Join,
+        Terminate,
+        Kill,
+        Freeze,
+        CutOff,
+        HandOverToAHeldBackWatch,
+        RolloutToAnotherCount,
+        RolloutToOneLeaderAndBack,
+    ]
 };
 
 struct Soak<'a> {
@@ -54,6 +68,7 @@ struct Soak<'a> {
     installation: Installation,
     plane: &'a ControlPlane,
     history: Arc<Mutex<History>>,
+    sizes: Arc<Mutex<Sizes>>,
     unjudged: Vec<Request>,
     /// When each key was last repaired.
     repaired: HashMap<String, Timestamp>,
@@ -87,6 +102,16 @@ pub async fn soak(options: &Options, count: u16) -> Result<ExitCode> {
             event.objects().last().filter(|_| !matches!(event, watchkeep::Event::Deleted { .. }));
         latest.inspect(|lease| noted.lock().lease(lease, event.key().name() == LEASE));
     });
+    plane.ensure_namespace(reverts::AGENTS).await?;
+    let (group, version) = KLUSTERLET.0.split_once('/').unwrap_or_default();
+    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, KLUSTERLET.1));
+    let (sizes, klusterlets) =
+        (Arc::<Mutex<Sizes>>::default(), Informers::new(plane.client()?).dynamic(&kind).start());
+    let noted = sizes.clone();
+    let _statuses = klusterlets.on_event(move |event| {
+        let latest = event.objects().last();
+        latest.inspect(|object| noted.lock().saw(event.key().name(), &object.data["status"]));
+    });
     let (replicas, unjudged, repaired, excuses) = Default::default();
     let binaries = [binary, released];
     let mut soak = Soak {
@@ -97,6 +122,7 @@ pub async fn soak(options: &Options, count: u16) -> Result<ExitCode> {
         installation,
         plane: &plane,
         history,
+        sizes,
         unjudged,
         repaired,
         excuses,
@@ -115,8 +141,13 @@ pub async fn soak(options: &Options, count: u16) -> Result<ExitCode> {
 }
 
 async fn damage(plane: &ControlPlane) -> Result<Infallible> {
+    let mut size = 0;
     loop {
+        size += 1;
         for n in 0..KEYS {
+            if n % GROWING == 0 {
+                plane.apply(&reverts::deployment(&format!("k{n}"), size)).await?;
+            }
             plane
                 .patch_status(
                     KLUSTERLET,
@@ -152,8 +183,10 @@ impl Soak<'_> {
         self.audit().await?;
         let (time, handovers) = (clock(began.elapsed()), self.history.lock().handovers);
         ensure!(handovers > 0, "no key ever changed hands");
+        let rises = self.sizes.lock().rises;
+        ensure!(rises > 0, "no status ever quoted a Deployment's size");
         Ok(format!(
-            "in {time}: {faults} faults, {} writes and {handovers} changes of a key's writer, with no overlap",
+            "in {time}: {faults} faults, {} writes and {handovers} changes of a key's writer, with no overlap, and none of {rises} steps reverted",
             self.writes
         ))
     }
@@ -177,6 +210,21 @@ impl Soak<'_> {
                 self.replicas[chosen].proxy.heal();
                 return self.settle(wanted).await;
             }
+            Fault::HandOverToAHeldBackWatch => {
+                let hold = watchkeep_testkit::Fault::HoldEvents;
+                let hold = self.replicas[chosen].http.add(Match::path("/deployments"), hold);
+                let (before, deadline) = (self.sizes.lock().rises, self.options.settle_timeout);
+                watchkeep_testkit::wait_for(deadline, "the others get ahead", async || {
+                    let rises = self.sizes.lock().rises - before;
+                    watchkeep_testkit::ensure!(rises > 2 * (KEYS / GROWING) as u64);
+                    Ok(())
+                })
+                .await?;
+                self.stop((chosen + 1) % wanted, Signal::Term).await?;
+                self.settle(wanted - 1).await?;
+                hold.remove();
+                return self.settle(wanted).await;
+            }
             Fault::RolloutToAnotherCount => {
                 return self
                     .roll_out(Some(if self.count == Some(count) { count - 1 } else { count }))
@@ -193,8 +241,7 @@ impl Soak<'_> {
     async fn spawn(&mut self) -> Result<()> {
         let command = self.binaries[usize::from(self.count.is_none())].command();
         self.replicas.push(
-            Replica::spawn(command, self.installation.access(), self.plane.addr(), self.count)
-                .await?,
+            Replica::spawn(command, self.installation.access(), self.plane, self.count).await?,
         );
         Ok(())
     }
@@ -252,6 +299,7 @@ impl Soak<'_> {
     }
 
     async fn audit(&mut self) -> Result<()> {
+        self.sizes.lock().check()?;
         for request in self.installation.identity().take_requests().await? {
             ensure!(!request.lacks_right, "the roles do not allow {request:?}");
             if request.is_write() && request.resource == "klusterlets" {

@@ -3,12 +3,16 @@
 use std::{net::SocketAddr, process::Command};
 
 use anyhow::{Result, ensure};
-use watchkeep_testkit::{Access, Metrics, Process, Signal, TcpProxy, free_addr, http_get};
+use watchkeep_testkit::{
+    Access, ControlPlane, HttpProxy, Metrics, Process, Signal, TcpProxy, free_addr, http_get,
+};
 
 pub struct Replica {
     pub process: Process,
     /// Its own way to the API server.
     pub proxy: TcpProxy,
+    /// Behind that, to hold its watches back.
+    pub http: HttpProxy,
     metrics: SocketAddr,
     probes: SocketAddr,
 }
@@ -17,10 +21,11 @@ impl Replica {
     pub async fn spawn(
         mut command: Command,
         access: Access,
-        server: SocketAddr,
+        plane: &ControlPlane,
         count: Option<u16>,
     ) -> Result<Self> {
-        let (proxy, metrics, probes) = (TcpProxy::start(server).await?, free_addr()?, free_addr()?);
+        let http = HttpProxy::start(plane).await?.transparent();
+        let (proxy, metrics, probes) = (TcpProxy::start(&http).await?, free_addr()?, free_addr()?);
         command
             .args([
                 "run",
@@ -40,7 +45,7 @@ impl Replica {
             .args(count.map(|count| format!("--partitions={count}")))
             .arg("--kubeconfig")
             .arg(access.via(&proxy).kubeconfig_file()?);
-        Ok(Self { process: Process::spawn(&mut command)?, proxy, metrics, probes })
+        Ok(Self { process: Process::spawn(&mut command)?, proxy, http, metrics, probes })
     }
 
     pub fn signal(&self, signal: Signal) {
