@@ -3,7 +3,7 @@ use std::{fs, os::unix::fs::symlink, time::Duration};
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde_json::{Value, json};
 use watchkeep_testkit::{
-    Fault, HttpProxy, Kind, Match, Scope, Signal, ensure, ensure_eq, eventually, rule,
+    Answer, Fault, HttpProxy, Kind, Match, Scope, Signal, ensure, ensure_eq, eventually, rule,
 };
 
 use crate::{
@@ -367,6 +367,21 @@ async fn the_later_list_of_related_objects_can_be_given_and_is_then_left_as_it_i
 
     edit_status(&stage, |_| {}).await?;
     has(&stage.plane, OPERATOR, NAME, "/status/relatedObjects", related).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn it_goes_on_syncing_while_its_watch_fails() -> Outcome {
+    let stage = stage().await?;
+    let proxy = HttpProxy::start(&stage.plane).await?;
+    let launch = at(&stage, "4.7.0").args(["--cluster-operator-resync=100ms"]);
+    let operator = launch.access(stage.identity.via(&proxy)).start().await?;
+    converged(&stage, "4.7.0").await;
+    proxy.add(Match::any().param("fieldSelector"), Fault::Answer(Answer::status(403)));
+    proxy.end_watches(Match::any());
+    operator.unready_saying(&["403"]).await;
+    damage(&stage).await?;
+    converged(&stage, "4.7.0").await;
     Ok(())
 }
 

@@ -109,13 +109,26 @@ async fn a_conflict_on_any_write_is_retried_quietly() -> Outcome {
 }
 
 #[tokio::test]
+async fn a_route_is_created_once_although_its_event_never_comes() -> Outcome {
+    let (stage, proxy, operator) = behind_a_proxy().await?;
+    proxy.add(Match::path("/virtualservices").watches(), Fault::HoldEvents);
+    create(&stage.plane, &watcher(W)).await?;
+    reaches(&stage.plane, W, "Ready").await;
+    operator.idle_after(3.0).await;
+    assert_eq!(proxy.seen(Match::path("/virtualservices").method("POST")).len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_route_that_the_cache_has_not_seen_is_no_error_and_is_still_deleted() -> Outcome {
     let (stage, proxy, operator) = behind_a_proxy().await?;
     let plane = &stage.plane;
     proxy.add(Match::path("/virtualservices").watches(), Fault::HoldEvents);
+    let mut route = object(SERVICE, W, json!({}), json!({"hosts": ["a.example"]}));
+    route["metadata"]["annotations"] = json!({OWNED_BY: W});
+    create(plane, &route).await?;
     let created = create(plane, &watcher(W)).await?;
     operator.logged(&["sync failed", "already exists"]).await;
-    reaches(plane, W, "Ready").await;
 
     plane.delete(WATCHER, W).await?;
     gone(plane, WATCHER, W).await;
