@@ -24,7 +24,7 @@ pub struct Settings {
     /// The kubeconfig's context. Default: its current one
     #[arg(long, value_name = "NAME", help_heading = "Connection")]
     pub context: Option<String>,
-    /// Requests per second to each API server. Watches and Lease calls are not counted
+    /// Requests per second to each API server. Streaming lists count, but not other watches or Lease calls
     #[arg(long, value_name = "RATE", default_value = "50", value_parser = flags::rate, help_heading = "Connection")]
     pub kube_api_qps: f64,
     /// Requests that may be sent at once after a quiet spell
@@ -36,7 +36,7 @@ pub struct Settings {
     /// Waits between failed lists and watches double up to this, plus up to as much again at random
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = flags::period, help_heading = "Connection")]
     pub watch_max_delay: Duration,
-    /// The largest object or watch event that is accepted
+    /// The largest object or watch event that is read. A larger one is unreadable
     #[arg(long, value_name = "BYTES", default_value = "16777216", help_heading = "Connection")]
     pub max_object_size: usize,
     /// List and watch every kind as JSON
