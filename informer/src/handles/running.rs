@@ -152,7 +152,7 @@ impl Shared {
             let unreadable = cache.unreadable(namespace).map(|(_, error)| error.clone().into());
             return unlisted.into_iter().chain(unreadable).collect();
         }
-        let mut gaps = Gaps::from_iter(self.scopes.all().iter().filter_map(|s| declared::gap(s)));
+        let mut gaps = Gaps::from_iter(self.scopes.all().iter().filter_map(declared::gap));
         gaps.unreadable = Some(cache.all_unreadable()).filter(|all| !all.is_empty());
         gaps
     }
