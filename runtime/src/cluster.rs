@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use futures::future::join_all;
+use futures::{FutureExt, future::join_all};
 use parking_lot::Mutex;
 use prometheus::{IntCounter, Registry};
 use watchkeep_client::{
@@ -148,6 +148,11 @@ impl Connector {
     /// Waits for the Events recorded so far in every cluster. The caller sets the deadline.
     pub(crate) async fn flush_events(&self) {
         join_all(self.clusters().iter().map(|cluster| cluster.0.recorder.flush())).await;
+    }
+
+    /// Has the caches of every cluster catch up with their servers as those are now.
+    pub(crate) fn catch_up(&self) -> impl Future<Output = ()> + Send + use<> {
+        join_all(self.clusters().iter().map(|cluster| cluster.informers().catch_up())).map(drop)
     }
 
     pub(crate) fn clusters(&self) -> Vec<Cluster> {

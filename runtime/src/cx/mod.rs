@@ -66,7 +66,7 @@ impl<K: Resource> Addressable<K::DynamicType> for K {}
 
 /// One sync's access to one cluster: writes, uncached reads and Events.
 ///
-/// - The key is not synced again until the caches have seen these writes, or 2 s have passed. So a sync
+/// - The key is not synced again until the caches have seen these writes. So a sync
 ///   that creates what it does not find in a cache creates it once.
 /// - No request is repeated if the server may have processed it. If the server answers with `Retry-After`, the key waits that long.
 /// - Cancelling a write may or may not stop it from taking effect. Cancelling a read changes nothing.

@@ -28,14 +28,6 @@ use crate::{
 /// How long a handover waits for the Events that its syncs have recorded.
 const EVENT_WAIT: Duration = Duration::from_millis(500);
 
-impl Connector {
-    /// Has the caches of every cluster catch up with their servers as those are now.
-    pub(crate) fn catch_up(&self) -> impl Future<Output = ()> + Send + use<> {
-        let clusters = self.clusters();
-        futures::future::join_all(clusters.iter().map(|it| it.informers().catch_up())).map(drop)
-    }
-}
-
 pub(crate) struct Coordinator {
     protocol: Protocol,
     scheme: Scheme,
