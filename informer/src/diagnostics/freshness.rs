@@ -46,6 +46,25 @@ impl Scope {
         });
     }
 
+    /// As [`doubt`](Self::doubt), but the catch-up waits until a sync needs the cache. Many watches break at once, and
+    /// those of a standby or an idle controller need not add to the reconnects.
+    pub fn suspect(&self) {
+        if !self.triggers_only {
+            self.progress.lock().freshness.doubted = Some(Instant::now());
+        }
+    }
+
+    /// Whether the watch works, but the cache counts as behind. If so, it now catches up.
+    fn must_catch_up(&self) -> bool {
+        let progress = self.progress.lock();
+        let is_behind = progress.status.is_synced() && progress.freshness.is_behind();
+        drop(progress);
+        if is_behind {
+            self.ask(|freshness| freshness.wanted = freshness.wanted.max(freshness.doubted));
+        }
+        is_behind
+    }
+
     /// Has the cache catch up with the server as of `time`. It stays in use meanwhile, unless it is not synced, as
     /// nobody waits for such a watch.
     pub fn want(&self, time: Instant) {
@@ -74,8 +93,7 @@ impl Scope {
 
     /// Whether nothing suggests that the cache is behind.
     pub fn is_current(&self) -> bool {
-        let progress = self.progress.lock();
-        progress.status.is_synced() && !progress.freshness.is_behind()
+        !self.must_catch_up() && self.status().is_synced()
     }
 
     /// The error that a sync's reads return while the watch is failing.
@@ -88,13 +106,15 @@ impl Scope {
 }
 
 impl Scopes {
-    /// Whether a watch that works has yet to catch up with `time`, or to clear a doubt if none is given.
-    pub fn is_catching_up(&self, time: Option<Instant>) -> bool {
-        self.any(|progress| {
-            let freshness = &progress.freshness;
-            progress.status.is_synced()
-                && time.map_or(freshness.is_behind(), |time| !freshness.has_reached(time))
-        })
+    /// Whether a watch that works has yet to catch up with `time`.
+    pub fn is_catching_up(&self, time: Instant) -> bool {
+        self.any(|progress| progress.status.is_synced() && !progress.freshness.has_reached(time))
+    }
+
+    /// Whether a watch that works counts as behind. Each that does now catches up.
+    pub fn must_catch_up(&self) -> bool {
+        self.any(|progress| progress.freshness.is_behind())
+            && self.all().iter().filter(|scope| scope.must_catch_up()).count() > 0
     }
 
     /// Whether it has watches, and none of them works. One that fails only because its kind is gone is not behind.

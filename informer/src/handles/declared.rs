@@ -56,8 +56,7 @@ impl DeclaredReads {
             let kind = down.kind().clone();
             return Some((kind, async move { down.0.scopes().wait_while(is_down).await }.boxed()));
         }
-        let is_behind =
-            |scopes: &Scopes| !scopes.stop.is_cancelled() && scopes.is_catching_up(None);
+        let is_behind = |scopes: &Scopes| !scopes.stop.is_cancelled() && scopes.must_catch_up();
         self.declared.read().values().find_map(|(kind, shared)| {
             let shared = shared.upgrade().filter(|shared| is_behind(&shared.scopes))?;
             Some((kind.clone(), async move { shared.scopes.wait_while(is_behind).await }.boxed()))

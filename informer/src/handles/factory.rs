@@ -193,7 +193,7 @@ impl Informers {
         let waits = read.map(|informer| {
             let shared = informer.0.shared.clone();
             shared.scopes.all().iter().for_each(|scope| scope.want(now));
-            async move { shared.scopes.wait_while(|scopes| scopes.is_catching_up(Some(now))).await }
+            async move { shared.scopes.wait_while(|scopes| scopes.is_catching_up(now)).await }
         });
         join_all(Vec::from_iter(waits)).map(drop)
     }

@@ -106,7 +106,7 @@ impl<S: Sink> Reflector<S> {
                 if self.pinged && error.is_timeout() {
                     return Ok(Step::Watch);
                 }
-                self.scope.doubt(None);
+                self.scope.suspect();
                 return Err(error);
             }
             Err(end) => return Ok(self.after(end)),
@@ -148,7 +148,7 @@ impl<S: Sink> Reflector<S> {
         // Only a server that ends a watch on time is surely the one that began it, and has held nothing back.
         if outcome.is_err() || overdue || started.elapsed() < planned {
             self.unconfirmed.get_or_insert_with(|| self.position.clone());
-            self.scope.doubt(None);
+            self.scope.suspect();
         }
 
         let is_empty = short && !delivered.anything;

@@ -6,7 +6,9 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use serde_json::json;
 use tokio::time::sleep;
 use watchkeep::{Controller, Next, Retry};
-use watchkeep_testkit::{Answer, Check, Fault, Match, ensure, eventually, rule};
+use watchkeep_testkit::{
+    Answer, Check, Fault, Match, TcpProxy, consistently, ensure, eventually, rule,
+};
 
 use crate::support::{
     CONFIG_MAP, GADGET, Gadget, Running, Tally, World, install, kind_of, manager_on, offline,
@@ -235,5 +237,46 @@ async fn a_sync_cannot_read_a_namespace_whose_watch_is_failing_and_the_others_ar
     feed.add(world.key("well"));
     feed.add(lost.key("lost"));
     assert_eq!(read.reaches(2).await, [[true, true, false], [false; 3]]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn after_a_broken_watch_the_cache_catches_up_when_a_sync_needs_it() -> Check {
+    let world = World::new().await?;
+    world.create(GADGET, "a", json!({"spec": {"size": 1}})).await?;
+    let watches = || Match::path("/gadgets").watches();
+    world.proxy.add(watches().times(2), Fault::Stall(0));
+    let link = TcpProxy::start(&world.proxy).await?;
+    let manager = manager_on(world.plane.access().via(&link), settings()).await?;
+    let (sizes, key) = (Tally::new(), world.key("a"));
+    let (gadgets, noted) = (world.informer::<Gadget>(&manager), sizes.clone());
+    let controller = Controller::keyed("c").reads(&gadgets);
+    let feed = controller.feed();
+    let controller = controller.sync(async move |_: u8, _| {
+        noted.push(gadgets.get(&key)?.ok_or("absent")?.spec.size);
+        Ok(Next::Done)
+    });
+    let running = Running::with(manager, controller);
+    running.ready().await;
+    // It has to last a second, or its end would be a failure and lead to a list.
+    let count_stays = async |count: usize| {
+        consistently(Duration::from_millis(1200), "no other watch is opened", async || {
+            ensure!(world.proxy.seen(watches()).len() == count);
+            Ok(())
+        })
+        .await;
+    };
+    count_stays(1).await;
+    world.patch(GADGET, "a", json!({"spec": {"size": 2}})).await?;
+    link.cut();
+    eventually("the watch is resumed", async || {
+        ensure!(world.proxy.seen(watches()).len() == 2);
+        Ok(())
+    })
+    .await;
+    count_stays(2).await;
+    feed.add(0);
+    assert_eq!(sizes.reaches(1).await, [2]);
+    assert_eq!(running.total("watchkeep_informer_relists_total"), 0.0);
     Ok(())
 }
