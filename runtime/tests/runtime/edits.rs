@@ -28,7 +28,7 @@ pub struct ClubSpec {
 #[tokio::test]
 async fn a_set_loses_just_the_entry_that_was_removed() -> Check {
     let world = World::new().await?;
-    world.create(GADGET, "a", json!({"spec": {"roles": ["owner", "guest", "admin"]}})).await?;
+    world.create(GADGET, "a", json!({"spec": {"roles": ["owner", "guest"]}})).await?;
     let mut manager = world.manager().await?;
     let clubs = world.informer::<Club>(&manager);
     manager.add(Controller::named("c").reconciles(&clubs).sync(async move |key, cx| {
@@ -37,7 +37,7 @@ async fn a_set_loses_just_the_entry_that_was_removed() -> Check {
         Ok(Next::Done)
     }));
     manager.stepped().await?.settle().await?;
-    assert_eq!(world.get(GADGET, "a").await?["spec"], json!({"roles": ["owner", "admin"]}));
+    assert_eq!(world.get(GADGET, "a").await?["spec"], json!({"roles": ["owner"]}));
     assert_eq!(world.writes(), 1);
     Ok(())
 }

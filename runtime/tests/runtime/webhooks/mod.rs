@@ -5,6 +5,7 @@ mod availability;
 mod bad_requests;
 mod certificates;
 mod conversion;
+mod edits;
 mod mutations;
 mod releases;
 mod rollout;
