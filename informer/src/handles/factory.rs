@@ -249,11 +249,12 @@ impl Informers {
         originals.find(&self.0.client, &running, (kind, key, version)).await
     }
 
-    /// Whether a synced informer has no object under `key`, although `selects` says that its query would match it.
+    /// Whether a filled cache has no object under `key`, although `selects` says that its query would match it.
+    /// The cache need not be current.
     pub fn lacks(&self, kind: &Kind, key: &Key, selects: impl Fn(&Query) -> bool) -> bool {
         self.running(kind).iter().any(|running| {
             let Running { spec, shared, .. } = &**running;
-            shared.scopes.of(key.namespace()).is_some_and(|scope| scope.status().is_synced())
+            shared.scopes.of(key.namespace()).is_some_and(|scope| scope.unlisted().is_none())
                 && shared.store.cache.read().version_id(key).is_none()
                 && selects(&spec.query)
         })

@@ -224,6 +224,39 @@ async fn an_object_that_came_and_went_is_made_again_whichever_verb_wrote_it() ->
 }
 
 #[tokio::test]
+async fn an_object_that_was_created_while_its_watch_was_failing_is_made_again_too() -> Check {
+    let world = World::new().await?;
+    let manager = world.manager().await?;
+    let (maps, wanted) =
+        (world.informer::<ConfigMap>(&manager), world.draft::<ConfigMap>("a", json!({})));
+    let controller = Controller::keyed("c").reads(maps.optional());
+    let feed = controller.feed();
+    let _running = Running::with(
+        manager,
+        controller.sync(async move |_: u8, cx| {
+            cx.create(&wanted).await?;
+            Ok(Next::Done)
+        }),
+    );
+    maps.synced().await;
+    let refusal = world
+        .proxy
+        .add(Match::path("/configmaps").method("GET"), Fault::Answer(Answer::status(403)));
+    world.proxy.end_watches(Match::any());
+    eventually("the watch fails", async || {
+        Ok(maps.status().error().map(drop).ok_or("it works")?)
+    })
+    .await;
+    let exists = || eventually("it exists", async || world.get(CONFIG_MAP, "a").await);
+    feed.add(0);
+    exists().await;
+    world.delete(CONFIG_MAP, "a").await?;
+    refusal.remove();
+    exists().await;
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_context_that_has_outlived_its_sync_prunes_nothing() -> Check {
     let world = World::new().await?;
     let (owner, mut manager) = (world.map("owner").await?, world.manager().await?);

@@ -53,6 +53,7 @@ impl Children {
     pub async fn prune<K: Object>(&self, informer: &Informer<K>) -> Result<()> {
         let (cx, any) = (&self.cx, informer.as_any());
         let kind = any.kind();
+        self.check_may_prune(kind)?;
         let mut children = informer.owned_by(self.owner_uid()?).complete()?;
         children.extend(informer.owned_by(&self.owner.full_name()).complete()?);
         for (key, child) in
@@ -69,7 +70,7 @@ impl Children {
                 self.delete_if_ours(kind, child.meta(), false).await?;
             }
         }
-        self.check_may_prune(kind)
+        Ok(())
     }
 
     fn check_may_prune(&self, kind: &Kind) -> Result<()> {
