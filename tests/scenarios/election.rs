@@ -310,8 +310,13 @@ async fn a_renewal_that_conflicts_takes_the_slow_path() -> Outcome {
 async fn the_lease_is_renewed_past_the_request_limit_and_through_the_drain() -> Outcome {
     let election = Election::new().await?;
     let one = election.account().await?;
-    // The list takes the only token, so the first sync waits for ever.
-    let starved = ["--kube-api-qps=0.001", "--kube-api-burst=1", "--graceful-shutdown-timeout=9s"];
+    // The list takes the only token, so the first sync waits for ever. A refused stream would take it first.
+    let starved = [
+        "--disable-streaming-lists",
+        "--kube-api-qps=0.001",
+        "--kube-api-burst=1",
+        "--graceful-shutdown-timeout=9s",
+    ];
     let leader = election.replica(&one, "1").args(SHORT).args(starved).start().await?;
     eventually("a sync is running", async || {
         ensure_eq!(leader.metric("controller_runtime_active_workers", &[]).await?, 1.0);

@@ -103,7 +103,8 @@ async fn a_conflict_on_any_write_is_retried_quietly() -> Outcome {
     assert!(rules.iter().all(|rule| rule.hits() == 1));
     assert_eq!(events(plane, &created).await?, [] as [Value; 0]);
     let writes = stage.identity.writes().await?;
-    let states = writes.iter().filter(|write| write.subresource == "status").count();
+    let stored = writes.iter().filter(|write| !write.uri.contains("dryRun="));
+    let states = stored.filter(|write| write.subresource == "status").count();
     assert_eq!(states, 4, "Processing, Ready twice and Deleting, but never Error: {writes:?}");
     Ok(())
 }
