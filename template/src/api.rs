@@ -34,7 +34,12 @@ pub async fn validate(site: Site, review: Review<Site>) -> Result<()> {
         return Ok(());
     }
     // The name is the value of a label.
-    if site.metadata.name.as_ref().is_some_and(|name| name.len() > 63) {
+    if site
+        .metadata
+        .name
+        .as_ref()
+        .is_some_and(|name| name.len() > 63)
+    {
         review.refuse("metadata.name", "may have at most 63 characters");
     }
     // A registry's port is no tag.

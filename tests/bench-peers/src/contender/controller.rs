@@ -31,7 +31,7 @@ pub async fn run(job: &Job, config: kube::Config, revision: String) -> Result<Sa
         cx.apply_if_changed(&app.config_map()).await?;
         cx.apply_if_changed(&app.deployment()).await?;
         let observed_generation = app.metadata.generation.unwrap_or_default();
-        let wanted = Some(AppStatus { observed_generation, revision });
+        let wanted = Some(AppStatus { observed_generation, revision: revision.clone() });
         if app.status != wanted {
             cx.update_status(&app, |app: &mut App| app.status = wanted).await?;
             return Ok(Next::Done);
