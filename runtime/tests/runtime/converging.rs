@@ -103,10 +103,8 @@ async fn a_swapped_union_member_is_put_back_and_its_harmless_neighbours_stay() -
     let (dry, stored) = (family.cx.dry_run(), family.world.get(DEPLOYMENT, "web").await?);
     let tried =
         dry.apply_if_changed(&family.world.draft::<Deployment>("web", wanted.clone())).await?;
-    assert_eq!(
-        (&json!(tried)["spec"], family.world.get(DEPLOYMENT, "web").await?),
-        (&expected["spec"], stored)
-    );
+    assert_eq!(tried.spec, serde_json::from_value(expected["spec"].clone())?);
+    assert_eq!(family.world.get(DEPLOYMENT, "web").await?, stored);
     assert_eq!(family.apply(DEPLOYMENT, &wanted).await.unwrap()["spec"], expected["spec"]);
     Ok(())
 }
@@ -249,5 +247,34 @@ async fn a_field_that_leaves_the_manifest_goes_although_someone_once_wrote_it_to
     family.world.proxy.clear_seen();
     family.apply(DEPLOYMENT, &deployment(&["KEPT"])).await.unwrap();
     assert!(family.world.proxy.seen(Match::any().writes()).is_empty());
+    Ok(())
+}
+
+/// Older servers accept an invalid Pod template here.
+#[tokio::test]
+async fn swapped_union_members_leave_a_stateful_set_too() -> Check {
+    let family = Family::new().await?;
+    let with = |variable: Value, handler: Value, source: &str| {
+        let mut fields = stateful_set();
+        container(&mut fields)["env"] = json!([variable]);
+        container(&mut fields)["livenessProbe"] = handler;
+        at(&mut fields, POD)["volumes"] = json!([{"name": "a", source: {}}]);
+        fields
+    };
+    let from_field =
+        json!({"name": "X", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}});
+    let wanted = with(from_field, json!({"httpGet": {"port": 80}}), "emptyDir");
+    let edited = with(
+        json!({"name": "X", "value": "debug"}),
+        json!({"tcpSocket": {"port": 80}}),
+        "downwardAPI",
+    );
+    let expected = family.apply(STATEFUL_SET, &wanted).await.unwrap();
+    family
+        .edit(STATEFUL_SET, |stored| {
+            stored["spec"]["template"] = edited["spec"]["template"].clone()
+        })
+        .await?;
+    assert_eq!(family.apply(STATEFUL_SET, &wanted).await.unwrap()["spec"], expected["spec"]);
     Ok(())
 }

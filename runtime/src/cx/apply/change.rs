@@ -8,9 +8,12 @@ use super::{
     conflicts::{Accepted, Refused},
     field_set::FieldSet,
     ownership::{Stored, patch_of},
-    secret,
+    secret, unions,
 };
-use crate::cx::{Cx, Writable, write::version_read};
+use crate::cx::{
+    Cx, Writable,
+    write::{to_json, version_read},
+};
 
 impl<D: Clone> Cx<D> {
     /// A child's change is a conflict if it is no longer at the version of `current`. So is any that needed a read.
@@ -22,8 +25,11 @@ impl<D: Clone> Cx<D> {
         let Wanted { kind, key, marked, earlier_managers, .. } = wanted;
         let (mut manifest, mut version) =
             (marked.manifest.clone(), version_read(current.object.meta())?.to_owned());
-        let may_remove =
-            !earlier_managers.is_empty() || !current.owned.beyond(&manifest).is_empty();
+        let has_rivals = unions::is_unvalidated(kind)
+            && !unions::rivals(&manifest, &to_json(&current.object)?).is_empty();
+        let may_remove = has_rivals
+            || !earlier_managers.is_empty()
+            || !current.owned.beyond(&manifest).is_empty();
         if may_remove {
             version = self.prepare_removals(wanted, &mut manifest, version).await?;
         }
@@ -98,6 +104,10 @@ impl<D: Clone> Cx<D> {
         built_in::clear_service_account(kind, manifest, &ours);
 
         stored.unshare_dropped(manager, manifest);
+        if unions::is_unvalidated(kind) {
+            let rivals = unions::rivals(manifest, &stored.object);
+            stored.claim(manager, &kind.resource.api_version, &rivals);
+        }
         if stored.entries != entries_before {
             version = self.patch_at(kind, key, &version, patch_of(&stored.entries)).await?;
         }

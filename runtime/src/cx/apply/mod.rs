@@ -13,6 +13,7 @@ mod mark;
 mod merged;
 mod ownership;
 mod secret;
+mod unions;
 mod wanted;
 
 use std::sync::Arc;
