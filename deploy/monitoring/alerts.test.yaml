@@ -15,14 +15,14 @@ tests:
           - exp_labels: {job: watchkeep-a, pod: p, controller: c, severity: critical}
             exp_annotations:
               summary: "c gave up on a key after its last retry."
-              runbook_url: docs/alerts.md#watchkeepkeydropped
+              runbook_url: docs/administrators/alerts.md#watchkeepkeydropped
       - alertname: WatchkeepKeyDropped
         eval_time: 60m
         exp_alerts:
           - exp_labels: {job: watchkeep-a, pod: p, controller: c, severity: critical}
             exp_annotations:
               summary: "c gave up on a key after its last retry."
-              runbook_url: docs/alerts.md#watchkeepkeydropped
+              runbook_url: docs/administrators/alerts.md#watchkeepkeydropped
 
   - name: WatchkeepKeyDropped stays quiet with no drop, or an old one
     interval: 1m
@@ -47,7 +47,7 @@ tests:
           - exp_labels: {job: watchkeep-a, pod: p, controller: c, severity: warning}
             exp_annotations:
               summary: "c gets work faster than it finishes it."
-              runbook_url: docs/alerts.md#watchkeepqueuegrowing
+              runbook_url: docs/administrators/alerts.md#watchkeepqueuegrowing
 
   - name: WatchkeepQueueGrowing stays quiet while a first list drains, and for other programs
     interval: 1m
@@ -77,7 +77,7 @@ tests:
           - exp_labels: {job: watchkeep-a, pod: p, controller: c, severity: warning}
             exp_annotations:
               summary: "c has been failing and retrying for half an hour."
-              runbook_url: docs/alerts.md#watchkeepretriessustained
+              runbook_url: docs/administrators/alerts.md#watchkeepretriessustained
 
   - name: WatchkeepRetriesSustained fires for one key that fails every 5 s among many healthy ones
     interval: 1m
@@ -95,7 +95,7 @@ tests:
           - exp_labels: {job: watchkeep-a, pod: p, controller: c, severity: warning}
             exp_annotations:
               summary: "c has been failing and retrying for half an hour."
-              runbook_url: docs/alerts.md#watchkeepretriessustained
+              runbook_url: docs/administrators/alerts.md#watchkeepretriessustained
 
   - name: WatchkeepRetriesSustained stays quiet for timed checks and the odd conflict
     interval: 1m
@@ -137,7 +137,7 @@ tests:
           - exp_labels: {job: watchkeep-a, pod: p, controller: c, severity: warning}
             exp_annotations:
               summary: "c has syncs that do not finish."
-              runbook_url: docs/alerts.md#watchkeepworkerstuck
+              runbook_url: docs/administrators/alerts.md#watchkeepworkerstuck
 
   - name: WatchkeepWorkerStuck fires when syncs keep timing out
     interval: 1m
@@ -151,7 +151,7 @@ tests:
           - exp_labels: {job: watchkeep-a, pod: p, controller: c, severity: warning}
             exp_annotations:
               summary: "c has syncs that do not finish."
-              runbook_url: docs/alerts.md#watchkeepworkerstuck
+              runbook_url: docs/administrators/alerts.md#watchkeepworkerstuck
 
   - name: WatchkeepWorkerStuck stays quiet for one slow sync
     interval: 1m
@@ -179,7 +179,7 @@ tests:
           - exp_labels: {job: watchkeep-a, pod: p, exported_cluster: local, resource: pods, severity: warning}
             exp_annotations:
               summary: "Listing or watching pods fails."
-              runbook_url: docs/alerts.md#watchkeepinformerfailing
+              runbook_url: docs/administrators/alerts.md#watchkeepinformerfailing
 
   - name: WatchkeepInformerFailing stays quiet while an API server restarts
     interval: 1m
@@ -208,7 +208,7 @@ tests:
           - exp_labels: {job: watchkeep-a, pod: p, exported_cluster: local, resource: pods, severity: warning}
             exp_annotations:
               summary: "The cache of pods may be out of date."
-              runbook_url: docs/alerts.md#watchkeepinformerstale
+              runbook_url: docs/administrators/alerts.md#watchkeepinformerstale
 
   - name: WatchkeepInformerStale stays quiet for a quiet kind
     interval: 1m
@@ -254,7 +254,7 @@ tests:
           - exp_labels: {job: watchkeep-a, exported_cluster: local, resource: pods, severity: warning}
             exp_annotations:
               summary: "Some pods cannot be read, and are not being served."
-              runbook_url: docs/alerts.md#watchkeepundecodableobjects
+              runbook_url: docs/administrators/alerts.md#watchkeepundecodableobjects
 
   - name: WatchkeepUndecodableObjects stays quiet when the object is soon mended
     interval: 1m
@@ -281,7 +281,7 @@ tests:
           - exp_labels: {job: watchkeep-a, severity: critical}
             exp_annotations:
               summary: "Some partitions have no replica, so their keys are not synced."
-              runbook_url: docs/alerts.md#watchkeeppartitionsunserved
+              runbook_url: docs/administrators/alerts.md#watchkeeppartitionsunserved
 
   - name: WatchkeepPartitionsUnserved stays quiet through a handover
     interval: 1m
@@ -304,7 +304,7 @@ tests:
           - exp_labels: {job: watchkeep-a, severity: warning}
             exp_annotations:
               summary: "A replica's settings differ from the leader's, so it serves nothing."
-              runbook_url: docs/alerts.md#watchkeeppartitionsdisagreement
+              runbook_url: docs/administrators/alerts.md#watchkeeppartitionsdisagreement
 
   - name: WatchkeepPartitionsDisagreement stays quiet through a rollout
     interval: 1m
@@ -333,7 +333,7 @@ tests:
           - exp_labels: {job: watchkeep-a, severity: critical}
             exp_annotations:
               summary: "No replica is known to lead, so nothing is being synced."
-              runbook_url: docs/alerts.md#watchkeepnoleader
+              runbook_url: docs/administrators/alerts.md#watchkeepnoleader
 
   - name: WatchkeepNoLeader fires when no replica answers
     interval: 1m
@@ -349,7 +349,7 @@ tests:
           - exp_labels: {job: watchkeep-a, severity: critical}
             exp_annotations:
               summary: "No replica is known to lead, so nothing is being synced."
-              runbook_url: docs/alerts.md#watchkeepnoleader
+              runbook_url: docs/administrators/alerts.md#watchkeepnoleader
 
   - name: WatchkeepNoLeader fires when the Pods are gone
     interval: 1m
@@ -365,14 +365,14 @@ tests:
           - exp_labels: {job: watchkeep-a, severity: critical}
             exp_annotations:
               summary: "No replica is known to lead, so nothing is being synced."
-              runbook_url: docs/alerts.md#watchkeepnoleader
+              runbook_url: docs/administrators/alerts.md#watchkeepnoleader
       - alertname: WatchkeepNoLeader
         eval_time: 45m
         exp_alerts:
           - exp_labels: {job: watchkeep-a, severity: critical}
             exp_annotations:
               summary: "No replica is known to lead, so nothing is being synced."
-              runbook_url: docs/alerts.md#watchkeepnoleader
+              runbook_url: docs/administrators/alerts.md#watchkeepnoleader
 
   - name: WatchkeepNoLeader fires when nothing was ever scraped
     interval: 1m
@@ -386,7 +386,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: "No replica is known to lead, so nothing is being synced."
-              runbook_url: docs/alerts.md#watchkeepnoleader
+              runbook_url: docs/administrators/alerts.md#watchkeepnoleader
 
   - name: WatchkeepNoLeader stays quiet through a hand-over
     interval: 1m
@@ -418,7 +418,7 @@ tests:
           - exp_labels: {job: watchkeep-a, pod: p, exported_cluster: local, resource: pods, severity: warning}
             exp_annotations:
               summary: "Code that handles pods panicked, so a change may have been missed."
-              runbook_url: docs/alerts.md#watchkeepinformerpanicked
+              runbook_url: docs/administrators/alerts.md#watchkeepinformerpanicked
 
   - name: WatchkeepInformerPanicked stays quiet with no panic, or an old one
     interval: 1m
@@ -443,7 +443,7 @@ tests:
           - exp_labels: {job: watchkeep-a, pod: p, controller: c, severity: warning}
             exp_annotations:
               summary: "c keeps writing an object that never comes out right."
-              runbook_url: docs/alerts.md#watchkeepkeytriggersitself
+              runbook_url: docs/administrators/alerts.md#watchkeepkeytriggersitself
 
   - name: WatchkeepKeyTriggersItself stays quiet for a loop that soon ends
     interval: 1m
@@ -466,7 +466,7 @@ tests:
           - exp_labels: {job: watchkeep-a, pod: p, severity: warning}
             exp_annotations:
               summary: "A replica serves its webhooks, but its controllers may not work."
-              runbook_url: docs/alerts.md#watchkeepreadyonlyforwebhooks
+              runbook_url: docs/administrators/alerts.md#watchkeepreadyonlyforwebhooks
 
   - name: WatchkeepReadyOnlyForWebhooks stays quiet through a short fault
     interval: 1m
@@ -489,7 +489,7 @@ tests:
           - exp_labels: {job: watchkeep-a, pod: p, severity: warning}
             exp_annotations:
               summary: "Log lines are being lost."
-              runbook_url: docs/alerts.md#watchkeeploglinesdropped
+              runbook_url: docs/administrators/alerts.md#watchkeeploglinesdropped
 
   - name: WatchkeepLogLinesDropped stays quiet with no loss, or an old one
     interval: 1m
@@ -515,7 +515,7 @@ tests:
           - exp_labels: {job: watchkeep-a, severity: critical}
             exp_annotations:
               summary: "The admin cluster gets no heartbeat from this one."
-              runbook_url: docs/alerts.md#watchkeepagentnoheartbeat
+              runbook_url: docs/administrators/alerts.md#watchkeepagentnoheartbeat
 
   - name: WatchkeepAgentNoHeartbeat fires three minutes after a start if none was ever sent
     interval: 1m
@@ -530,7 +530,7 @@ tests:
           - exp_labels: {job: watchkeep-a, severity: critical}
             exp_annotations:
               summary: "The admin cluster gets no heartbeat from this one."
-              runbook_url: docs/alerts.md#watchkeepagentnoheartbeat
+              runbook_url: docs/administrators/alerts.md#watchkeepagentnoheartbeat
 
   - name: WatchkeepAgentNoHeartbeat stays quiet through a hand-over, and where no agent runs
     interval: 1m
@@ -561,7 +561,7 @@ tests:
           - exp_labels: {job: watchkeep-a, severity: warning}
             exp_annotations:
               summary: "Some Watchers are in Error, so their routes are missing or out of date."
-              runbook_url: docs/alerts.md#watchkeepwatchersinerror
+              runbook_url: docs/administrators/alerts.md#watchkeepwatchersinerror
 
   - name: WatchkeepWatchersInError stays quiet for other states, and an error that passes
     interval: 1m
@@ -588,7 +588,7 @@ tests:
           - exp_labels: {job: watchkeep-a, gate: MinorUpdateRabbitMQ, severity: warning}
             exp_annotations:
               summary: "An OpenStack update is stuck at MinorUpdateRabbitMQ."
-              runbook_url: docs/alerts.md#watchkeepopenstackupdatestuck
+              runbook_url: docs/administrators/alerts.md#watchkeepopenstackupdatestuck
 
   - name: WatchkeepOpenStackUpdateStuck fires after a day at a data plane gate
     interval: 1m
@@ -602,7 +602,7 @@ tests:
           - exp_labels: {job: watchkeep-a, gate: MinorUpdateOVNDataplane, severity: warning}
             exp_annotations:
               summary: "An OpenStack update is stuck at MinorUpdateOVNDataplane."
-              runbook_url: docs/alerts.md#watchkeepopenstackupdatestuck
+              runbook_url: docs/administrators/alerts.md#watchkeepopenstackupdatestuck
 
   - name: WatchkeepOpenStackUpdateStuck stays quiet while the gates pass, and through a long rollout
     interval: 1m
@@ -629,7 +629,7 @@ tests:
           - exp_labels: {job: watchkeep-a, severity: warning}
             exp_annotations:
               summary: "Some Klusterlets are not known to be available."
-              runbook_url: docs/alerts.md#watchkeepklusterletunavailable
+              runbook_url: docs/administrators/alerts.md#watchkeepklusterletunavailable
 
   - name: WatchkeepKlusterletUnavailable stays quiet while a new one starts, and for an unknown mode
     interval: 1m
@@ -656,7 +656,7 @@ tests:
           - exp_labels: {job: watchkeep-a, severity: warning}
             exp_annotations:
               summary: "Some Klusterlets have an unknown mode, so their status is not kept current."
-              runbook_url: docs/alerts.md#watchkeepklusterletmodeunsupported
+              runbook_url: docs/administrators/alerts.md#watchkeepklusterletmodeunsupported
 
   - name: WatchkeepKlusterletModeUnsupported stays quiet for the known modes
     interval: 1m
@@ -682,7 +682,7 @@ tests:
           - exp_labels: {job: watchkeep-a, severity: warning}
             exp_annotations:
               summary: "The version file is unusable, so the ClusterOperator keeps its last good version."
-              runbook_url: docs/alerts.md#watchkeepversionrefused
+              runbook_url: docs/administrators/alerts.md#watchkeepversionrefused
 
   - name: WatchkeepVersionRefused stays quiet when it is soon mended
     interval: 1m
@@ -711,7 +711,7 @@ tests:
           - exp_labels: {cluster: west, job: watchkeep-a, pod: p, resource: pods, severity: warning}
             exp_annotations:
               summary: "Listing or watching pods fails."
-              runbook_url: docs/alerts.md#watchkeepinformerfailing
+              runbook_url: docs/administrators/alerts.md#watchkeepinformerfailing
 
   - name: WatchkeepInformerFailing fires for one of two clusters whose informer series cannot be told apart
     interval: 1m

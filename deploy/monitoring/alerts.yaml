@@ -1,4 +1,4 @@
-# Each runbook_url is a path in the repository; docs/alerts.md says how to make it a URL of yours.
+# Each runbook_url is a path in the repository; docs/administrators/alerts.md says how to make it a URL of yours.
 # After a change, run ./test-alerts.
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -17,7 +17,7 @@ spec:
             severity: critical
           annotations:
             summary: "{{ $labels.controller }} gave up on a key after its last retry."
-            runbook_url: docs/alerts.md#watchkeepkeydropped
+            runbook_url: docs/administrators/alerts.md#watchkeepkeydropped
 
         - alert: WatchkeepQueueGrowing
           expr: |
@@ -29,7 +29,7 @@ spec:
             severity: warning
           annotations:
             summary: "{{ $labels.controller }} gets work faster than it finishes it."
-            runbook_url: docs/alerts.md#watchkeepqueuegrowing
+            runbook_url: docs/administrators/alerts.md#watchkeepqueuegrowing
 
         # Failures, because workqueue_retries_total also counts a healthy controller's timed checks.
         # The window outlasts the longest default backoff, 1000 s. The second half sees one key
@@ -45,7 +45,7 @@ spec:
             severity: warning
           annotations:
             summary: "{{ $labels.controller }} has been failing and retrying for half an hour."
-            runbook_url: docs/alerts.md#watchkeepretriessustained
+            runbook_url: docs/administrators/alerts.md#watchkeepretriessustained
 
         # --sync-timeout cancels a sync that waits, so only one that blocks its thread grows old.
         - alert: WatchkeepWorkerStuck
@@ -58,7 +58,7 @@ spec:
             severity: warning
           annotations:
             summary: "{{ $labels.controller }} has syncs that do not finish."
-            runbook_url: docs/alerts.md#watchkeepworkerstuck
+            runbook_url: docs/administrators/alerts.md#watchkeepworkerstuck
 
         # Informer metrics have a `cluster` label of their own, which names the cluster being watched. In each informer
         # alert, the first half takes the series on which the monitoring set-up has replaced that label. The second half
@@ -79,7 +79,7 @@ spec:
             severity: warning
           annotations:
             summary: "Listing or watching {{ $labels.resource }} fails."
-            runbook_url: docs/alerts.md#watchkeepinformerfailing
+            runbook_url: docs/administrators/alerts.md#watchkeepinformerfailing
 
         # A healthy watch on a quiet kind hears nothing until it is renewed, after 10 minutes at most.
         - alert: WatchkeepInformerStale
@@ -99,7 +99,7 @@ spec:
             severity: warning
           annotations:
             summary: "The cache of {{ $labels.resource }} may be out of date."
-            runbook_url: docs/alerts.md#watchkeepinformerstale
+            runbook_url: docs/administrators/alerts.md#watchkeepinformerstale
 
         # Every replica sees the same objects, so this one is not per Pod.
         - alert: WatchkeepUndecodableObjects
@@ -117,7 +117,7 @@ spec:
             severity: warning
           annotations:
             summary: "Some {{ $labels.resource }} cannot be read, and are not being served."
-            runbook_url: docs/alerts.md#watchkeepundecodableobjects
+            runbook_url: docs/administrators/alerts.md#watchkeepundecodableobjects
 
         # Three cases: every replica is a standby; no replica can be scraped any more; Prometheus has no target at all.
         - alert: WatchkeepNoLeader
@@ -136,7 +136,7 @@ spec:
             severity: critical
           annotations:
             summary: "No replica is known to lead, so nothing is being synced."
-            runbook_url: docs/alerts.md#watchkeepnoleader
+            runbook_url: docs/administrators/alerts.md#watchkeepnoleader
 
         - alert: WatchkeepPartitionsUnserved
           expr: |
@@ -146,7 +146,7 @@ spec:
             severity: critical
           annotations:
             summary: "Some partitions have no replica, so their keys are not synced."
-            runbook_url: docs/alerts.md#watchkeeppartitionsunserved
+            runbook_url: docs/administrators/alerts.md#watchkeeppartitionsunserved
 
         - alert: WatchkeepPartitionsDisagreement
           expr: |
@@ -156,7 +156,7 @@ spec:
             severity: warning
           annotations:
             summary: "A replica's settings differ from the leader's, so it serves nothing."
-            runbook_url: docs/alerts.md#watchkeeppartitionsdisagreement
+            runbook_url: docs/administrators/alerts.md#watchkeeppartitionsdisagreement
 
         - alert: WatchkeepInformerPanicked
           expr: |
@@ -174,7 +174,7 @@ spec:
             severity: warning
           annotations:
             summary: "Code that handles {{ $labels.resource }} panicked, so a change may have been missed."
-            runbook_url: docs/alerts.md#watchkeepinformerpanicked
+            runbook_url: docs/administrators/alerts.md#watchkeepinformerpanicked
 
         - alert: WatchkeepKeyTriggersItself
           expr: |
@@ -184,7 +184,7 @@ spec:
             severity: warning
           annotations:
             summary: "{{ $labels.controller }} keeps writing an object that never comes out right."
-            runbook_url: docs/alerts.md#watchkeepkeytriggersitself
+            runbook_url: docs/administrators/alerts.md#watchkeepkeytriggersitself
 
         # Such a Pod is Ready, so the usual alerts on Pods stay quiet.
         - alert: WatchkeepReadyOnlyForWebhooks
@@ -195,7 +195,7 @@ spec:
             severity: warning
           annotations:
             summary: "A replica serves its webhooks, but its controllers may not work."
-            runbook_url: docs/alerts.md#watchkeepreadyonlyforwebhooks
+            runbook_url: docs/administrators/alerts.md#watchkeepreadyonlyforwebhooks
 
         - alert: WatchkeepLogLinesDropped
           expr: |
@@ -204,7 +204,7 @@ spec:
             severity: warning
           annotations:
             summary: "Log lines are being lost."
-            runbook_url: docs/alerts.md#watchkeeploglinesdropped
+            runbook_url: docs/administrators/alerts.md#watchkeeploglinesdropped
 
         # The remaining alerts are about outcomes, which any replica may report.
         # A standby reports a heartbeat time of 0. So does a new leader, and `for` gives it time to send its first.
@@ -216,7 +216,7 @@ spec:
             severity: critical
           annotations:
             summary: "The admin cluster gets no heartbeat from this one."
-            runbook_url: docs/alerts.md#watchkeepagentnoheartbeat
+            runbook_url: docs/administrators/alerts.md#watchkeepagentnoheartbeat
 
         - alert: WatchkeepWatchersInError
           expr: |
@@ -226,7 +226,7 @@ spec:
             severity: warning
           annotations:
             summary: "Some Watchers are in Error, so their routes are missing or out of date."
-            runbook_url: docs/alerts.md#watchkeepwatchersinerror
+            runbook_url: docs/administrators/alerts.md#watchkeepwatchersinerror
 
         # The data plane gates wait for a rollout that a person starts.
         - alert: WatchkeepOpenStackUpdateStuck
@@ -239,7 +239,7 @@ spec:
             severity: warning
           annotations:
             summary: "An OpenStack update is stuck at {{ $labels.gate }}."
-            runbook_url: docs/alerts.md#watchkeepopenstackupdatestuck
+            runbook_url: docs/administrators/alerts.md#watchkeepopenstackupdatestuck
 
         - alert: WatchkeepKlusterletUnavailable
           expr: |
@@ -249,7 +249,7 @@ spec:
             severity: warning
           annotations:
             summary: "Some Klusterlets are not known to be available."
-            runbook_url: docs/alerts.md#watchkeepklusterletunavailable
+            runbook_url: docs/administrators/alerts.md#watchkeepklusterletunavailable
 
         - alert: WatchkeepKlusterletModeUnsupported
           expr: |
@@ -259,7 +259,7 @@ spec:
             severity: warning
           annotations:
             summary: "Some Klusterlets have an unknown mode, so their status is not kept current."
-            runbook_url: docs/alerts.md#watchkeepklusterletmodeunsupported
+            runbook_url: docs/administrators/alerts.md#watchkeepklusterletmodeunsupported
 
         - alert: WatchkeepVersionRefused
           expr: |
@@ -269,4 +269,4 @@ spec:
             severity: warning
           annotations:
             summary: "The version file is unusable, so the ClusterOperator keeps its last good version."
-            runbook_url: docs/alerts.md#watchkeepversionrefused
+            runbook_url: docs/administrators/alerts.md#watchkeepversionrefused

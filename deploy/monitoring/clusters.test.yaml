@@ -86,112 +86,112 @@ tests:
           - exp_labels: {cluster: east, namespace: ns, job: watchkeep-a, pod: p, controller: c, severity: critical}
             exp_annotations:
               summary: "c gave up on a key after its last retry."
-              runbook_url: docs/alerts.md#watchkeepkeydropped
+              runbook_url: docs/administrators/alerts.md#watchkeepkeydropped
       - alertname: WatchkeepQueueGrowing
         eval_time: 35m
         exp_alerts:
           - exp_labels: {cluster: east, namespace: ns, job: watchkeep-a, pod: p, controller: c, severity: warning}
             exp_annotations:
               summary: "c gets work faster than it finishes it."
-              runbook_url: docs/alerts.md#watchkeepqueuegrowing
+              runbook_url: docs/administrators/alerts.md#watchkeepqueuegrowing
       - alertname: WatchkeepRetriesSustained
         eval_time: 35m
         exp_alerts:
           - exp_labels: {cluster: east, namespace: ns, job: watchkeep-a, pod: p, controller: c, severity: warning}
             exp_annotations:
               summary: "c has been failing and retrying for half an hour."
-              runbook_url: docs/alerts.md#watchkeepretriessustained
+              runbook_url: docs/administrators/alerts.md#watchkeepretriessustained
       - alertname: WatchkeepWorkerStuck
         eval_time: 35m
         exp_alerts:
           - exp_labels: {cluster: east, namespace: ns, job: watchkeep-a, pod: p, controller: c, severity: warning}
             exp_annotations:
               summary: "c has syncs that do not finish."
-              runbook_url: docs/alerts.md#watchkeepworkerstuck
+              runbook_url: docs/administrators/alerts.md#watchkeepworkerstuck
       - alertname: WatchkeepNoLeader
         eval_time: 35m
         exp_alerts:
           - exp_labels: {cluster: east, namespace: ns, job: watchkeep-a, severity: critical}
             exp_annotations:
               summary: "No replica is known to lead, so nothing is being synced."
-              runbook_url: docs/alerts.md#watchkeepnoleader
+              runbook_url: docs/administrators/alerts.md#watchkeepnoleader
       - alertname: WatchkeepPartitionsUnserved
         eval_time: 35m
         exp_alerts:
           - exp_labels: {cluster: east, namespace: ns, job: watchkeep-a, severity: critical}
             exp_annotations:
               summary: "Some partitions have no replica, so their keys are not synced."
-              runbook_url: docs/alerts.md#watchkeeppartitionsunserved
+              runbook_url: docs/administrators/alerts.md#watchkeeppartitionsunserved
       - alertname: WatchkeepPartitionsDisagreement
         eval_time: 35m
         exp_alerts:
           - exp_labels: {cluster: east, namespace: ns, job: watchkeep-a, severity: warning}
             exp_annotations:
               summary: "A replica's settings differ from the leader's, so it serves nothing."
-              runbook_url: docs/alerts.md#watchkeeppartitionsdisagreement
+              runbook_url: docs/administrators/alerts.md#watchkeeppartitionsdisagreement
       - alertname: WatchkeepKeyTriggersItself
         eval_time: 35m
         exp_alerts:
           - exp_labels: {cluster: east, namespace: ns, job: watchkeep-a, pod: p, controller: c, severity: warning}
             exp_annotations:
               summary: "c keeps writing an object that never comes out right."
-              runbook_url: docs/alerts.md#watchkeepkeytriggersitself
+              runbook_url: docs/administrators/alerts.md#watchkeepkeytriggersitself
       - alertname: WatchkeepReadyOnlyForWebhooks
         eval_time: 35m
         exp_alerts:
           - exp_labels: {cluster: east, namespace: ns, job: watchkeep-a, pod: p, severity: warning}
             exp_annotations:
               summary: "A replica serves its webhooks, but its controllers may not work."
-              runbook_url: docs/alerts.md#watchkeepreadyonlyforwebhooks
+              runbook_url: docs/administrators/alerts.md#watchkeepreadyonlyforwebhooks
       - alertname: WatchkeepLogLinesDropped
         eval_time: 35m
         exp_alerts:
           - exp_labels: {cluster: east, namespace: ns, job: watchkeep-a, pod: p, severity: warning}
             exp_annotations:
               summary: "Log lines are being lost."
-              runbook_url: docs/alerts.md#watchkeeploglinesdropped
+              runbook_url: docs/administrators/alerts.md#watchkeeploglinesdropped
       - alertname: WatchkeepAgentNoHeartbeat
         eval_time: 35m
         exp_alerts:
           - exp_labels: {cluster: east, namespace: ns, job: watchkeep-a, severity: critical}
             exp_annotations:
               summary: "The admin cluster gets no heartbeat from this one."
-              runbook_url: docs/alerts.md#watchkeepagentnoheartbeat
+              runbook_url: docs/administrators/alerts.md#watchkeepagentnoheartbeat
       - alertname: WatchkeepWatchersInError
         eval_time: 35m
         exp_alerts:
           - exp_labels: {cluster: east, namespace: ns, job: watchkeep-a, severity: warning}
             exp_annotations:
               summary: "Some Watchers are in Error, so their routes are missing or out of date."
-              runbook_url: docs/alerts.md#watchkeepwatchersinerror
+              runbook_url: docs/administrators/alerts.md#watchkeepwatchersinerror
       - alertname: WatchkeepOpenStackUpdateStuck
         eval_time: 35m
         exp_alerts:
           - exp_labels: {cluster: east, namespace: ns, job: watchkeep-a, gate: G, severity: warning}
             exp_annotations:
               summary: "An OpenStack update is stuck at G."
-              runbook_url: docs/alerts.md#watchkeepopenstackupdatestuck
+              runbook_url: docs/administrators/alerts.md#watchkeepopenstackupdatestuck
       - alertname: WatchkeepKlusterletUnavailable
         eval_time: 35m
         exp_alerts:
           - exp_labels: {cluster: east, namespace: ns, job: watchkeep-a, severity: warning}
             exp_annotations:
               summary: "Some Klusterlets are not known to be available."
-              runbook_url: docs/alerts.md#watchkeepklusterletunavailable
+              runbook_url: docs/administrators/alerts.md#watchkeepklusterletunavailable
       - alertname: WatchkeepKlusterletModeUnsupported
         eval_time: 35m
         exp_alerts:
           - exp_labels: {cluster: east, namespace: ns, job: watchkeep-a, severity: warning}
             exp_annotations:
               summary: "Some Klusterlets have an unknown mode, so their status is not kept current."
-              runbook_url: docs/alerts.md#watchkeepklusterletmodeunsupported
+              runbook_url: docs/administrators/alerts.md#watchkeepklusterletmodeunsupported
       - alertname: WatchkeepVersionRefused
         eval_time: 35m
         exp_alerts:
           - exp_labels: {cluster: east, namespace: ns, job: watchkeep-a, severity: warning}
             exp_annotations:
               summary: "The version file is unusable, so the ClusterOperator keeps its last good version."
-              runbook_url: docs/alerts.md#watchkeepversionrefused
+              runbook_url: docs/administrators/alerts.md#watchkeepversionrefused
 
   - name: One cluster loses its Pods while the other has a leader
     interval: 1m
@@ -209,7 +209,7 @@ tests:
           - exp_labels: {cluster: east, namespace: ns, job: watchkeep-a, severity: critical}
             exp_annotations:
               summary: "No replica is known to lead, so nothing is being synced."
-              runbook_url: docs/alerts.md#watchkeepnoleader
+              runbook_url: docs/administrators/alerts.md#watchkeepnoleader
 
   - name: An informer alert names the cluster that the Pod runs in, and the one that it watches
     interval: 1m
@@ -243,7 +243,7 @@ tests:
           - exp_labels: {cluster: east, exported_cluster: admin, namespace: ns, job: watchkeep-a, pod: p, resource: pods, severity: warning}
             exp_annotations: &WatchkeepInformerFailing
               summary: "Listing or watching pods fails."
-              runbook_url: docs/alerts.md#watchkeepinformerfailing
+              runbook_url: docs/administrators/alerts.md#watchkeepinformerfailing
           - exp_labels: {cluster: west, exported_cluster: local, namespace: ns, job: watchkeep-a, pod: p, resource: pods, severity: warning}
             exp_annotations: *WatchkeepInformerFailing
       - alertname: WatchkeepInformerStale
@@ -252,14 +252,14 @@ tests:
           - exp_labels: {cluster: east, exported_cluster: local, namespace: ns, job: watchkeep-a, pod: p, resource: pods, severity: warning}
             exp_annotations:
               summary: "The cache of pods may be out of date."
-              runbook_url: docs/alerts.md#watchkeepinformerstale
+              runbook_url: docs/administrators/alerts.md#watchkeepinformerstale
       - alertname: WatchkeepUndecodableObjects
         eval_time: 25m
         exp_alerts:
           - exp_labels: {cluster: east, exported_cluster: local, namespace: ns, job: watchkeep-a, resource: pods, severity: warning}
             exp_annotations: &WatchkeepUndecodableObjects
               summary: "Some pods cannot be read, and are not being served."
-              runbook_url: docs/alerts.md#watchkeepundecodableobjects
+              runbook_url: docs/administrators/alerts.md#watchkeepundecodableobjects
           - exp_labels: {cluster: west, exported_cluster: local, namespace: ns, job: watchkeep-a, resource: pods, severity: warning}
             exp_annotations: *WatchkeepUndecodableObjects
 
@@ -281,7 +281,7 @@ tests:
           - exp_labels: {cluster: east, exported_cluster: local, namespace: ns, job: watchkeep-a, pod: p, resource: pods, severity: warning}
             exp_annotations:
               summary: "Code that handles pods panicked, so a change may have been missed."
-              runbook_url: docs/alerts.md#watchkeepinformerpanicked
+              runbook_url: docs/administrators/alerts.md#watchkeepinformerpanicked
 
   # ./test-alerts records each dashboard query as `panel`, and its text as `query`.
   - name: Every dashboard query shows each cluster apart

@@ -1,4 +1,4 @@
-//! An operator for state that must not be lost. `docs/database.md` explains it.
+//! An operator for state that must not be lost. `docs/authors/database.md` explains it.
 //!
 //! ```sh
 //! cargo run -p watchkeep --example database -- manifests --only crds | kubectl apply -f -

@@ -33,7 +33,7 @@
 //! The underlying crates can also be used on their own: see [`workqueue`], [`informer`] and [`client`].
 //!
 //! Your program also depends on `kube`, and on `k8s-openapi` with a version feature such as `v1_34`:
-//! this crate picks none. `watchkeep new` writes a whole operator with its test, and `docs/guide.md` explains it.
+//! this crate picks none. `watchkeep new` writes a whole operator with its test, and `docs/authors/guide.md` explains it.
 
 mod child;
 mod cluster;

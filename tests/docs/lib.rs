@@ -4,14 +4,14 @@
 #[doc = include_str!("../../README.md")]
 struct Readme;
 
-#[doc = include_str!("../../docs/guide.md")]
+#[doc = include_str!("../../docs/authors/guide.md")]
 struct Guide;
 
-#[doc = include_str!("../../docs/children.md")]
+#[doc = include_str!("../../docs/authors/children.md")]
 struct Children;
 
-#[doc = include_str!("../../docs/webhooks.md")]
+#[doc = include_str!("../../docs/authors/webhooks.md")]
 struct Webhooks;
 
-#[doc = include_str!("../../docs/shipping.md")]
+#[doc = include_str!("../../docs/authors/shipping.md")]
 struct Shipping;

@@ -357,7 +357,7 @@ async fn the_later_list_of_related_objects_can_be_given_and_is_then_left_as_it_i
     edit_status(&stage, |status| status["relatedObjects"] = related.clone()).await?;
 
     let variable = "WATCHKEEP_CLUSTER_OPERATOR_RELATED_OBJECTS";
-    let manual = include_str!("../../docs/cluster-operator.md");
+    let manual = include_str!("../../docs/controllers/cluster-operator.md");
     let example = manual.split("```").find(|block| block.contains(variable)).unwrap();
     let example = watchkeep_testkit::parse_yaml(example.trim_start_matches("yaml"))?.remove(0);
     let operator = at(&stage, "4.7.0").env(variable, example[0]["value"].as_str().unwrap());
