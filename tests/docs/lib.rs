@@ -15,3 +15,12 @@ struct Webhooks;
 
 #[doc = include_str!("../../docs/authors/shipping.md")]
 struct Shipping;
+
+#[doc = include_str!("../../docs/authors/caches.md")]
+struct Caches;
+
+#[doc = include_str!("../../docs/authors/testing.md")]
+struct Testing;
+
+#[doc = include_str!("../../docs/authors/coming-from.md")]
+struct ComingFrom;

@@ -1,4 +1,4 @@
-//! Spreads keys over the replicas, with Leases as the only coordinator. `docs/administrators/partitions.md` describes the protocol.
+//! Spreads keys over the replicas, with Leases as the only coordinator. `protocol/` states the invariant and its rules.
 
 mod coordinator;
 mod gate;
