@@ -3,6 +3,7 @@
 mod cli;
 #[cfg(feature = "demo")]
 mod demo;
+mod failure;
 mod manifests;
 mod new;
 mod run;
@@ -12,25 +13,7 @@ use std::{
     process::ExitCode,
 };
 
-use self::cli::Command;
-
-/// Why the process ends badly. The text is one line.
-enum Failure {
-    /// A bad flag or setting: exit 2.
-    Usage(String),
-    /// Anything else: exit 1.
-    Other(String),
-}
-
-impl Failure {
-    fn usage(error: impl ToString) -> Self {
-        Self::Usage(error.to_string())
-    }
-
-    fn other(error: impl ToString) -> Self {
-        Self::Other(error.to_string())
-    }
-}
+use self::{cli::Command, failure::Failure};
 
 fn main() -> ExitCode {
     let (code, message) = match execute(watchkeep::flags::parse("watchkeep")) {
@@ -48,9 +31,9 @@ fn execute(command: Command) -> Result<(), Failure> {
         Command::Run(run) => block_on(run::run(*run)),
         #[cfg(feature = "demo")]
         Command::Demo { once } => block_on(demo::run(once)),
-        Command::Crds { controllers } => print(&manifests::crds(&controllers)),
+        Command::Crds { controllers } => block_on(async { print(&manifests::crds(&controllers)?) }),
         Command::Completions { shell } => print(&cli::completions(shell)),
-        Command::Rbac(rbac) => print(&manifests::rbac(&rbac)?),
+        Command::Rbac(rbac) => block_on(async { print(&manifests::rbac(&rbac)?) }),
     }
 }
 

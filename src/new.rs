@@ -7,8 +7,8 @@ use std::{
 };
 
 use crate::{
-    Failure,
     cli::{New, Source},
+    failure::Failure,
 };
 
 /// The template's own name.

@@ -3,8 +3,8 @@
 use watchkeep::Manager;
 
 use crate::{
-    Failure,
     cli::{Run, distinct},
+    failure::Failure,
 };
 
 pub async fn run(run: Run) -> Result<(), Failure> {

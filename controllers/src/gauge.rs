@@ -1,15 +1,17 @@
 //! Gauges of a controller's outcome. They are worked out at each scrape, so none can go stale.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use watchkeep::{
     Manager,
     prometheus::{
-        GaugeVec, Opts, Registry,
+        GaugeVec, Opts,
         core::{Collector, Desc},
         proto::MetricFamily,
     },
 };
+
+use crate::setting::BadSetting;
 
 /// A gauge's name, help and label names.
 pub struct Gauge {
@@ -24,18 +26,17 @@ impl Gauge {
         &'static self,
         manager: &mut Manager,
         fill: impl Fn(&GaugeVec) + Send + Sync + 'static,
-    ) {
-        let scraped = Scraped { gauge: self, described: self.family(), fill: Arc::new(fill) };
-        let registry = manager.registry().clone();
-        if let Err(error) = registry.register(Box::new(scraped.clone())) {
-            return tracing::error!(metric = self.name, %error, "cannot export a metric");
-        }
+    ) -> Result<(), BadSetting> {
+        let fill: Arc<Fill> = Arc::new(fill);
+        let scraped =
+            Scraped { gauge: self, described: self.family(), fill: Arc::downgrade(&fill) };
         // `fill` holds informers, which must stop with the manager even if the registry lives on.
-        let exported = Exported { registry, scraped };
         manager.add_task(async move {
-            let _exported = exported;
+            let _fill = fill;
             std::future::pending().await
         });
+        let registered = manager.registry().register(Box::new(scraped));
+        registered.map_err(|error| BadSetting::new(self.name, error))
     }
 
     fn family(&self) -> GaugeVec {
@@ -43,11 +44,12 @@ impl Gauge {
     }
 }
 
-#[derive(Clone)]
+type Fill = dyn Fn(&GaugeVec) + Send + Sync;
+
 struct Scraped {
     gauge: &'static Gauge,
     described: GaugeVec,
-    fill: Arc<dyn Fn(&GaugeVec) + Send + Sync>,
+    fill: Weak<Fill>,
 }
 
 impl Collector for Scraped {
@@ -56,20 +58,9 @@ impl Collector for Scraped {
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
+        let Some(fill) = self.fill.upgrade() else { return Vec::new() };
         let family = self.gauge.family();
-        (self.fill)(&family);
+        fill(&family);
         family.collect()
-    }
-}
-
-struct Exported {
-    registry: Registry,
-    scraped: Scraped,
-}
-
-impl Drop for Exported {
-    fn drop(&mut self) {
-        // It fails only if the program has unregistered the gauge itself.
-        let _ = self.registry.unregister(Box::new(self.scraped.clone()));
     }
 }

@@ -11,28 +11,60 @@ pub mod watcher;
 
 mod gauge;
 mod resource;
-mod typed;
+mod setting;
 
-/// What [`Definition::roles`] returns.
-pub mod rights {
-    pub use watchkeep::manifests::{Reach, Role};
-}
+use watchkeep::Manager;
 
-use std::{io, path::Path};
-
-use watchkeep::{
-    Manager,
-    manifests::{Role, Rule},
-};
+pub use self::setting::BadSetting;
 
 /// Every controller, in the order that help texts list them.
-pub const CONTROLLERS: &[&Definition] = &[
-    &cluster_operator::DEFINITION,
-    &klusterlet::DEFINITION,
-    &watcher::DEFINITION,
-    &openstack_version::DEFINITION,
-    &multicluster_agent::DEFINITION,
-];
+pub const CONTROLLERS: &[&Definition] =
+    &[&CLUSTER_OPERATOR, &KLUSTERLET, &WATCHER, &OPENSTACK_VERSION, &MULTICLUSTER_AGENT];
+
+/// The [`cluster_operator`] controller.
+pub const CLUSTER_OPERATOR: Definition = Definition {
+    name: cluster_operator::NAME,
+    crds: include_str!("cluster_operator/crds.yaml"),
+    shardable: false,
+    confinable: true,
+    add: |manager, flags| cluster_operator::add_for_release(manager, &flags.cluster_operator),
+};
+
+/// The [`klusterlet`] controller.
+pub const KLUSTERLET: Definition = Definition {
+    name: klusterlet::NAME,
+    crds: include_str!("klusterlet/crds.yaml"),
+    shardable: true,
+    confinable: false,
+    add: |manager, _| klusterlet::add(manager),
+};
+
+/// The [`watcher`] controller.
+pub const WATCHER: Definition = Definition {
+    name: watcher::NAME,
+    crds: include_str!("watcher/crds.yaml"),
+    shardable: true,
+    confinable: true,
+    add: |manager, flags| watcher::add(manager, &flags.watcher),
+};
+
+/// The [`openstack_version`] controller.
+pub const OPENSTACK_VERSION: Definition = Definition {
+    name: openstack_version::NAME,
+    crds: include_str!("openstack_version/crds.yaml"),
+    shardable: true,
+    confinable: true,
+    add: |manager, _| openstack_version::add(manager),
+};
+
+/// The [`multicluster_agent`] controller.
+pub const MULTICLUSTER_AGENT: Definition = Definition {
+    name: multicluster_agent::NAME,
+    crds: include_str!("multicluster_agent/crds.yaml"),
+    shardable: false,
+    confinable: false,
+    add: |manager, flags| multicluster_agent::add(manager, &flags.multicluster_agent),
+};
 
 /// The flags of all the controllers.
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -50,59 +82,35 @@ pub struct Flags {
     pub multicluster_agent: multicluster_agent::Flags,
 }
 
-/// How to run a controller, and what it needs of a cluster.
+/// How to run a controller.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Definition {
     /// Its name in flags, logs and metrics.
     pub name: &'static str,
-    /// Minimal CRDs of its kinds, as YAML.
-    pub crds: &'static str,
+    crds: &'static str,
     /// Whether it serves only the manager's shard of its primary objects.
     pub shardable: bool,
     /// False if it would take an object outside `--namespace` for one that is missing.
     confinable: bool,
-    rules: fn(&Flags) -> Vec<Rule>,
     add: fn(&mut Manager, &Flags) -> Result<(), BadSetting>,
 }
 
 impl Definition {
-    /// The least rights that it needs.
-    pub fn roles(&self, flags: &Flags) -> Vec<Role> {
-        Role::gather((self.rules)(flags), &[])
-    }
-
-    /// Starts its informers and adds it to a manager. An offline manager gets only its rights.
+    /// Starts its informers and adds it to a manager, which then knows its roles.
     pub fn add_to(&self, manager: &mut Manager, flags: &Flags) -> Result<(), BadSetting> {
         if !self.confinable && !manager.informers().options().namespaces.is_empty() {
-            return Err(BadSetting::new(
-                "--namespace",
-                &format!("{} needs to see all namespaces", self.name),
-            ));
-        }
-        if manager.is_offline() {
-            manager.needs((self.rules)(flags));
-            return Ok(());
+            let problem = format!("{} needs to see all namespaces", self.name);
+            return Err(BadSetting::new("--namespace", problem));
         }
         (self.add)(manager, flags)
     }
-}
 
-/// A flag, variable or file that a controller cannot start with. It prints as one line that names the cause.
-#[derive(Debug, thiserror::Error)]
-#[error("{setting}: {problem}")]
-pub struct BadSetting {
-    setting: String,
-    problem: String,
-    source: Option<io::Error>,
-}
-
-impl BadSetting {
-    fn new(setting: &str, problem: &str) -> Self {
-        Self { setting: setting.into(), problem: problem.into(), source: None }
-    }
-
-    fn file(setting: &str, path: &Path, error: io::Error) -> Self {
-        Self { setting: setting.into(), problem: format!("{path:?}: {error}"), source: Some(error) }
+    /// Adds minimal CRDs of its kinds to a manager's manifests.
+    ///
+    /// [`add_to`](Self::add_to) leaves them out, as installing them would replace the upstream ones.
+    pub fn add_crds_to(&self, manager: &mut Manager) {
+        let crds = serde_saphyr::from_multiple(self.crds).expect("our own CRDs are valid");
+        crds.into_iter().for_each(|crd| manager.add_crd(crd));
     }
 }

@@ -2,10 +2,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
-use watchkeep_controllers::{Flags, cluster_operator::DEFINITION};
+use watchkeep_controllers::{CLUSTER_OPERATOR, Flags};
 use watchkeep_testkit::{Check, ControlPlane, Kind, Metrics, Scope, ensure, ensure_eq};
 
 use super::stage::Stage;
+use crate::manifests;
 
 const OPERATOR: Kind = ("config.openshift.io/v1", "ClusterOperator");
 const NAME: &str = "machine-approver";
@@ -20,13 +21,14 @@ async fn available_at(plane: &ControlPlane, version: &str) -> Check<String> {
 }
 
 pub async fn tour(stage: &mut Stage) -> Result<()> {
-    let identity = stage.introduce(&DEFINITION, "keeps a ClusterOperator's status right").await?;
+    let identity =
+        stage.introduce(&CLUSTER_OPERATOR, "keeps a ClusterOperator's status right").await?;
     let folder = tempfile::tempdir()?;
     let file = folder.path().join("version");
     std::fs::write(&file, "4.7.0")?;
     let longest = Duration::from_millis(200);
     println!("  (Retries wait at most {longest:?} here, not the usual 1000s.)");
-    let metrics = stage.launch(&DEFINITION, &identity, |command| {
+    let metrics = stage.launch(&CLUSTER_OPERATOR, &identity, |command| {
         command
             .arg(format!("--failure-max-delay={longest:?}"))
             .arg("--release-version-file")
@@ -49,7 +51,9 @@ pub async fn tour(stage: &mut Stage) -> Result<()> {
     stage.show(step, async || available_at(&plane, "4.8.0").await).await?;
 
     let counted = async |name| -> Check<f64> { Ok(Metrics::scrape(metrics).await?.sum(name, &[])) };
-    let rules = DEFINITION.roles(&Flags::default()).into_iter().flat_map(|role| role.rules);
+    let rules = manifests::roles(&CLUSTER_OPERATOR, &Flags::default())?
+        .into_iter()
+        .flat_map(|role| role.rules);
     let writing = Vec::from_iter(rules.filter(|rule| rule.verbs == ["update"]));
     identity.withdraw(Scope::Cluster, writing.clone()).await?;
     identity.clear_requests()?;

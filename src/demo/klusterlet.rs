@@ -1,6 +1,6 @@
 use anyhow::Result;
 use serde_json::json;
-use watchkeep_controllers::klusterlet::DEFINITION;
+use watchkeep_controllers::KLUSTERLET as CONTROLLER;
 use watchkeep_testkit::{Check, ControlPlane, Kind, ensure_eq};
 
 use super::stage::Stage;
@@ -37,8 +37,8 @@ async fn condition(plane: &ControlPlane, type_: &str, reason: &str) -> Check<Str
 }
 
 pub async fn tour(stage: &mut Stage) -> Result<()> {
-    let identity = stage.introduce(&DEFINITION, "sums up two Deployments in a status").await?;
-    stage.launch(&DEFINITION, &identity, |command| command)?;
+    let identity = stage.introduce(&CONTROLLER, "sums up two Deployments in a status").await?;
+    stage.launch(&CONTROLLER, &identity, |command| command)?;
     let plane = &stage.plane.clone();
 
     let klusterlet =

@@ -12,7 +12,7 @@ use std::pin::pin;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::stage::Stage;
-use crate::Failure;
+use crate::failure::Failure;
 
 pub async fn run(once: bool) -> Result<(), Failure> {
     let listen = |kind| signal(kind).map_err(Failure::other);

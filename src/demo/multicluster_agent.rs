@@ -1,9 +1,10 @@
 use anyhow::Result;
 use serde_json::{Value, json};
-use watchkeep_controllers::{Flags, multicluster_agent::DEFINITION};
+use watchkeep_controllers::MULTICLUSTER_AGENT;
 use watchkeep_testkit::{ControlPlane, Identity, Kind, ensure};
 
 use super::stage::Stage;
+use crate::manifests;
 
 const CLUSTERS: &str = "clusters.verrazzano.io/v1alpha1";
 const WRAPPED_MAP: Kind = (CLUSTERS, "MultiClusterConfigMap");
@@ -39,21 +40,20 @@ metadata: {name: shop, labels: {verrazzano-managed: 'true'}}
 /// A second cluster that holds the sources, and the agent's account on it.
 async fn start_admin(stage: &Stage) -> Result<(ControlPlane, Identity)> {
     let admin = ControlPlane::builder().binaries(stage.plane.binaries().clone()).start().await?;
-    admin.install_crds(DEFINITION.crds).await?;
+    admin.install_crds(manifests::crds(&[&MULTICLUSTER_AGENT])?).await?;
     let account = admin.identity([]).await?;
-    for role in DEFINITION.roles(&Flags::default()) {
-        if role.reach.is_on_admin() {
-            let namespace = role.reach.namespace().unwrap_or("shop");
-            admin.ensure_namespace(namespace).await?;
-            account.grant(namespace, role.rules).await?;
-        }
+    for role in manifests::admin_roles()? {
+        let namespace = role.namespace.as_deref().unwrap_or("shop");
+        admin.ensure_namespace(namespace).await?;
+        account.grant(namespace, role.rules).await?;
     }
     admin.apply_yaml(SOURCES).await?;
     Ok((admin, account))
 }
 
 pub async fn tour(stage: &mut Stage) -> Result<()> {
-    let identity = stage.introduce(&DEFINITION, "copies what an admin cluster places here").await?;
+    let identity =
+        stage.introduce(&MULTICLUSTER_AGENT, "copies what an admin cluster places here").await?;
     let (local, (admin, account)) = (stage.plane.clone(), start_admin(stage).await?);
     println!("  (A second API server, at https://{}, is the admin cluster.)", admin.addr());
     local.apply_yaml(MANAGED_NAMESPACE).await?;
@@ -61,7 +61,7 @@ pub async fn tour(stage: &mut Stage) -> Result<()> {
         "metadata": {"namespace": "verrazzano-system", "name": "verrazzano-cluster-agent"},
         "stringData": {"admin-kubeconfig": account.access().kubeconfig(), "managed-cluster-name": "east"}});
     local.create(&secret).await?;
-    stage.launch(&DEFINITION, &identity, |command| command)?;
+    stage.launch(&MULTICLUSTER_AGENT, &identity, |command| command)?;
 
     let read =
         async |plane: &ControlPlane, kind, key, pointer| -> watchkeep_testkit::Check<Value> {

@@ -2,7 +2,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use watchkeep_controllers::openstack_version::DEFINITION;
+use watchkeep_controllers::OPENSTACK_VERSION;
 use watchkeep_testkit::{Check, ControlPlane, Kind, ensure_eq};
 
 use super::stage::Stage;
@@ -68,14 +68,15 @@ async fn reads(plane: &ControlPlane, deployed: &str, type_: &str, holds: &str) -
 }
 
 pub async fn tour(stage: &mut Stage) -> Result<()> {
-    let identity = stage.introduce(&DEFINITION, "leads an update through eight gates").await?;
+    let identity =
+        stage.introduce(&OPENSTACK_VERSION, "leads an update through eight gates").await?;
     let plane = stage.plane.clone();
-    stage.launch(&DEFINITION, &identity, |command| release(command, "1.0"))?;
+    stage.launch(&OPENSTACK_VERSION, &identity, |command| release(command, "1.0"))?;
     install(&plane).await?;
     let step = "Release 1.0 is installed. (The demo plays the control plane and the nodes.)";
     stage.show(step, async || reads(&plane, "1.0", "Ready", "True").await).await?;
 
-    stage.launch(&DEFINITION, &identity, |command| release(command, "2.0"))?;
+    stage.launch(&OPENSTACK_VERSION, &identity, |command| release(command, "2.0"))?;
     let step = "The controller restarts with release 2.0, and offers it.";
     stage.show(step, async || reads(&plane, "1.0", "MinorUpdateAvailable", "True").await).await?;
 

@@ -8,6 +8,8 @@ use watchkeep_testkit::{
     Binaries, Check, ControlPlane, DEADLINE, Identity, Process, Scope, free_addr, wait_for,
 };
 
+use crate::manifests;
+
 pub struct Stage {
     running: Vec<(&'static str, SocketAddr, Process)>,
     /// Whatever the running controllers depend on.
@@ -27,11 +29,10 @@ impl Stage {
     /// Prints a heading, installs the controller's CRDs, and returns an account with exactly its rights.
     pub async fn introduce(&self, controller: &Definition, what_it_does: &str) -> Result<Identity> {
         println!("\n{}: {what_it_does}", controller.name);
-        self.plane.install_crds(controller.crds).await?;
+        self.plane.install_crds(manifests::crds(&[controller])?).await?;
         let identity = self.plane.identity([]).await?;
-        for role in controller.roles(&Flags::default()) {
-            match role.reach.namespace() {
-                _ if role.reach.is_on_admin() => {}
+        for role in manifests::roles(controller, &Flags::default())? {
+            match role.namespace.as_deref() {
                 None => identity.grant(Scope::Cluster, role.rules).await?,
                 Some(namespace) => {
                     self.plane.ensure_namespace(namespace).await?;

@@ -1,6 +1,6 @@
 use anyhow::Result;
 use serde_json::{Value, json};
-use watchkeep_controllers::watcher::DEFINITION;
+use watchkeep_controllers::WATCHER as CONTROLLER;
 use watchkeep_testkit::{Check, ControlPlane, Kind, ensure, ensure_eq};
 
 use super::stage::Stage;
@@ -45,8 +45,8 @@ async fn routed(plane: &ControlPlane) -> Check<String> {
 }
 
 pub async fn tour(stage: &mut Stage) -> Result<()> {
-    let identity = stage.introduce(&DEFINITION, "keeps an Istio route for each Watcher").await?;
-    stage.launch(&DEFINITION, &identity, |command| command)?;
+    let identity = stage.introduce(&CONTROLLER, "keeps an Istio route for each Watcher").await?;
+    stage.launch(&CONTROLLER, &identity, |command| command)?;
     let plane = &stage.plane.clone();
 
     plane.create(&watcher()).await?;

@@ -4,7 +4,7 @@ use serde_json::json;
 use watchkeep_testkit::{DEADLINE, Process, TcpProxy, free_addr, parse_yaml};
 
 use crate::{
-    cluster_operator::{self, converged},
+    cluster_operator::fixtures::{self as cluster_operator, converged},
     harness::{Outcome, printed, watchkeep},
 };
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use watchkeep_testkit::{Check, ControlPlane, Kind, SweepRun, crash_sweep, ensure, eventually};
 
 use crate::{
-    cluster_operator as co,
+    cluster_operator::fixtures as co,
     harness::{Launch, Outcome, Stage},
     klusterlet::fixtures as kl,
     multicluster_agent::rig as mc,

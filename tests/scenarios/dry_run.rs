@@ -6,7 +6,7 @@ use serde_json::json;
 use watchkeep_testkit::{ensure, eventually};
 
 use crate::{
-    cluster_operator::{OPERATOR, converged},
+    cluster_operator::fixtures::{OPERATOR, converged},
     harness::{Outcome, Stage},
     klusterlet::fixtures::{
         DEPLOYMENT, K, KLUSTERLET, NS, healthy, healthy_agents, klusterlet, reports,

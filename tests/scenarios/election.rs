@@ -7,7 +7,7 @@ use watchkeep_testkit::{
 };
 
 use crate::{
-    cluster_operator::{self, converged, damage},
+    cluster_operator::fixtures::{self as cluster_operator, converged, damage},
     harness::{Launch, Outcome, Stage},
 };
 

@@ -6,7 +6,7 @@ use tokio::{
 use watchkeep_testkit::{DEADLINE, http_get};
 
 use crate::{
-    cluster_operator::{self, converged, damage},
+    cluster_operator::fixtures::{self as cluster_operator, converged, damage},
     harness::Outcome,
 };
 

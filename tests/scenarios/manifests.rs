@@ -217,6 +217,40 @@ async fn each_controller_ships_with_the_roles_that_rbac_prints() -> Outcome {
     Ok(())
 }
 
+/// Each verb that the roles among `objects` grant, with the namespace and what it is granted on.
+fn grants(objects: &[Value]) -> BTreeSet<String> {
+    let mut grants = BTreeSet::new();
+    for role in objects {
+        for rule in role["rules"].as_array().into_iter().flatten() {
+            let on =
+                ["apiGroups", "resources", "resourceNames", "nonResourceURLs"].map(|f| &rule[f]);
+            let verbs = rule["verbs"].as_array().into_iter().flatten();
+            grants.extend(
+                verbs.map(|verb| json!([role["metadata"]["namespace"], on, verb]).to_string()),
+            );
+        }
+    }
+    grants
+}
+
+#[test]
+fn rbac_and_manifests_grant_the_same_rights_and_manifests_replaces_no_crd() -> Outcome {
+    let objects = |line: String| -> Outcome<_> {
+        Ok(parse_yaml(&printed(&Vec::from_iter(line.split(' ')))?)?)
+    };
+    let flags = "--partitions=4 --metrics-secure --istio-gateway-namespace=mesh";
+    for name in CONTROLLERS.iter().map(|controller| controller.name) {
+        let rbac = objects(format!("rbac {name} --namespace ops {flags}"))?;
+        let mut manifests = objects(format!(
+            "manifests --namespace ops --image i -- run --controllers {name} {flags}"
+        ))?;
+        manifests.retain(|object| object["metadata"]["name"] != "watchkeep-metrics-reader.ops");
+        assert_eq!(grants(&rbac), grants(&manifests), "{name}");
+        assert!(manifests.iter().all(|object| object["kind"] != "CustomResourceDefinition"));
+    }
+    Ok(())
+}
+
 #[tokio::test]
 async fn controllers_share_no_object_and_select_only_their_own_pods() -> Outcome {
     let mut seen = BTreeSet::new();

@@ -9,7 +9,7 @@ use std::{
 use watchkeep_testkit::{Metrics, Signal, ensure, eventually, free_addr};
 
 use crate::{
-    cluster_operator::{self, converged, damage},
+    cluster_operator::fixtures::{self as cluster_operator, converged, damage},
     harness::{Outcome, Stage, watchkeep},
 };
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use watchkeep_testkit::{Identity, Kind, Scope, rule};
 
 use crate::{
-    cluster_operator::OPERATOR,
+    cluster_operator::fixtures::OPERATOR,
     election::LEASE,
     harness::{Operator, Outcome, Stage},
     klusterlet::fixtures::{

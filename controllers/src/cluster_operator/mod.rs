@@ -1,12 +1,12 @@
 //! Keeps an OpenShift ClusterOperator in existence, with a status that says "available, at this version".
 
+mod flags;
 mod related;
 mod status;
 mod types;
 mod version;
 
 use std::{
-    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -16,92 +16,44 @@ use std::{
 
 use futures::{Stream, StreamExt, future::ready, stream};
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Event;
 use kube::core::PartialObjectMeta;
 use watchkeep::{
-    Controller, Cx, Error, Informer, Key, Manager, Next, Query, Result, Syncer, Versions, flags,
+    Controller, Cx, Error, Informer, Key, Manager, Next, Query, Result, Syncer, Versions,
     manifests::{Rule, Verb::*},
 };
 
-pub use self::related::RelatedObject;
-use self::{status::next_status, types::ClusterOperator};
-use crate::Definition;
+pub use self::{flags::Flags, related::RelatedObject, version::OPERAND};
+use self::{status::next_status, types::ClusterOperator, version::UNKNOWN};
+use crate::setting::BadSetting;
 
-/// The entry of the version store that is reported.
-pub const OPERAND: &str = "operator";
-const MACHINE_APPROVER: &str = "machine-approver";
-const UNKNOWN: &str = "unknown";
+pub(crate) const NAME: &str = "cluster-operator";
 const CACHE_CHECK: Duration = Duration::from_secs(2);
 
-/// The `cluster-operator` controller.
-pub const DEFINITION: Definition = Definition {
-    name: "cluster-operator",
-    crds: include_str!("crds.yaml"),
-    shardable: false,
-    confinable: true,
-    rules: |flags| rules(&flags.cluster_operator),
-    add: |manager, flags| {
-        let flags = &flags.cluster_operator;
-        let versions = version::store(manager, flags.release_version_file.as_deref())?;
-        add(manager, flags, versions);
-        Ok(())
-    },
-};
-
-/// Its flags.
-#[derive(clap::Args, Clone, Debug)]
-#[group(id = "cluster-operator")]
-#[command(about = None, long_about = None, next_help_heading = "cluster-operator")]
-#[non_exhaustive]
-pub struct Flags {
-    /// A file that holds the version to report, and is followed. Default: the variable RELEASE_VERSION
-    #[arg(long, value_name = "FILE")]
-    pub release_version_file: Option<PathBuf>,
-    /// Also sync this often, which revives a dropped key; 0 for never
-    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = flags::duration)]
-    pub cluster_operator_resync: Duration,
-    /// The ClusterOperator's name
-    #[arg(long, value_name = "NAME", default_value = MACHINE_APPROVER, value_parser = flags::name)]
-    pub cluster_operator_name: String,
-    /// The namespace that it lists as related
-    #[arg(long, value_name = "NAMESPACE", default_value = "openshift-cluster-machine-approver", value_parser = flags::namespace)]
-    pub cluster_operator_namespace: String,
-    /// What the Available message calls the operator
-    #[arg(long, value_name = "TEXT", default_value = "Cluster Machine Approver")]
-    pub cluster_operator_title: String,
-    /// The whole list of related objects, each as `RESOURCE[.GROUP][[/NAMESPACE]/NAME]`. Default: the namespace and, for machine-approver, certificate requests
-    #[arg(long, value_name = "OBJECT", value_delimiter = ',')]
-    pub cluster_operator_related_objects: Vec<RelatedObject>,
-}
-
-impl Default for Flags {
-    fn default() -> Self {
-        watchkeep::flags::defaults()
-    }
-}
-
-fn rules(flags: &Flags) -> Vec<Rule> {
-    let name = &flags.cluster_operator_name;
-    vec![
-        Rule::on::<ClusterOperator>(&[Get, List, Watch]).named(name),
-        // A create cannot be limited by name.
-        Rule::on::<ClusterOperator>(&[Create]),
-        Rule::on_status::<ClusterOperator>(&[Update]).named(name),
-    ]
+/// Adds the controller, reporting the version that the flags' file or the environment gives.
+pub(crate) fn add_for_release(manager: &mut Manager, flags: &Flags) -> Result<(), BadSetting> {
+    let versions = match manager.is_offline() {
+        true => Versions::new(),
+        false => version::store(manager, flags.release_version_file.as_deref())?,
+    };
+    add(manager, flags, versions);
+    Ok(())
 }
 
 /// Adds the controller, reporting whatever `versions` holds for [`OPERAND`], now and later.
 pub fn add(manager: &mut Manager, flags: &Flags, versions: Versions) {
+    let name = &flags.cluster_operator_name;
     // Every trigger adds the same key, so that bursts make one sync.
     let trigger = || Key::named("trigger");
     // It only triggers: the sync reads from the server.
     let ours = (manager.informers().of::<PartialObjectMeta<ClusterOperator>>())
-        .matching(Query::all().name(&flags.cluster_operator_name))
+        .matching(Query::all().name(name))
         .triggers_only()
         .start();
     let written = Arc::new(AtomicBool::new(false));
-    let unseen = unseen(ours.clone(), Key::named(&flags.cluster_operator_name), written.clone());
+    let unseen = unseen(ours.clone(), Key::named(name), written.clone());
     manager.add(
-        Controller::named(DEFINITION.name)
+        Controller::named(NAME)
             .leader_only()
             .client_go_retries()
             .watches(&ours, move |_| [trigger()])
@@ -109,6 +61,13 @@ pub fn add(manager: &mut Manager, flags: &Flags, versions: Versions) {
             .triggered_by(unseen.map(move |()| trigger()))
             .every(flags.cluster_operator_resync, trigger())
             .at_start(trigger())
+            .needs([
+                Rule::on::<ClusterOperator>(&[Get]).named(name),
+                // A create cannot be limited by name.
+                Rule::on::<ClusterOperator>(&[Create]),
+                Rule::on_status::<ClusterOperator>(&[Update]).named(name),
+            ])
+            .does_not_need([Rule::on::<Event>(&[Create, Patch])])
             .sync_with(Reporter { flags: flags.clone(), versions, written }),
     );
 }

@@ -5,8 +5,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use watchkeep::flags;
 
-use super::{Flags, MACHINE_APPROVER};
-use crate::BadSetting;
+use crate::setting::BadSetting;
 
 /// An entry of `status.relatedObjects`, parsed from `RESOURCE[.GROUP][[/NAMESPACE]/NAME]`.
 ///
@@ -22,6 +21,12 @@ pub struct RelatedObject {
     name: String,
 }
 
+impl RelatedObject {
+    pub(super) fn cluster_scoped(group: &str, resource: &str, name: &str) -> Self {
+        Self { group: group.into(), resource: resource.into(), namespace: None, name: name.into() }
+    }
+}
+
 impl FromStr for RelatedObject {
     type Err = BadSetting;
 
@@ -32,8 +37,7 @@ impl FromStr for RelatedObject {
             [kind, namespace, name] => (kind, Some(namespace), name),
             _ => return Err(BadSetting::new("expected", "RESOURCE[.GROUP][[/NAMESPACE]/NAME]")),
         };
-        let invalid =
-            |part| move |rule: flags::InvalidValue| BadSetting::new(part, &rule.to_string());
+        let invalid = |part| move |rule: flags::InvalidValue| BadSetting::new(part, rule);
         flags::name(kind).map_err(invalid("RESOURCE.GROUP"))?;
         let namespace =
             namespace.map(flags::namespace).transpose().map_err(invalid("NAMESPACE"))?;
@@ -44,24 +48,6 @@ impl FromStr for RelatedObject {
         let (resource, group) = kind.split_once('.').unwrap_or((kind, ""));
         Ok(Self { group: group.into(), resource: resource.into(), namespace, name: name.into() })
     }
-}
-
-/// The list that was given, or else the original's.
-pub fn related_objects(flags: &Flags) -> Vec<RelatedObject> {
-    if !flags.cluster_operator_related_objects.is_empty() {
-        return flags.cluster_operator_related_objects.clone();
-    }
-    let related = |group: &str, resource: &str, name: &str| RelatedObject {
-        group: group.into(),
-        resource: resource.into(),
-        namespace: None,
-        name: name.into(),
-    };
-    let mut objects = vec![related("", "namespaces", &flags.cluster_operator_namespace)];
-    if flags.cluster_operator_name == MACHINE_APPROVER {
-        objects.push(related("certificates.k8s.io", "certificatesigningrequests", ""));
-    }
-    objects
 }
 
 #[cfg(test)]

@@ -2,9 +2,9 @@ use jiff::Timestamp;
 use watchkeep::conditions::Condition;
 
 use super::{
-    Flags, OPERAND,
-    related::related_objects,
+    flags::Flags,
     types::{OperandVersion, Status},
+    version::OPERAND,
 };
 
 /// The status that `stored` should become. Nothing is measured: a running process counts as healthy.
@@ -18,12 +18,12 @@ pub fn next_status(flags: &Flags, version: &str, stored: Status, now: Timestamp)
     conditions.set_as_given(as_expected("Upgradeable", true), now);
 
     let versions = vec![OperandVersion { name: OPERAND.into(), version: version.into() }];
-    Status { conditions, versions, related_objects: related_objects(flags) }
+    Status { conditions, versions, related_objects: flags.related_objects() }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{super::MACHINE_APPROVER, *};
+    use super::{super::flags::MACHINE_APPROVER, *};
 
     fn flags(name: &str) -> Flags {
         Flags {

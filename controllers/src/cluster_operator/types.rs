@@ -2,7 +2,7 @@ use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use watchkeep::conditions::Conditions;
 
-use super::RelatedObject;
+use super::related::RelatedObject;
 use crate::resource::resource;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -1,9 +1,7 @@
 //! Where the release version comes from.
 
 use std::{
-    env,
-    fs::File,
-    io::{self, Read},
+    env, fs, io,
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -14,11 +12,16 @@ use std::{
 
 use watchkeep::{Manager, Versions};
 
-use super::{OPERAND, UNKNOWN};
-use crate::{BadSetting, gauge::Gauge, typed};
+use crate::{
+    gauge::Gauge,
+    setting::{self, BadSetting},
+};
 
+/// The entry of the version store that is reported.
+pub const OPERAND: &str = "operator";
+pub const UNKNOWN: &str = "unknown";
 const VARIABLE: &str = "RELEASE_VERSION";
-const LARGEST_FILE: usize = 256;
+const LARGEST_FILE: u64 = 256;
 /// Polled, because that also follows the symlink swap of a mounted ConfigMap.
 const POLL: Duration = Duration::from_millis(500);
 
@@ -34,7 +37,7 @@ pub fn store(manager: &mut Manager, file: Option<&Path>) -> Result<Versions, Bad
     let shown = refused.clone();
     REFUSED.export(manager, move |gauge| {
         gauge.with_label_values::<&str>(&[]).set(shown.load(Relaxed).into());
-    });
+    })?;
     let Some(path) = file else {
         versions.set(OPERAND, &from_environment()?);
         return Ok(versions);
@@ -46,7 +49,7 @@ pub fn store(manager: &mut Manager, file: Option<&Path>) -> Result<Versions, Bad
 
 fn from_environment() -> Result<String, BadSetting> {
     let value = env::var_os(VARIABLE).unwrap_or_default();
-    let version = typed::variable(VARIABLE, &value, typed::version)?;
+    let version = setting::variable(VARIABLE, &value, setting::version)?;
     if version.is_empty() {
         tracing::warn!("{VARIABLE} is unset or empty; reporting the version as {UNKNOWN}");
         return Ok(UNKNOWN.into());
@@ -80,30 +83,30 @@ async fn follow(path: PathBuf, versions: Versions, refused: Arc<AtomicBool>) {
 }
 
 fn from_file(path: &Path) -> io::Result<String> {
-    // Opening a pipe would block.
-    if !path.metadata()?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
+    // Reading a pipe would block, and reading a device might never end.
+    let metadata = path.metadata()?;
+    if !metadata.is_file() || metadata.len() > LARGEST_FILE {
+        let problem = format!("it is not a regular file of at most {LARGEST_FILE} bytes");
+        return Err(io::Error::other(problem));
     }
-    let mut bytes = Vec::new();
-    File::open(path)?.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes)?;
-    parse(&bytes).map_err(io::Error::other)
-}
-
-fn parse(bytes: &[u8]) -> Result<String, String> {
-    if bytes.len() > LARGEST_FILE {
-        return Err("it is over 256 bytes".into());
-    }
-    match watchkeep::client::text::decode(bytes).ok_or("it is not text")?.trim() {
-        "" => Err("it is empty".into()),
-        text if text.contains(['\n', '\r']) => Err("it has several lines".into()),
-        text if text.contains('\0') => Err("it is not text".into()),
-        text => typed::version(text).map(Into::into).map_err(|mistake| mistake.to_string()),
+    let bytes = fs::read(path)?;
+    // This follows and drops a byte-order mark, also that of UTF-16.
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    match setting::version(&text).map_err(io::Error::other)? {
+        "" => Err(io::Error::other("it is empty")),
+        version => Ok(version.into()),
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn parse(bytes: &[u8]) -> Result<String, String> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, bytes).unwrap();
+        from_file(file.path()).map_err(|error| error.to_string())
+    }
 
     #[test]
     fn files_are_read_as_people_save_them() {
@@ -128,13 +131,15 @@ mod tests {
     fn each_unusable_file_gets_its_reason() {
         for (file, reason) in [
             (&b" \n"[..], "it is empty"),
-            (b"1\n2", "it has several lines"),
-            (b"\xc3\x28", "it is not text"),
-            (b"1\x002", "it is not text"),
-            (&[b'1'; 257], "it is over 256 bytes"),
-            (b"RELEASE_VERSION=4.7.0\n", "it has '='; give the value without a name"),
+            (b"1\n2", r"unexpected '\n'"),
+            (b"\xc3\x28", "unexpected '\u{fffd}'"),
+            (b"4\0.\x007\0", r"unexpected '\0'"),
+            (b"\xff\xfe4\0.\x007", "unexpected '\u{fffd}'"),
+            (&[b'1'; 257], "at most 256 bytes"),
+            (b"RELEASE_VERSION=4.7.0\n", "unexpected '='"),
         ] {
-            assert_eq!(parse(file), Err(reason.into()));
+            let error = parse(file).unwrap_err();
+            assert!(error.contains(reason), "{error}");
         }
         assert!(parse(&[b'1'; 256]).is_ok());
     }

@@ -3,7 +3,7 @@
 use watchkeep::{Informer, Manager, conditions::ConditionStatus};
 
 use super::{health::AVAILABLE, types::Klusterlet};
-use crate::gauge::Gauge;
+use crate::{gauge::Gauge, setting::BadSetting};
 
 const KLUSTERLETS: Gauge = Gauge {
     name: "watchkeep_klusterlets",
@@ -11,7 +11,7 @@ const KLUSTERLETS: Gauge = Gauge {
     labels: &["available"],
 };
 
-pub fn export(manager: &mut Manager, klusterlets: Informer<Klusterlet>) {
+pub fn export(manager: &mut Manager, klusterlets: Informer<Klusterlet>) -> Result<(), BadSetting> {
     KLUSTERLETS.export(manager, move |gauge| {
         let [yes, no, unknown, unsupported] =
             ["True", "False", "Unknown", "Unsupported"].map(|is| gauge.with_label_values(&[is]));
@@ -23,5 +23,5 @@ pub fn export(manager: &mut Manager, klusterlets: Informer<Klusterlet>) {
                 _ => unknown.inc(),
             }
         }
-    });
+    })
 }

@@ -9,8 +9,9 @@ mod types;
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Event;
 use watchkeep::{
-    ConflictRetry, Controller, Cx, Informer, Manager, Next, Result, Retry, Runnable,
+    ConflictRetry, Controller, Cx, Informer, Manager, Next, Result, Retry,
     manifests::{Rule, Verb::*},
 };
 
@@ -18,50 +19,33 @@ use self::{
     health::Agent,
     types::{Deployment, Klusterlet, UnknownMode},
 };
-use crate::Definition;
+use crate::setting::BadSetting;
 
+pub(crate) const NAME: &str = "klusterlet";
 const RESYNC: Duration = Duration::from_secs(5 * 60);
 
-/// The `klusterlet` controller.
-pub const DEFINITION: Definition = Definition {
-    name: "klusterlet",
-    crds: include_str!("crds.yaml"),
-    shardable: true,
-    confinable: false,
-    rules: |_| rules(),
-    add: |manager, _| {
-        let controller = controller(manager);
-        manager.add(controller);
-        Ok(())
-    },
-};
-
-fn rules() -> Vec<Rule> {
-    vec![
-        Rule::on::<Klusterlet>(&[Get, List, Watch]),
-        Rule::on_status::<Klusterlet>(&[Update]),
-        Rule::on::<Deployment>(&[List, Watch]),
-    ]
-}
-
-fn controller(manager: &mut Manager) -> Runnable {
+pub(crate) fn add(manager: &mut Manager) -> Result<(), BadSetting> {
     let informers = manager.informers();
     let klusterlets = informers.of::<Klusterlet>().matching(manager.shard()).start();
     let deployments =
         informers.of::<Deployment>().transform(Deployment::keep_only_identity).start();
     let by_agent = klusterlets.index(|klusterlet| klusterlet.agents().ok().into_iter().flatten());
-    metrics::export(manager, klusterlets.clone());
+    metrics::export(manager, klusterlets.clone())?;
 
-    Controller::named(DEFINITION.name)
+    let controller = Controller::named(NAME)
         .reconciles(klusterlets.resync(RESYNC))
         .watches(deployments.resync(RESYNC), move |event| by_agent.keys(&event.key()))
         .retry(Retry::Forever)
+        .needs([Rule::on_status::<Klusterlet>(&[Update])])
+        .does_not_need([Rule::on::<Event>(&[Create, Patch])])
         .sync(async move |key, cx| {
             let Some(klusterlet) = klusterlets.get(&key)? else { return Ok(Next::Done) };
             let attempt = |klusterlet| report(&cx, klusterlet, &deployments);
             cx.retry_on_conflict(&ConflictRetry::default(), klusterlet, attempt).await?;
             Ok(Next::Done)
-        })
+        });
+    manager.add(controller);
+    Ok(())
 }
 
 /// Starts from the Klusterlet on each attempt, as a newer one may name another namespace.

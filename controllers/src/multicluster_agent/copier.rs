@@ -3,6 +3,9 @@
 //! It decides from the caches. A decision to delete is then made a second time, from uncached reads
 //! of both clusters, and any failure of those keeps the copy. So does an admin cluster that has no
 //! record of this one.
+//!
+//! The copies are not written through `children_of`: their sources are on another cluster, where the agent may add no
+//! finalizer, and Verrazzano's own labels say which objects are copies.
 
 use std::{collections::BTreeSet, sync::Arc};
 

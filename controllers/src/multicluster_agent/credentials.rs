@@ -1,7 +1,8 @@
 //! Reads the agent Secret.
 
+use encoding_rs::UTF_8;
 use k8s_openapi::api::core::v1::Secret;
-use watchkeep::{client::text, flags};
+use watchkeep::flags;
 
 const KUBECONFIG: &str = "admin-kubeconfig";
 const CLUSTER_NAME: &str = "managed-cluster-name";
@@ -40,12 +41,11 @@ impl Credentials {
         let value = |key| {
             let bytes = secret.data.as_ref().and_then(|data| data.get(key));
             let bytes = bytes.map_or(&[][..], |bytes| &bytes.0);
-            let is_blank = text::decode(bytes).is_some_and(|text| text.trim_ascii().is_empty());
+            let is_blank = UTF_8.decode(bytes).0.trim_ascii().is_empty();
             if is_blank { Err(Idle::MissingKey(key)) } else { Ok(bytes) }
         };
-        let (kubeconfig, name) = (value(KUBECONFIG)?, text::decode(value(CLUSTER_NAME)?));
-        let cluster =
-            name.and_then(|name| flags::name(name.trim_ascii()).ok()).ok_or(Idle::BadName)?;
+        let (kubeconfig, name) = (value(KUBECONFIG)?, UTF_8.decode(value(CLUSTER_NAME)?).0);
+        let cluster = flags::name(name.trim_ascii()).map_err(|_| Idle::BadName)?;
         Ok(Self { kubeconfig: kubeconfig.into(), cluster })
     }
 }

@@ -20,17 +20,14 @@ mod wrapper;
 
 use std::time::Duration;
 
-use k8s_openapi::{
-    api::{
-        core::v1::{Namespace, Secret},
-        networking::v1::Ingress,
-    },
-    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+use k8s_openapi::api::{
+    core::v1::{Event, Namespace, Secret},
+    networking::v1::Ingress,
 };
 use tokio::sync::watch;
 use watchkeep::{
     Controller, Cx, Key, Manager, Next, Query, QueueKey, Result, Retry, flags,
-    manifests::{Reach, Rule, Verb::*},
+    manifests::{Rule, Verb::*},
 };
 
 use self::{
@@ -47,17 +44,9 @@ use self::{
         AppConfig, Project, Wrapped, WrappedComponent, WrappedConfigMap, WrappedSecret, Wrapper,
     },
 };
-use crate::{BadSetting, Definition};
+use crate::setting::BadSetting;
 
-/// The `multicluster-agent` controller.
-pub const DEFINITION: Definition = Definition {
-    name: "multicluster-agent",
-    crds: include_str!("crds.yaml"),
-    shardable: false,
-    confinable: false,
-    rules: |_| rules(),
-    add: |manager, flags| add(manager, &flags.multicluster_agent),
-};
+pub(crate) const NAME: &str = "multicluster-agent";
 
 /// Its flags.
 #[derive(clap::Args, Clone, Debug)]
@@ -79,26 +68,15 @@ impl Default for Flags {
     }
 }
 
-fn rules() -> Vec<Rule> {
+/// The rights that it needs on the admin cluster. No wiring shows them, as it connects only once it has read its Secret.
+///
+/// A rule that names no namespace must hold in each namespace of a project, and not in the whole cluster.
+pub fn admin_rules() -> Vec<Rule> {
     fn source<T: Wrapped>() -> [Rule; 2] {
         [Rule::on::<Wrapper<T>>(&[Get, List, Watch]), Rule::on_status::<Wrapper<T>>(&[Update])]
     }
-    let own = &[Get, List, Watch, Create, Update, Delete];
-    let local = [
-        Rule::on::<Wrapper<Project>>(own),
-        Rule::on::<Wrapper<WrappedSecret>>(own),
-        Rule::on::<Wrapper<WrappedConfigMap>>(own),
-        Rule::on::<Wrapper<WrappedComponent>>(own),
-        Rule::on::<Wrapper<AppConfig>>(own),
-        Rule::on::<Component>(own),
-        Rule::on::<Secret>(own),
-        Rule::on::<Namespace>(&[List, Watch, Create]),
-        Rule::on::<CustomResourceDefinition>(&[List, Watch]).named(APP_CONFIG_CRD),
-        Rule::on::<Verrazzano>(&[List]),
-        Rule::get_url("/version"),
-        Rule::on::<Ingress>(&[Get]).in_namespace(SYSTEM),
-    ];
     let record = [Rule::on::<ManagedCluster>(&[Get]), Rule::on_status::<ManagedCluster>(&[Update])];
+    let at_home = source::<Project>().into_iter().chain(record);
     let in_each = [
         source::<WrappedSecret>(),
         source::<WrappedConfigMap>(),
@@ -106,20 +84,31 @@ fn rules() -> Vec<Rule> {
         source::<AppConfig>(),
         [Rule::on::<Component>(&[List, Watch]), Rule::on::<Secret>(&[List, Watch])],
     ];
-    let at_home = source::<Project>().into_iter().chain(record);
-    (local.into_iter())
-        .chain(at_home.map(|rule| rule.within(Reach::AdminNamespace(HOME.into()))))
-        .chain(in_each.into_iter().flatten().map(|rule| rule.within(Reach::EachAdminNamespace)))
-        .collect()
+    at_home.map(|rule| rule.in_namespace(HOME)).chain(in_each.into_iter().flatten()).collect()
+}
+
+/// The informers of the copies start with a session, so the wiring does not show their `list` and `watch`.
+fn copy_rules() -> [Rule; 7] {
+    let verbs = &[Get, List, Watch, Create, Update, Delete];
+    [
+        Rule::on::<Wrapper<Project>>(verbs),
+        Rule::on::<Wrapper<WrappedSecret>>(verbs),
+        Rule::on::<Wrapper<WrappedConfigMap>>(verbs),
+        Rule::on::<Wrapper<WrappedComponent>>(verbs),
+        Rule::on::<Wrapper<AppConfig>>(verbs),
+        Rule::on::<Component>(verbs),
+        Rule::on::<Secret>(verbs),
+    ]
 }
 
 fn queue<Q: QueueKey>(suffix: &str, first_retry: Duration) -> Controller<Q> {
-    Controller::keyed(&format!("{}{suffix}", DEFINITION.name))
+    Controller::keyed(&format!("{NAME}{suffix}"))
         .retry(Retry::Forever)
         .backoff(first_retry, Duration::from_secs(60))
+        .does_not_need([Rule::on::<Event>(&[Create, Patch])])
 }
 
-fn add(manager: &mut Manager, flags: &Flags) -> Result<(), BadSetting> {
+pub(crate) fn add(manager: &mut Manager, flags: &Flags) -> Result<(), BadSetting> {
     let (local, home) = (manager.cluster().clone(), Key::named(HOME));
     let informers = local.informers();
     let agent_secret =
@@ -129,7 +118,7 @@ fn add(manager: &mut Manager, flags: &Flags) -> Result<(), BadSetting> {
     let (sessions, link) = watch::channel(Err(Unusable("it has not been read yet".into())));
     let link = Link(link);
     let heartbeat = Heartbeat::new(link.clone(), manager.registry())
-        .map_err(|error| BadSetting::new(DEFINITION.name, &error.to_string()))?;
+        .map_err(|error| BadSetting::new(NAME, error))?;
 
     // Writes to the admin cluster are in less of a hurry than those that an application waits for.
     let (soon, later) = (Duration::from_millis(50), Duration::from_secs(1));
@@ -137,11 +126,17 @@ fn add(manager: &mut Manager, flags: &Flags) -> Result<(), BadSetting> {
         .workers(8)
         .reads(&agent_secret)
         .reads(&namespaces.0)
-        .reads(&caches::local_secrets(&local));
+        .reads(&caches::local_secrets(&local))
+        .needs(copy_rules());
     let reports = queue("-status", later).workers(4);
-    let beats = queue("-heartbeat", later).every(flags.agent_heartbeat, home.clone());
+    let beats = queue("-heartbeat", later).every(flags.agent_heartbeat, home.clone()).needs([
+        Rule::on::<Ingress>(&[Get]).in_namespace(SYSTEM),
+        Rule::on::<Verrazzano>(&[List]),
+        Rule::get_url("/version"),
+    ]);
     let founder = queue("-namespace", soon)
-        .watches(&namespaces.0, move |event| Some(event.key()).filter(|key| *key == home));
+        .watches(&namespaces.0, move |event| Some(event.key()).filter(|key| *key == home))
+        .needs([Rule::on::<Namespace>(&[Create])]);
 
     let supervisor = Supervisor {
         local: local.clone(),

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use watchkeep::{Informer, Manager};
 
 use super::{gates::GATES, types::Version};
-use crate::gauge::Gauge;
+use crate::{gauge::Gauge, setting::BadSetting};
 
 const WAITING: Gauge = Gauge {
     name: "watchkeep_openstack_update_waiting_seconds",
@@ -12,7 +12,7 @@ const WAITING: Gauge = Gauge {
     labels: &["gate"],
 };
 
-pub fn export(manager: &mut Manager, versions: Informer<Version>) {
+pub fn export(manager: &mut Manager, versions: Informer<Version>) -> Result<(), BadSetting> {
     WAITING.export(manager, move |gauge| {
         let (versions, now) = (versions.list().readable(), Timestamp::now());
         let waits = Vec::from_iter(versions.iter().filter_map(|version| waiting(version)));
@@ -21,7 +21,7 @@ pub fn export(manager: &mut Manager, versions: Informer<Version>) {
             let seconds = here.map(|&(_, since)| now.duration_since(since).as_secs_f64());
             gauge.with_label_values(&[gate.condition]).set(seconds.fold(0.0, f64::max));
         }
-    });
+    })
 }
 
 /// The first gate that an update has not passed, and when it got there.

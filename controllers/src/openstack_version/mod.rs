@@ -16,9 +16,9 @@ mod types;
 mod warnings;
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Event;
 use watchkeep::{
-    CacheError, Controller, Cx, Error, Informer, Key, Manager, Next, Result, Retry, Runnable,
-    Syncer,
+    CacheError, Controller, Cx, Error, Informer, Key, Manager, Next, Result, Retry, Syncer,
     manifests::{Rule, Verb::*},
 };
 
@@ -30,48 +30,33 @@ use self::{
     types::{ControlPlane, NodeSet, Version},
     warnings::Warnings,
 };
-use crate::{Definition, resource::unreadable_and_deleted};
+use crate::{resource::unreadable_and_deleted, setting::BadSetting};
 
+pub(crate) const NAME: &str = "openstack-version";
 const FINALIZER: &str = "openstack.org/openstackversion";
 
-/// The `openstack-version` controller.
-pub const DEFINITION: Definition = Definition {
-    name: "openstack-version",
-    crds: include_str!("crds.yaml"),
-    shardable: true,
-    confinable: true,
-    rules: |_| rules(),
-    add: |manager, _| {
-        let release = Release::read(std::env::vars_os())?;
-        let controller = controller(manager, release);
-        manager.add(controller);
-        Ok(())
-    },
-};
-
-fn rules() -> Vec<Rule> {
-    vec![
-        Rule::on::<Version>(&[List, Watch, Patch]),
-        Rule::on_status::<Version>(&[Patch]),
-        Rule::on::<ControlPlane>(&[List, Watch]),
-        Rule::on::<NodeSet>(&[List, Watch]),
-    ]
-}
-
-fn controller(manager: &mut Manager, release: Release) -> Runnable {
+pub(crate) fn add(manager: &mut Manager) -> Result<(), BadSetting> {
+    let release = match manager.is_offline() {
+        true => Release::default(),
+        false => Release::read(std::env::vars_os())?,
+    };
     let versions = manager.informers().of::<Version>().matching(manager.shard()).start();
     let control_planes = manager.informer::<ControlPlane>();
     let node_sets = manager.informer::<NodeSet>();
     let (for_planes, for_sets) = (versions.clone(), versions.clone());
     let warnings = Warnings::default();
-    metrics::export(manager, versions.clone());
+    metrics::export(manager, versions.clone())?;
 
-    Controller::named(DEFINITION.name)
+    let controller = Controller::named(NAME)
         .reconciles(&versions)
         .watches(&control_planes, move |event| beside(&event.key(), &for_planes))
         .watches(&node_sets, move |event| beside(&event.key(), &for_sets))
         .retry(Retry::Forever)
-        .sync_with(Publisher { release, versions, control_planes, node_sets, warnings })
+        .needs([Rule::on::<Version>(&[Patch]), Rule::on_status::<Version>(&[Patch])])
+        .does_not_need([Rule::on::<Version>(&[Get]), Rule::on::<Event>(&[Create, Patch])])
+        .sync_with(Publisher { release, versions, control_planes, node_sets, warnings });
+    manager.add(controller);
+    Ok(())
 }
 
 /// The versions in the namespace of `key`, also the unreadable ones, whose deletion may be waiting.
@@ -109,14 +94,12 @@ impl Syncer for Publisher {
             self.warnings.forget(&key);
             return Ok(Next::Done);
         };
-        if version.metadata.deletion_timestamp.is_none() {
-            let Some(held) = cx.add_finalizer(&version, FINALIZER).await? else {
+        // A deleted version is served as a live one for as long as its control plane uses it.
+        if unused || version.metadata.deletion_timestamp.is_none() {
+            let Some(live) = cx.with_finalizer(&version, FINALIZER, async { Ok(()) }).await? else {
                 return Ok(Next::Done);
             };
-            version = held;
-        } else if unused {
-            cx.remove_finalizer(&version, FINALIZER).await?;
-            return Ok(Next::Done);
+            version = live;
         }
 
         // What cannot be read is reported only after the write, which takes back any gate that it passed.

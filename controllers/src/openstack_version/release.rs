@@ -6,7 +6,7 @@ use super::{
     image::{INFRA_DNSMASQ, Image, RELEASED, TEST_ANSIBLETEST, TEST_HORIZONTEST, TEST_TOBIKO},
     images::Images,
 };
-use crate::{BadSetting, typed};
+use crate::setting::{self, BadSetting};
 
 const VERSION: &str = "OPENSTACK_RELEASE_VERSION";
 const SCHEME: &str = "OPENSTACK_RELEASE_VERSION_SCHEME";
@@ -25,7 +25,7 @@ const OVERRIDES: [(&str, Image); 4] = [
 ];
 
 /// An OpenStack version and its default images.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Release {
     pub version: String,
     pub images: Images,
@@ -44,12 +44,12 @@ impl Release {
 
 fn version(environment: &Environment) -> Result<String, BadSetting> {
     let value = |name| environment.get(name).cloned().unwrap_or_default();
-    let mut version = typed::variable(VERSION, &value(VERSION), typed::version)?;
+    let mut version = setting::variable(VERSION, &value(VERSION), setting::version)?;
     if version.is_empty() {
         let problem = "must be set to the OpenStack version of this release";
         return Err(BadSetting::new(VERSION, problem));
     }
-    match typed::variable(SCHEME, &value(SCHEME), typed::version)?.as_str() {
+    match setting::variable(SCHEME, &value(SCHEME), setting::version)?.as_str() {
         "" => {}
         EPOCH_SCHEME => match epoch_suffix(&value(OPERATOR).to_string_lossy()) {
             Some(suffix) => version += &suffix,
@@ -74,14 +74,14 @@ fn images(environment: &Environment) -> Result<Images, BadSetting> {
     let mut images = Images::default();
     for (name, image) in known {
         if let Some(value) = environment.get(&name) {
-            images.single.insert(image, typed::variable(&name, value, typed::image)?);
+            images.single.insert(image, setting::variable(&name, value, setting::image)?);
         }
     }
     if images.single.values().all(String::is_empty) {
         let example = image_variable("NOVA_API");
         let problem =
             format!("none is set to an image; a release needs its images, such as {example}");
-        return Err(BadSetting::new(&image_variable("*"), &problem));
+        return Err(BadSetting::new(&image_variable("*"), problem));
     }
     Ok(images)
 }

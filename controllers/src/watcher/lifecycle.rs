@@ -1,7 +1,6 @@
-//! Which step a Watcher is at, and the status that each state comes with. No I/O.
+//! A Watcher's states, and the status that each comes with. No I/O.
 
 use jiff::Timestamp;
-use kube::core::FinalizerExt;
 use watchkeep::conditions::{Condition, ConditionStatus, Conditions};
 
 use super::types::{State, Status, Watcher};
@@ -9,27 +8,10 @@ use super::types::{State, Status, Watcher};
 pub const FINALIZER: &str = "operator.kyma-project.io/watcher";
 const CONDITION: &str = "VirtualService";
 
-/// What one sync does. Each write to the Watcher triggers the sync that takes the next step.
-#[derive(Debug, PartialEq)]
-pub enum Step {
-    AddFinalizer,
-    Begin,
-    Route,
-    CleanUp,
-    Nothing,
-}
-
-pub fn next_step(watcher: &Watcher) -> Step {
-    let terminating = watcher.metadata.deletion_timestamp.is_some();
-    let guarded = watcher.has_finalizer(FINALIZER);
-    match (terminating, guarded, watcher.status.state) {
-        (true, false, _) => Step::Nothing,
-        (true, true, _) => Step::CleanUp,
-        (false, false, _) => Step::AddFinalizer,
-        // Anyone can write a state. Only the deletion timestamp means deletion.
-        (false, true, State::New | State::Deleting) => Step::Begin,
-        (false, true, _) => Step::Route,
-    }
+/// Whether a live Watcher is yet to reach `Processing`.
+pub fn must_begin(watcher: &Watcher) -> bool {
+    // Anyone can write a state. Only the deletion timestamp means deletion.
+    matches!(watcher.status.state, State::New | State::Deleting)
 }
 
 /// The status to apply for `state`, or `None` if the Watcher has it already.
@@ -75,23 +57,11 @@ mod tests {
     }
 
     #[test]
-    fn the_step_follows_from_deletion_finalizer_and_state() {
-        for (deleted, finalizer, state, expected) in [
-            (None, "theirs", "Ready", Step::AddFinalizer),
-            (None, FINALIZER, "", Step::Begin),
-            (None, FINALIZER, "Deleting", Step::Begin),
-            (None, FINALIZER, "Processing", Step::Route),
-            (None, FINALIZER, "Ready", Step::Route),
-            (None, FINALIZER, "Error", Step::Route),
-            (None, FINALIZER, "Warning", Step::Route),
-            (None, FINALIZER, "FromALaterRelease", Step::Route),
-            (Some(NOW), FINALIZER, "FromALaterRelease", Step::CleanUp),
-            (Some(NOW), FINALIZER, "", Step::CleanUp),
-            (Some(NOW), "theirs", "Deleting", Step::Nothing),
-        ] {
-            let metadata = json!({"deletionTimestamp": deleted, "finalizers": [finalizer]});
-            assert_eq!(next_step(&watcher(metadata, json!({"state": state}))), expected);
-        }
+    fn a_live_watcher_begins_if_it_has_no_state_or_is_deleting() {
+        let begins = |state| must_begin(&watcher(json!({}), json!({"state": state})));
+        assert_eq!(["", "Deleting"].map(begins), [true; 2]);
+        let later = ["Processing", "Ready", "Error", "Warning", "FromALaterRelease"];
+        assert_eq!(later.map(begins), [false; 5]);
     }
 
     #[test]

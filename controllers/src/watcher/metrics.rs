@@ -3,7 +3,7 @@
 use watchkeep::{Informer, Manager};
 
 use super::types::{State, Watcher};
-use crate::gauge::Gauge;
+use crate::{gauge::Gauge, setting::BadSetting};
 
 const WATCHERS: Gauge = Gauge {
     name: "watchkeep_watchers",
@@ -21,12 +21,12 @@ const STATES: [(State, &str); 7] = [
     (State::Other, "Other"),
 ];
 
-pub fn export(manager: &mut Manager, watchers: Informer<Watcher>) {
+pub fn export(manager: &mut Manager, watchers: Informer<Watcher>) -> Result<(), BadSetting> {
     WATCHERS.export(manager, move |gauge| {
         let watchers = watchers.list().readable();
         for (state, label) in STATES {
             let count = watchers.iter().filter(|watcher| watcher.status.state == state).count();
             gauge.with_label_values(&[label]).set(count as f64);
         }
-    });
+    })
 }

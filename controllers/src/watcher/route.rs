@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 use watchkeep::{Key, Selector, informer::SelectorError};
 
 use super::{
-    Flags, claim, prefix,
+    claim,
+    flags::Flags,
+    prefix,
     types::{Gateway, OWNED_BY, ServiceInfo, VirtualService, Watcher},
 };
 

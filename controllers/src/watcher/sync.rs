@@ -2,8 +2,9 @@
 
 use std::{error::Error as _, sync::Arc};
 
+use futures::TryFutureExt;
 use jiff::Timestamp;
-use kube::core::PartialObjectMeta;
+use kube::core::{FinalizerExt, PartialObjectMeta};
 use serde_json::json;
 use watchkeep::{
     ApiError, Cx, Error, Informer, Key, Next, Result, Severity::Warning, Syncer,
@@ -11,8 +12,9 @@ use watchkeep::{
 };
 
 use super::{
-    Flags, claim,
-    lifecycle::{self, FINALIZER, Step},
+    claim,
+    flags::Flags,
+    lifecycle::{self, FINALIZER},
     prefix::{self, REMEMBERED},
     route::{self, Problem, Route},
     selection::Selection,
@@ -45,29 +47,23 @@ impl Syncer for Router {
         }
         // Absent may mean relabelled into another shard, so nothing is cleaned up here.
         let Some(watcher) = cached? else { return Ok(Next::Done) };
-        match lifecycle::next_step(&watcher) {
-            Step::AddFinalizer => {
-                let added = cx.add_finalizer(&watcher, FINALIZER).await;
-                added.map_err(|error| warn(&cx, &watcher, FINALIZER_ERROR, error))?;
-            }
-            Step::Begin => drop(set_state(&cx, &watcher, State::Processing).await?),
-            Step::Route => {
-                if let Err(error) = self.route(&cx, &watcher).await {
-                    return fail(&cx, &watcher, error).await;
-                }
-                if set_state(&cx, &watcher, State::Ready).await?.is_some() {
-                    return Ok(Next::After(self.flags.watcher_requeue_success_interval));
-                }
-            }
-            Step::CleanUp => {
-                if let Some(watcher) = set_state(&cx, &watcher, State::Deleting).await? {
-                    let deleted = self.unroute(&cx, &key, route::manager(&watcher)).await;
-                    deleted.map_err(|error| warn(&cx, &watcher, DELETION_ERROR, error))?;
-                    let released = cx.remove_finalizer(&watcher, FINALIZER).await;
-                    released.map_err(|error| warn(&cx, &watcher, FINALIZER_ERROR, error))?;
-                }
-            }
-            Step::Nothing => {}
+        // A failed clean-up records its own Event.
+        let mut is_recorded = false;
+        let clean_up = self.clean_up(&cx, &watcher).inspect_err(|_| is_recorded = true);
+        let live = match cx.with_finalizer(&watcher, FINALIZER, clean_up).await {
+            Err(error) if !is_recorded => return Err(warn(&cx, &watcher, FINALIZER_ERROR, error)),
+            live => live?,
+        };
+        // Each write to the Watcher triggers the sync that takes the next step.
+        if live.is_none() || !watcher.has_finalizer(FINALIZER) {
+            return Ok(Next::Done);
+        }
+        if lifecycle::must_begin(&watcher) {
+            set_state(&cx, &watcher, State::Processing).await?;
+        } else if let Err(error) = self.route(&cx, &watcher).await {
+            return fail(&cx, &watcher, error).await;
+        } else if set_state(&cx, &watcher, State::Ready).await?.is_some() {
+            return Ok(Next::After(self.flags.watcher_requeue_success_interval));
         }
         Ok(Next::Done)
     }
@@ -87,12 +83,20 @@ impl Router {
                 json!({"uid": watcher.metadata.uid, "annotations": {REMEMBERED: version}});
             cx.patch(watcher, &json!({"metadata": metadata})).await?;
         }
+        // `children_of` cannot do this. Its apply would keep what others add to the spec, and it would not know
+        // the original's routes, which have no owner reference and are told by their shape.
         let (verb, written) = match stored {
             None => ("create", cx.create(&wanted).await),
             Some(stored) => ("update", cx.update(&stored, |stored| *stored = wanted).await),
         };
         written.map_err(|e| Error::from(e).context(format!("failed to {verb} virtual service")))?;
         Ok(())
+    }
+
+    async fn clean_up(&self, cx: &Cx, watcher: &Arc<Watcher>) -> Result<()> {
+        let Some(watcher) = set_state(cx, watcher, State::Deleting).await? else { return Ok(()) };
+        let deleted = self.unroute(cx, &Key::of(&*watcher), route::manager(&watcher)).await;
+        deleted.map_err(|error| warn(cx, &watcher, DELETION_ERROR, error))
     }
 
     async fn unroute(&self, cx: &Cx, watcher: &Key, manager: Option<&str>) -> Result<(), ApiError> {

@@ -6,6 +6,12 @@ metadata:
 rules:
 - apiGroups:
   - config.openshift.io
+  resources:
+  - clusteroperators
+  verbs:
+  - create
+- apiGroups:
+  - config.openshift.io
   resourceNames:
   - machine-approver
   resources:
@@ -14,12 +20,6 @@ rules:
   - get
   - list
   - watch
-- apiGroups:
-  - config.openshift.io
-  resources:
-  - clusteroperators
-  verbs:
-  - create
 - apiGroups:
   - config.openshift.io
   resourceNames:
@@ -49,6 +49,12 @@ metadata:
   namespace: watchkeep
 rules:
 - apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - create
+- apiGroups:
   - coordination.k8s.io
   resources:
   - leases
@@ -56,12 +62,6 @@ rules:
   - get
   - create
   - update
-- apiGroups:
-  - ""
-  resources:
-  - events
-  verbs:
-  - create
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -5,6 +5,13 @@ metadata:
   name: watchkeep-klusterlet
 rules:
 - apiGroups:
+  - apps
+  resources:
+  - deployments
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - operator.open-cluster-management.io
   resources:
   - klusterlets
@@ -18,13 +25,6 @@ rules:
   - klusterlets/status
   verbs:
   - update
-- apiGroups:
-  - apps
-  resources:
-  - deployments
-  verbs:
-  - list
-  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -46,6 +46,12 @@ metadata:
   namespace: watchkeep
 rules:
 - apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - create
+- apiGroups:
   - coordination.k8s.io
   resources:
   - leases
@@ -53,12 +59,6 @@ rules:
   - get
   - create
   - update
-- apiGroups:
-  - ""
-  resources:
-  - events
-  verbs:
-  - create
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -31,7 +31,7 @@ patches:
       - op: replace
         path: /metadata/name
         value: watchkeep-multicluster-agent
-  # A `namespace:` in any overlay would move this Role out of verrazzano-system, so its rule goes in the ClusterRole.
+  # A `namespace:` in any overlay would move this Role out of verrazzano-system, so its rules go in the ClusterRole.
   - target:
       kind: Role|RoleBinding
       namespace: verrazzano-system
@@ -43,6 +43,13 @@ patches:
   - target:
       kind: ClusterRole
     patch: |
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [""]
+          resources: [secrets]
+          resourceNames: [verrazzano-cluster-agent]
+          verbs: [list, watch]
       - op: add
         path: /rules/-
         value:

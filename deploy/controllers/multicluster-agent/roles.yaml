@@ -5,9 +5,17 @@ metadata:
   name: watchkeep-multicluster-agent
 rules:
 - apiGroups:
-  - clusters.verrazzano.io
+  - ""
   resources:
-  - verrazzanoprojects
+  - namespaces
+  verbs:
+  - list
+  - watch
+  - create
+- apiGroups:
+  - ""
+  resources:
+  - secrets
   verbs:
   - get
   - list
@@ -16,20 +24,18 @@ rules:
   - update
   - delete
 - apiGroups:
-  - clusters.verrazzano.io
+  - apiextensions.k8s.io
+  resourceNames:
+  - multiclusterapplicationconfigurations.clusters.verrazzano.io
   resources:
-  - multiclustersecrets
+  - customresourcedefinitions
   verbs:
-  - get
   - list
   - watch
-  - create
-  - update
-  - delete
 - apiGroups:
   - clusters.verrazzano.io
   resources:
-  - multiclusterconfigmaps
+  - multiclusterapplicationconfigurations
   verbs:
   - get
   - list
@@ -51,7 +57,29 @@ rules:
 - apiGroups:
   - clusters.verrazzano.io
   resources:
-  - multiclusterapplicationconfigurations
+  - multiclusterconfigmaps
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - delete
+- apiGroups:
+  - clusters.verrazzano.io
+  resources:
+  - multiclustersecrets
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - delete
+- apiGroups:
+  - clusters.verrazzano.io
+  resources:
+  - verrazzanoprojects
   verbs:
   - get
   - list
@@ -70,34 +98,6 @@ rules:
   - create
   - update
   - delete
-- apiGroups:
-  - ""
-  resources:
-  - secrets
-  verbs:
-  - get
-  - list
-  - watch
-  - create
-  - update
-  - delete
-- apiGroups:
-  - ""
-  resources:
-  - namespaces
-  verbs:
-  - list
-  - watch
-  - create
-- apiGroups:
-  - apiextensions.k8s.io
-  resourceNames:
-  - multiclusterapplicationconfigurations.clusters.verrazzano.io
-  resources:
-  - customresourcedefinitions
-  verbs:
-  - list
-  - watch
 - apiGroups:
   - install.verrazzano.io
   resources:
@@ -129,6 +129,15 @@ metadata:
   namespace: verrazzano-system
 rules:
 - apiGroups:
+  - ""
+  resourceNames:
+  - verrazzano-cluster-agent
+  resources:
+  - secrets
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - networking.k8s.io
   resources:
   - ingresses
@@ -156,6 +165,12 @@ metadata:
   namespace: watchkeep
 rules:
 - apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - create
+- apiGroups:
   - coordination.k8s.io
   resources:
   - leases
@@ -163,12 +178,6 @@ rules:
   - get
   - create
   - update
-- apiGroups:
-  - ""
-  resources:
-  - events
-  verbs:
-  - create
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

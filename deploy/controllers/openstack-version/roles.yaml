@@ -7,6 +7,13 @@ rules:
 - apiGroups:
   - core.openstack.org
   resources:
+  - openstackcontrolplanes
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - core.openstack.org
+  resources:
   - openstackversions
   verbs:
   - list
@@ -18,13 +25,6 @@ rules:
   - openstackversions/status
   verbs:
   - patch
-- apiGroups:
-  - core.openstack.org
-  resources:
-  - openstackcontrolplanes
-  verbs:
-  - list
-  - watch
 - apiGroups:
   - dataplane.openstack.org
   resources:
@@ -53,6 +53,12 @@ metadata:
   namespace: watchkeep
 rules:
 - apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - create
+- apiGroups:
   - coordination.k8s.io
   resources:
   - leases
@@ -60,12 +66,6 @@ rules:
   - get
   - create
   - update
-- apiGroups:
-  - ""
-  resources:
-  - events
-  verbs:
-  - create
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -5,18 +5,11 @@ metadata:
   name: watchkeep-watcher
 rules:
 - apiGroups:
-  - operator.kyma-project.io
+  - ""
   resources:
-  - watchers
+  - events
   verbs:
-  - list
-  - watch
-  - patch
-- apiGroups:
-  - operator.kyma-project.io
-  resources:
-  - watchers/status
-  verbs:
+  - create
   - patch
 - apiGroups:
   - networking.istio.io
@@ -37,11 +30,18 @@ rules:
   - update
   - delete
 - apiGroups:
-  - ""
+  - operator.kyma-project.io
   resources:
-  - events
+  - watchers
   verbs:
-  - create
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - operator.kyma-project.io
+  resources:
+  - watchers/status
+  verbs:
   - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -64,6 +64,12 @@ metadata:
   namespace: watchkeep
 rules:
 - apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - create
+- apiGroups:
   - coordination.k8s.io
   resources:
   - leases
@@ -71,12 +77,6 @@ rules:
   - get
   - create
   - update
-- apiGroups:
-  - ""
-  resources:
-  - events
-  verbs:
-  - create
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

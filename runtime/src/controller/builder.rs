@@ -185,6 +185,14 @@ impl<Q: QueueKey, P> Controller<Q, P> {
         self
     }
 
+    /// Leaves out rights that this controller implies but never uses, such as those on Events if it records none.
+    ///
+    /// The verbs go wherever they were implied for that resource. An informer's `list` and `watch` stay.
+    pub fn does_not_need(mut self, rules: impl IntoIterator<Item = Rule>) -> Self {
+        self.spec.rights.unneeded.extend(rules);
+        self
+    }
+
     /// Queues each key that `keys` yields. The stream is read even before the workers start, so it never blocks its
     /// sender. While another replica leads, only the latest 100,000 distinct keys are kept.
     pub fn triggered_by(mut self, keys: impl Stream<Item = Q> + Send + 'static) -> Self {

@@ -11,11 +11,18 @@ pub(crate) struct Rights {
     pub(super) primary: Option<AnyInformer>,
     pub(super) children: Vec<AnyInformer>,
     pub(super) declared: Vec<Rule>,
+    pub(super) unneeded: Vec<Rule>,
 }
 
 impl Rights {
     /// The rules for the cluster that has the informers `local`. `owns_status` tells which kinds are the program's own.
     pub fn rules(&self, local: &[AnyInformer], owns_status: impl Fn(&Kind) -> bool) -> Vec<Rule> {
+        let implied = self.implied(local, owns_status).into_iter();
+        let needed = implied.map(|rule| self.unneeded.iter().fold(rule, Rule::without));
+        needed.chain(self.declared.clone()).collect()
+    }
+
+    fn implied(&self, local: &[AnyInformer], owns_status: impl Fn(&Kind) -> bool) -> Vec<Rule> {
         let is_local =
             |informer: &&AnyInformer| local.iter().any(|other| other.id() == informer.id());
         let (mut rules, events) = (Vec::new(), Kind::of::<Event>(&()));
@@ -27,7 +34,7 @@ impl Rights {
         }
         let Some(primary) = self.primary.as_ref().filter(is_local) else {
             rules.push(Rule::on::<Event>(&[Create, Patch]));
-            return [rules, self.declared.clone()].concat();
+            return rules;
         };
         for query in primary.queries() {
             let (kind, on) =
@@ -43,6 +50,6 @@ impl Rights {
             let place = namespace.into_iter().fold(Query::all(), Query::namespace);
             rules.push(Rule::on_watched(&events, &place, &[Create, Patch]));
         }
-        [rules, self.declared.clone()].concat()
+        rules
     }
 }

@@ -3,7 +3,10 @@
 use std::io::{ErrorKind, Write};
 
 use k8s_openapi::{
-    api::core::v1::Event,
+    api::{
+        authentication::v1::TokenReview, authorization::v1::SubjectAccessReview,
+        coordination::v1::Lease, core::v1::Event,
+    },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use serde_json::Value;
@@ -15,7 +18,9 @@ use crate::{
     config::{Install, Part},
     flags,
     manifests::{
-        Role, Rule, Verb, to_yaml,
+        Role, Rule,
+        Verb::*,
+        to_yaml,
         workload::{self, Names, Port},
     },
 };
@@ -66,6 +71,18 @@ impl Manager {
         })
     }
 
+    /// What `manifests --only crds` prints.
+    pub fn crd_manifests(&self) -> Result<String, SetupError> {
+        self.render(&Install { only: vec![Part::Crds], ..Install::default() })
+    }
+
+    /// The roles in the manifests for this namespace, for a program that names and binds them itself.
+    pub fn roles(&self, namespace: &str) -> Result<Vec<Role>, SetupError> {
+        let (_, webhooks) = self.webhook_manifests(&self.names(namespace))?;
+        let rules = [self.rules(namespace), webhooks.rules].concat();
+        Ok(Role::gather(rules, &self.environment.settings.namespaces))
+    }
+
     pub(super) fn print_manifests(&self, install: &Install) -> Result<(), RunError> {
         match std::io::stdout().write_all(self.render(install)?.as_bytes()) {
             // A reader that stops early, as `head` does, is no failure.
@@ -76,17 +93,8 @@ impl Manager {
 
     fn render(&self, install: &Install) -> Result<String, SetupError> {
         let settings = &self.environment.settings;
-        let names = Names {
-            program: self.program().into(),
-            namespace: install.namespace.clone().unwrap_or_default(),
-        };
-        #[cfg(feature = "webhooks")]
+        let names = self.names(install.namespace.as_deref().unwrap_or_default());
         let (crds, webhooks) = self.webhook_manifests(&names)?;
-        #[cfg(not(feature = "webhooks"))]
-        let (crds, webhooks) = (
-            Vec::from_iter(self.crds.iter().map(|crd| serde_json::json!(crd))),
-            Additions::default(),
-        );
         let names_a_service = |crd: &Value| !crd["spec"]["conversion"]["webhook"].is_null();
         if install.only != [Part::Crds] || crds.iter().any(names_a_service) {
             install.namespace.as_ref().ok_or_else(|| SetupError::Setting {
@@ -107,7 +115,7 @@ impl Manager {
             objects.extend(crds);
         }
         if install.has(Part::Roles) {
-            objects.extend(self.roles(&names, webhooks.rules));
+            objects.extend(self.role_manifests(&names)?);
         }
         if install.has(Part::Workload) {
             let image = install.image.as_deref().unwrap_or_default();
@@ -119,36 +127,36 @@ impl Manager {
         Ok(to_yaml(&objects))
     }
 
-    fn roles(&self, names: &Names, of_webhooks: Vec<Rule>) -> Vec<Value> {
-        let settings = &self.environment.settings;
+    fn names(&self, namespace: &str) -> Names {
+        Names { program: self.program().into(), namespace: namespace.into() }
+    }
+
+    #[cfg(not(feature = "webhooks"))]
+    fn webhook_manifests(&self, _: &Names) -> Result<(Vec<Value>, Additions), SetupError> {
+        Ok((self.crds.iter().map(|crd| serde_json::json!(crd)).collect(), Additions::default()))
+    }
+
+    fn role_manifests(&self, names: &Names) -> Result<Vec<Value>, SetupError> {
         let account = Key::new(&names.namespace, &names.program);
-        let rules = self.rules(&names.namespace).into_iter().chain(of_webhooks);
         let mut objects = Vec::new();
-        for role in Role::gather(rules, &settings.namespaces)
-            .iter()
-            .filter(|role| !role.reach.is_on_admin())
-        {
-            let is_home = role.reach.namespace() == Some(&names.namespace);
+        for role in self.roles(&names.namespace)? {
+            let is_home = role.namespace.as_ref() == Some(&names.namespace);
             let name = if is_home { names.program.clone() } else { names.qualified() };
             objects.extend(role.manifests(&name, Some(&account)));
         }
-        if settings.metrics_secure {
+        if self.environment.settings.metrics_secure {
             let name = format!("{}-metrics-reader.{}", names.program, names.namespace);
-            objects.extend(
-                Role::gather([Rule::get_url("/metrics")], &[])
-                    .iter()
-                    .flat_map(|role| role.manifests(&name, None)),
-            );
+            let readers = Role::gather([Rule::get_url("/metrics")], &[]);
+            objects.extend(readers.iter().flat_map(|role| role.manifests(&name, None)));
         }
-        objects
+        Ok(objects)
     }
 
     fn rules(&self, namespace: &str) -> Vec<Rule> {
         let (settings, informers) = (&self.environment.settings, self.informers().all());
         let mut rules = Vec::new();
         for informer in &informers {
-            let rule =
-                |query| Rule::on_watched(informer.kind(), &query, &[Verb::List, Verb::Watch]);
+            let rule = |query| Rule::on_watched(informer.kind(), &query, &[List, Watch]);
             rules.extend(informer.queries().into_iter().map(rule));
         }
         for controller in &self.controllers {
@@ -156,7 +164,7 @@ impl Manager {
         }
         rules.extend(self.rules.iter().cloned());
         if !self.leader_tasks.is_empty() {
-            let events = Rule::on::<Event>(&[Verb::Create, Verb::Patch]);
+            let events = Rule::on::<Event>(&[Create, Patch]);
             // An Event goes where its object is, which may be outside `--namespace`.
             let places = self
                 .rules
@@ -168,11 +176,15 @@ impl Manager {
         }
         if settings.leader_elect {
             let namespace = settings.leader_election_namespace.as_deref().unwrap_or(namespace);
-            rules.extend(Rule::for_leader_election(namespace));
-            rules.extend(settings.partitions.iter().flat_map(|_| Rule::for_partitions(namespace)));
+            let election =
+                [Rule::on::<Lease>(&[Get, Create, Update]), Rule::on::<Event>(&[Create])];
+            let partitions =
+                settings.partitions.map(|_| Rule::on::<Lease>(&[List, Watch, Patch, Delete]));
+            rules.extend(election.into_iter().chain(partitions).map(|r| r.in_namespace(namespace)));
         }
         if settings.metrics_secure {
-            rules.extend(Rule::for_secure_metrics());
+            rules.push(Rule::on::<TokenReview>(&[Create]));
+            rules.push(Rule::on::<SubjectAccessReview>(&[Create]));
         }
         rules
     }

@@ -1,85 +1,50 @@
 //! Rules gathered by where they hold, and their manifests.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde_json::{Value, json};
 use watchkeep_client::Key;
 
-use super::{Rule, to_yaml, without_nulls};
+use super::{
+    rule::{Reach, Rule, Target},
+    yaml::{to_yaml, without_nulls},
+};
 
 const GROUP: &str = "rbac.authorization.k8s.io";
 
-/// Rules, and where they must hold.
+/// The rules that must hold in one place. Made by [`Manager::roles`](crate::Manager::roles).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Role {
-    /// Where they must hold.
-    pub reach: Reach,
-    /// The rules.
+    /// Where they must hold. `None` is the whole cluster.
+    pub namespace: Option<String>,
+    /// The rules, sorted by API group and resource.
     pub rules: Vec<PolicyRule>,
 }
 
-/// Where a [`Role`] must hold. The admin cluster is a second one, to which a program [connects](crate::Connector).
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Reach {
-    /// All over the cluster that the process runs against.
-    Cluster,
-    /// In one namespace of that cluster.
-    Namespace(String),
-    /// In one namespace of the admin cluster.
-    AdminNamespace(String),
-    /// In each namespace of the admin cluster that the controller serves.
-    EachAdminNamespace,
-}
-
-impl Reach {
-    /// The namespace, if it is one in particular.
-    pub fn namespace(&self) -> Option<&str> {
-        match self {
-            Self::Namespace(namespace) | Self::AdminNamespace(namespace) => Some(namespace),
-            Self::Cluster | Self::EachAdminNamespace => None,
-        }
-    }
-
-    /// Whether it is on the admin cluster, not the one that the process runs against.
-    pub fn is_on_admin(&self) -> bool {
-        match self {
-            Self::AdminNamespace(_) | Self::EachAdminNamespace => true,
-            Self::Cluster | Self::Namespace(_) => false,
-        }
-    }
-}
-
 impl Role {
-    /// One role for each place that `rules` name, for a program that is confined to `namespaces`, or to none.
-    pub fn gather(rules: impl IntoIterator<Item = Rule>, namespaces: &[String]) -> Vec<Self> {
-        let usual = match namespaces {
-            [] => vec![Reach::Cluster],
-            _ => namespaces.iter().cloned().map(Reach::Namespace).collect(),
-        };
-        let mut places = Vec::<(Reach, Vec<Rule>)>::new();
+    /// One role for each place that `rules` name, for a program that is confined to the `watched` namespaces, or to none.
+    pub(crate) fn gather(rules: impl IntoIterator<Item = Rule>, watched: &[String]) -> Vec<Self> {
+        let mut places = BTreeMap::<_, BTreeMap<_, BTreeSet<_>>>::new();
         for rule in rules.into_iter().filter(|rule| !rule.verbs.is_empty()) {
-            for reach in rule.reach.as_ref().map_or(&*usual, std::slice::from_ref) {
-                let Some((_, rules)) = places.iter_mut().find(|(place, _)| place == reach) else {
-                    places.push((reach.clone(), vec![rule.clone()]));
-                    continue;
-                };
-                match rules.iter_mut().find(|other| other.target == rule.target) {
-                    Some(other) => other.verbs.extend(&rule.verbs),
-                    None => rules.push(rule.clone()),
+            let namespaces = match rule.reach {
+                Reach::Namespace(namespace) => vec![Some(namespace)],
+                Reach::Watched if !watched.is_empty() => {
+                    watched.iter().cloned().map(Some).collect()
                 }
+                Reach::Watched | Reach::Cluster => vec![None],
+            };
+            for namespace in namespaces {
+                let targets = places.entry(namespace).or_default();
+                targets.entry(rule.target.clone()).or_default().extend(rule.verbs.clone());
             }
         }
-        let role = |(reach, rules): (_, Vec<_>)| Self {
-            reach,
-            rules: rules.into_iter().map(Rule::into_policy).collect(),
+        let role = |(namespace, targets): (_, BTreeMap<Target, _>)| Self {
+            namespace,
+            rules: targets.into_iter().map(|(target, verbs)| target.policy(verbs)).collect(),
         };
         places.into_iter().map(role).collect()
-    }
-
-    /// What leader election needs in the Lease's namespace.
-    pub fn leader_election(namespace: &str) -> Self {
-        Self::gather(Rule::for_leader_election(namespace), &[]).remove(0)
     }
 
     /// A Role or ClusterRole of this name and, if a ServiceAccount is given, a binding to it.
@@ -88,7 +53,7 @@ impl Role {
     }
 
     pub(crate) fn manifests(&self, name: &str, account: Option<&Key>) -> Vec<Value> {
-        let (api_version, namespace) = (format!("{GROUP}/v1"), self.reach.namespace());
+        let (api_version, namespace) = (format!("{GROUP}/v1"), &self.namespace);
         let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
         let metadata = json!({"name": name, "namespace": namespace});
         let role = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": self.rules});

@@ -2,17 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::{
-    authentication::v1::TokenReview, authorization::v1::SubjectAccessReview,
-    coordination::v1::Lease, core::v1::Event, rbac::v1::PolicyRule,
-};
+use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::{
     Resource,
     core::{ApiResource, DynamicObject},
 };
 use watchkeep_client::{Kind, Query};
-
-use super::Reach;
 
 /// An RBAC verb.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,10 +48,18 @@ pub enum Verb {
 pub struct Rule {
     pub(super) target: Target,
     pub(super) verbs: BTreeSet<Verb>,
-    pub(super) reach: Option<Reach>,
+    pub(super) reach: Reach,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
+pub(super) enum Reach {
+    /// The namespaces of `--namespace`, or else the whole cluster.
+    Watched,
+    Cluster,
+    Namespace(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Target {
     Objects { group: String, resource: String, name: Option<String> },
     Url(String),
@@ -81,43 +84,14 @@ impl Rule {
         Self::on::<K>(verbs).subresource(subresource)
     }
 
-    /// On a kind that has no Rust type. If it is cluster-scoped, add `within(Reach::Cluster)`.
+    /// On a kind that has no Rust type. If it is cluster-scoped, add [`cluster_wide`](Self::cluster_wide).
     pub fn on_dynamic(resource: &ApiResource, verbs: &[Verb]) -> Self {
         Self::on_kind(&Kind::of::<DynamicObject>(resource), verbs)
     }
 
     /// To read a path that is no resource, such as `/version`.
     pub fn get_url(path: &str) -> Self {
-        Self {
-            target: Target::Url(path.into()),
-            verbs: [Verb::Get].into(),
-            reach: Some(Reach::Cluster),
-        }
-    }
-
-    /// What `--leader-elect` needs, if the Lease is in this namespace.
-    pub fn for_leader_election(namespace: &str) -> Vec<Self> {
-        let rules = [
-            Self::on::<Lease>(&[Verb::Get, Verb::Create, Verb::Update]),
-            Self::on::<Event>(&[Verb::Create]),
-        ];
-        rules.map(|rule| rule.in_namespace(namespace)).into()
-    }
-
-    /// What `--partitions` needs besides.
-    pub fn for_partitions(namespace: &str) -> Vec<Self> {
-        vec![
-            Self::on::<Lease>(&[Verb::List, Verb::Watch, Verb::Patch, Verb::Delete])
-                .in_namespace(namespace),
-        ]
-    }
-
-    /// What `--metrics-secure` needs to check a caller.
-    pub fn for_secure_metrics() -> Vec<Self> {
-        vec![
-            Self::on::<TokenReview>(&[Verb::Create]),
-            Self::on::<SubjectAccessReview>(&[Verb::Create]),
-        ]
+        Self { target: Target::Url(path.into()), verbs: [Verb::Get].into(), reach: Reach::Cluster }
     }
 
     /// Only on the object with this name. A plain create cannot be limited so, but one by server-side apply can.
@@ -130,12 +104,12 @@ impl Rule {
 
     /// Only in this namespace.
     pub fn in_namespace(self, namespace: &str) -> Self {
-        self.within(Reach::Namespace(namespace.into()))
+        Self { reach: Reach::Namespace(namespace.into()), ..self }
     }
 
-    /// Exactly there, whatever `--namespace` says.
-    pub fn within(self, reach: Reach) -> Self {
-        Self { reach: Some(reach), ..self }
+    /// In the whole cluster, whatever `--namespace` says.
+    pub fn cluster_wide(self) -> Self {
+        Self { reach: Reach::Cluster, ..self }
     }
 
     pub(crate) fn on_kind(kind: &Kind, verbs: &[Verb]) -> Self {
@@ -143,14 +117,14 @@ impl Rule {
         Self {
             target: Target::Objects { group, resource: plural, name: None },
             verbs: verbs.iter().copied().collect(),
-            reach: kind.is_cluster_scoped().then_some(Reach::Cluster),
+            reach: if kind.is_cluster_scoped() { Reach::Cluster } else { Reach::Watched },
         }
     }
 
     /// On the objects that a watch covers.
     pub(crate) fn on_watched(kind: &Kind, query: &Query, verbs: &[Verb]) -> Self {
         let rule = query.only_name().into_iter().fold(Self::on_kind(kind, verbs), Self::named);
-        query.only_namespace().into_iter().fold(rule.within(Reach::Cluster), Self::in_namespace)
+        query.only_namespace().into_iter().fold(rule.cluster_wide(), Self::in_namespace)
     }
 
     pub(crate) fn subresource(mut self, subresource: &str) -> Self {
@@ -160,47 +134,36 @@ impl Rule {
         self
     }
 
+    /// Takes away the verbs that `other` has on the same resource.
+    pub(crate) fn without(mut self, other: &Self) -> Self {
+        if self.target == other.target {
+            self.verbs = &self.verbs - &other.verbs;
+        }
+        self
+    }
+
     /// Where Events about its objects go, if the rule has a place of its own.
     pub(crate) fn namespace_of_events(&self) -> Option<&str> {
-        match (&self.target, self.reach.as_ref()?) {
+        match (&self.target, &self.reach) {
             (Target::Objects { .. }, Reach::Cluster) => Some("default"),
             (_, Reach::Namespace(namespace)) => Some(namespace),
             _ => None,
         }
     }
+}
 
-    pub(super) fn into_policy(self) -> PolicyRule {
-        let verbs = self.verbs.into_iter().map(|verb| verb.name().into()).collect();
+impl Target {
+    pub(super) fn policy(self, verbs: BTreeSet<Verb>) -> PolicyRule {
+        let verbs = verbs.iter().map(|verb| format!("{verb:?}").to_lowercase()).collect();
         let rule = PolicyRule { verbs, ..PolicyRule::default() };
-        match self.target {
-            Target::Url(path) => PolicyRule { non_resource_urls: Some(vec![path]), ..rule },
-            Target::Objects { group, resource, name } => PolicyRule {
+        match self {
+            Self::Url(path) => PolicyRule { non_resource_urls: Some(vec![path]), ..rule },
+            Self::Objects { group, resource, name } => PolicyRule {
                 api_groups: Some(vec![group]),
                 resources: Some(vec![resource]),
                 resource_names: name.map(|name| vec![name]),
                 ..rule
             },
-        }
-    }
-}
-
-impl Verb {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Get => "get",
-            Self::List => "list",
-            Self::Watch => "watch",
-            Self::Create => "create",
-            Self::Update => "update",
-            Self::Patch => "patch",
-            Self::Delete => "delete",
-            Self::DeleteCollection => "deletecollection",
-            Self::Approve => "approve",
-            Self::Bind => "bind",
-            Self::Escalate => "escalate",
-            Self::Impersonate => "impersonate",
-            Self::Sign => "sign",
-            Self::Use => "use",
         }
     }
 }

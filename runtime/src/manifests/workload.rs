@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::without_nulls;
+use super::yaml::without_nulls;
 use crate::{
     Settings, SetupError,
     config::{Install, flags::Address, variables},

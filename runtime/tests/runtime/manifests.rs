@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, process::Command};
 
 use k8s_openapi::api::{
     apps::v1::Deployment,
-    core::v1::{ConfigMap, Node, Pod, Secret},
+    core::v1::{ConfigMap, Event, Node, Pod, Secret},
 };
 use kube::{CustomResource, CustomResourceExt};
 use serde_json::{Value, json};
@@ -107,6 +107,24 @@ async fn the_wiring_implies_the_least_rules() -> Check {
             "ops leases get,create,update",
             "ops secrets shop-webhooks-ca get,list,watch,create,patch",
         ]
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_right_that_one_controller_does_not_need_stays_for_another() -> Check {
+    let mut manager = Manager::builder(Settings::default()).build_offline()?;
+    let quiet = Controller::named("quiet").reconciles(&manager.informer::<Pod>()).does_not_need([
+        Rule::on::<Pod>(&[Verb::Get, Verb::List]),
+        Rule::on::<Event>(&[Verb::Create, Verb::Patch]),
+    ]);
+    manager.add(quiet.sync(async |_, _| Ok(Next::Done)));
+    ensure_eq!(rules(&manager.manifests("ops", "image")?)?, ["cluster pods list,watch"]);
+
+    manager.add(Controller::named("loud").sync(async |_, _| Ok(Next::Done)));
+    ensure_eq!(
+        rules(&manager.manifests("ops", "image")?)?,
+        ["cluster events create,patch", "cluster pods list,watch"]
     );
     Ok(())
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 use watchkeep_testkit::{Answer, Fault, HttpProxy, Match, Scope, rule};
 
-use super::{GAUGE, QUIET, fixtures::*};
+use super::fixtures::*;
 use crate::harness::{Operator, Outcome, Stage, send_as_modified};
 
 async fn converged_behind_a_proxy() -> Outcome<(Stage, HttpProxy, Operator)> {

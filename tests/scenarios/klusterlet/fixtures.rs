@@ -1,5 +1,7 @@
 //! Klusterlets and their Deployments, and the conditions to expect of them.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use watchkeep_testkit::{ControlPlane, Kind, ensure_eq, eventually};
 
@@ -11,6 +13,8 @@ pub const NS: &str = "open-cluster-management-agent";
 pub const K: &str = "klusterlet";
 pub const REGISTRATION: &str = "klusterlet-registration-agent";
 pub const WORK: &str = "klusterlet-work-agent";
+pub const QUIET: Duration = Duration::from_secs(1);
+pub const GAUGE: &str = "watchkeep_klusterlets";
 
 pub async fn stage() -> Outcome<Stage> {
     Stage::new("klusterlet", &[KLUSTERLET, DEPLOYMENT]).await

@@ -1,15 +1,11 @@
 mod faults;
 pub mod fixtures;
 
-use std::time::Duration;
-
 use serde_json::{Value, json};
 
 use self::fixtures::*;
 use crate::harness::{Operator, Outcome, Stage};
 
-const QUIET: Duration = Duration::from_secs(1);
-const GAUGE: &str = "watchkeep_klusterlets";
 const LONG_AGO: &str = "2020-01-01T00:00:00Z";
 
 /// A running controller, and a Klusterlet that it has found healthy.

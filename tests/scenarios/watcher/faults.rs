@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use watchkeep_testkit::{Answer, Fault, HttpProxy, Match, Scope, rule};
 
-use super::{NO_TIMERS, fixtures::*};
+use super::fixtures::*;
 use crate::harness::{Operator, Outcome, Stage, send_as_modified};
 
 const QUICK_RETRIES: [&str; 2] = [NO_TIMERS[0], "--failure-max-delay=200ms"];

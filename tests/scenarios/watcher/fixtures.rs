@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use watchkeep::Key;
 use watchkeep_testkit::{ControlPlane, Kind, ensure, ensure_eq, eventually};
 
-use crate::harness::{Outcome, Stage};
+use crate::harness::{Operator, Outcome, Stage};
 
 pub const WATCHER: Kind = ("operator.kyma-project.io/v1beta2", "Watcher");
 pub const GATEWAY: Kind = ("networking.istio.io/v1beta1", "Gateway");
@@ -17,6 +17,14 @@ pub const MANAGED_BY: &str = "operator.kyma-project.io/managed-by";
 pub const OWNED_BY: &str = "operator.kyma-project.io/owned-by";
 pub const G: &str = "kcp/gw";
 pub const W: &str = "kcp/w";
+
+/// With these, only an event can bring a Watcher's next sync about in time.
+pub const NO_TIMERS: [&str; 3] =
+    ["--watcher-requeue-success-interval=1h", "--failure-base-delay=1h", "--failure-max-delay=1h"];
+
+/// All routes are in one namespace, and all Gateways in another.
+pub const SHARED_NAMESPACES: [&str; 2] =
+    ["--virtual-service-namespace=default", "--istio-gateway-namespace=kcp"];
 
 pub async fn stage() -> Outcome<Stage> {
     Stage::new("watcher", &KINDS).await
@@ -125,4 +133,15 @@ pub async fn fails(plane: &ControlPlane, key: &str, message: &str) -> Value {
     let watcher = reaches(plane, key, "Error").await;
     warned(plane, &watcher, "WatcherStatusUpdate", message).await;
     watcher
+}
+
+/// A running controller, a Gateway, and the VirtualService of a Ready Watcher.
+pub async fn converged(flags: &[&str]) -> Outcome<(Stage, Operator, Value)> {
+    let stage = stage().await?;
+    create(&stage.plane, &gateway(G, &["a.example"])).await?;
+    create(&stage.plane, &watcher(W)).await?;
+    let operator = stage.launch().args([NO_TIMERS[0]]).args(flags).start().await?;
+    reaches(&stage.plane, W, "Ready").await;
+    let service = stage.plane.get(SERVICE, W).await?.expect("Ready means that it exists");
+    Ok((stage, operator, service))
 }

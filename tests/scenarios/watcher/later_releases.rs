@@ -3,7 +3,7 @@
 use serde_json::json;
 use watchkeep_testkit::{Kind, parse_yaml};
 
-use super::{NO_TIMERS, fixtures::*};
+use super::fixtures::*;
 use crate::harness::{Outcome, Stage, printed};
 
 const PREFIX: &str = "/spec/http/0/match/0/uri/prefix";

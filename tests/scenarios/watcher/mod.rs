@@ -15,27 +15,9 @@ use serde_json::{Value, json};
 use watchkeep_testkit::{DEADLINE, ensure, eventually};
 
 use self::fixtures::*;
-use crate::harness::{Operator, Outcome, Stage, watchkeep};
+use crate::harness::{Outcome, watchkeep};
 
 const QUIET: Duration = Duration::from_secs(1);
-/// With these, only an event can bring a Watcher's next sync about in time.
-const NO_TIMERS: [&str; 3] =
-    ["--watcher-requeue-success-interval=1h", "--failure-base-delay=1h", "--failure-max-delay=1h"];
-
-/// All routes are in one namespace, and all Gateways in another.
-const SHARED_NAMESPACES: [&str; 2] =
-    ["--virtual-service-namespace=default", "--istio-gateway-namespace=kcp"];
-
-/// A running controller, a Gateway, and the VirtualService of a Ready Watcher.
-async fn converged(flags: &[&str]) -> Outcome<(Stage, Operator, Value)> {
-    let stage = stage().await?;
-    create(&stage.plane, &gateway(G, &["a.example"])).await?;
-    create(&stage.plane, &watcher(W)).await?;
-    let operator = stage.launch().args([NO_TIMERS[0]]).args(flags).start().await?;
-    reaches(&stage.plane, W, "Ready").await;
-    let service = stage.plane.get(SERVICE, W).await?.expect("Ready means that it exists");
-    Ok((stage, operator, service))
-}
 
 #[tokio::test]
 async fn a_watcher_gets_a_finalizer_then_a_state_then_a_route() -> Outcome {

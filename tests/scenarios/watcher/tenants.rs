@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use watchkeep_testkit::HttpProxy;
 
-use super::{NO_TIMERS, SHARED_NAMESPACES, converged, fixtures::*};
+use super::fixtures::*;
 use crate::harness::{Outcome, printed_roles, send_as_modified};
 
 const HOSTS: &str = "/spec/hosts";

@@ -3,7 +3,7 @@
 use serde_json::json;
 use watchkeep_testkit::{Fault, HttpProxy, Match, ensure, eventually};
 
-use super::{NO_TIMERS, SHARED_NAMESPACES, fixtures::*};
+use super::fixtures::*;
 use crate::harness::{Operator, Outcome, Stage, expire_watches, send_as_modified};
 
 /// A running controller and a Gateway.

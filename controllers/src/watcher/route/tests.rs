@@ -137,7 +137,7 @@ fn ownership_is_set_and_other_metadata_kept() {
             Err("virtual service far/w belongs to watcher b/w"),
         ),
     ] {
-        let virtual_service_namespace = crate::watcher::namespace_or_empty(flag).unwrap();
+        let virtual_service_namespace = crate::watcher::flags::namespace_or_empty(flag).unwrap();
         let flags = Flags { virtual_service_namespace, ..Flags::default() };
         let stored = json!({"metadata": stored, "spec": {"http": [{"name": "kcp/w"}]}});
         let planned = plan(&watcher(), &flags, &one_gateway(), stored);

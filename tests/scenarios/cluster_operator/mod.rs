@@ -1,0 +1,4 @@
+mod faults;
+pub mod fixtures;
+mod status;
+mod version;
