@@ -13,12 +13,7 @@ use tokio::task::consume_budget;
 use watchkeep_informer::{DeclaredReads, Event, Key, Object, Registration, Source};
 use watchkeep_workqueue::{Lane, Queue};
 
-use super::{
-    QueueKey,
-    self_triggers::SelfTriggers,
-    split::Split,
-    triggers::{Trigger, TriggerLog},
-};
+use super::{QueueKey, keys::Keys, split::Split, triggers::Trigger};
 use crate::partitions::Partition;
 
 const MOST_STANDBY_KEYS: usize = 100_000;
@@ -33,8 +28,6 @@ struct Shared<Q> {
     open: OnceLock<Lanes<Q>>,
     /// What is buffered until the workers start, and `None` afterwards.
     buffer: Mutex<Option<StartBuffer<Q>>>,
-    self_triggers: SelfTriggers<Q>,
-    triggers: TriggerLog<Q>,
     declared: Arc<DeclaredReads>,
     split: OnceLock<Split<Q>>,
     replays: Mutex<Vec<Weak<Replay>>>,
@@ -46,6 +39,8 @@ type Replay = dyn Fn(Arc<BTreeSet<Partition>>) -> BoxFuture<'static, ()> + Send 
 struct Lanes<Q> {
     fast: Queue<Q>,
     slow: Queue<Q>,
+    /// The workers own them, so that what they track is let go even if a `Feed` lives on.
+    keys: Weak<Keys<Q>>,
 }
 
 struct StartBuffer<Q> {
@@ -87,9 +82,9 @@ impl<Q: QueueKey> Feed<Q> {
     pub(super) fn new() -> Self {
         let buffer =
             StartBuffer { keys: LruCache::unbounded(), dropped: None, watches: Vec::new() };
-        let (open, self_triggers, triggers, declared, split, replays) = Default::default();
+        let (open, declared, split, replays) = Default::default();
         let buffer = Mutex::new(Some(buffer));
-        Self(Arc::new(Shared { open, buffer, self_triggers, triggers, declared, split, replays }))
+        Self(Arc::new(Shared { open, buffer, declared, split, replays }))
     }
 
     /// Queues a key as a real change. It never blocks.
@@ -116,11 +111,14 @@ impl<Q: QueueKey> Feed<Q> {
 
     /// `version` is that of the object whose event this is, or its UID if it was deleted.
     pub(super) fn push(&self, key: Q, lane: Lane, version: Option<&str>, trigger: Trigger) {
-        if let Some(Lanes { fast, slow }) = self.0.open.get()
+        if let Some(Lanes { fast, slow, keys }) = self.0.open.get()
+            && let Some(keys) = keys.upgrade()
             && self.split().is_none_or(|split| split.admits(&key, &trigger))
         {
-            self.0.self_triggers.triggered(&key, version);
-            self.0.triggers.add(&key, trigger);
+            keys.update(&key, |state| {
+                state.self_triggers.triggered(version);
+                state.triggers.add(trigger);
+            });
             if lane == Lane::Fast { fast.add(key) } else { slow.add(key) }
         }
     }
@@ -218,8 +216,12 @@ impl<Q: QueueKey> Feed<Q> {
     }
 
     /// Queues the buffered keys and replays the caches. It yields often, so that the Lease is still renewed.
-    pub(super) async fn open(&self, queue: &Queue<Q>) {
-        self.0.open.get_or_init(|| Lanes { fast: queue.clone(), slow: queue.in_lane(Lane::Slow) });
+    pub(super) async fn open(&self, queue: &Queue<Q>, keys: &Arc<Keys<Q>>) {
+        self.0.open.get_or_init(|| Lanes {
+            fast: queue.clone(),
+            slow: queue.in_lane(Lane::Slow),
+            keys: Arc::downgrade(keys),
+        });
         let Some(buffer) = self.0.buffer.lock().take() else { return };
         for (key, trigger) in buffer.keys {
             self.push(key, Lane::Fast, None, trigger);
@@ -230,14 +232,6 @@ impl<Q: QueueKey> Feed<Q> {
                 replay.await;
             }
         }
-    }
-
-    pub(super) fn self_triggers(&self) -> &SelfTriggers<Q> {
-        &self.0.self_triggers
-    }
-
-    pub(super) fn triggers(&self) -> &TriggerLog<Q> {
-        &self.0.triggers
     }
 
     pub(super) fn declared(&self) -> Arc<DeclaredReads> {

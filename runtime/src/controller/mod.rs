@@ -1,9 +1,11 @@
 //! Controllers: each has triggers that add keys to a queue, and workers that sync those keys.
 
 mod builder;
-mod failure_log;
 mod feed;
+mod keys;
 mod metrics;
+mod readers;
+mod report;
 mod retries;
 mod rights;
 mod run;
@@ -29,8 +31,8 @@ pub use self::{
     versions::Versions,
 };
 pub(crate) use self::{
-    failure_log::QueueReport,
     metrics::ControllerMetrics,
+    report::QueueReport,
     rights::Rights,
     run::{Environment, Running},
     stepping::Stepping,

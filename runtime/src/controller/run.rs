@@ -5,7 +5,7 @@ use std::{fmt, num::NonZeroU32, sync::Arc};
 use futures::{
     FutureExt, StreamExt,
     future::{BoxFuture, join_all},
-    stream::{SelectAll, select_all},
+    stream::{BoxStream, SelectAll, select_all},
 };
 use tokio::{
     sync::watch,
@@ -18,10 +18,10 @@ use watchkeep_workqueue::Queue;
 use super::{
     ControllerMetrics, Feed, QueueKey, QueueReport, Rights, Stepping,
     builder::{Spec, SyncFn},
-    failure_log::FailureLog,
+    keys::Keys,
+    readers::Readers,
     retries::Retries,
     split::Split,
-    tracked_reads::TrackedReads,
     triggers::Trigger,
     worker::Workers,
 };
@@ -80,7 +80,7 @@ impl fmt::Debug for Runnable {
     }
 }
 
-fn retries_for<Q: QueueKey>(spec: &Spec<Q>, settings: &Settings) -> Retries<Q> {
+fn retries_for<Q>(spec: &Spec<Q>, settings: &Settings) -> Retries {
     let backoff = (
         settings.failure_base_delay.unwrap_or(spec.backoff.0),
         settings.failure_max_delay.unwrap_or(spec.backoff.1),
@@ -107,7 +107,8 @@ fn prepare<Q: QueueKey>(spec: Spec<Q>, sync: SyncFn<Q>, environment: &Environmen
     let shared = Arc::new(Workers {
         series,
         needs: needs.clone(),
-        tracked: TrackedReads::new(feed.clone()),
+        keys: Arc::new(Keys::new()),
+        readers: Arc::new(Readers::new()),
         started: Default::default(),
         cluster: environment.cluster.clone(),
         applies: Arc::default(),
@@ -116,7 +117,7 @@ fn prepare<Q: QueueKey>(spec: Spec<Q>, sync: SyncFn<Q>, environment: &Environmen
         name,
         queue,
         retries,
-        failures: FailureLog::default(),
+        drops: Default::default(),
         feed,
         sync,
         on_drop,
@@ -158,7 +159,7 @@ fn prepare<Q: QueueKey>(spec: Spec<Q>, sync: SyncFn<Q>, environment: &Environmen
                 consume_budget().await;
             }
             start_keys.into_iter().for_each(|key| shared.feed.add_as(key, Trigger::Start));
-            shared.feed.open(&shared.queue).await;
+            shared.feed.open(&shared.queue, &shared.keys).await;
             let _ = shared.started.set(());
             tracing::info!(controller = &*shared.name, workers, "starting workers");
             for _ in 0..workers {
@@ -176,16 +177,14 @@ fn prepare<Q: QueueKey>(spec: Spec<Q>, sync: SyncFn<Q>, environment: &Environmen
         shared.queue.shut_down();
         worker_tasks.join_all().await;
     };
-    let report = move || {
-        let Workers { name, queue, retries, failures, feed, .. } = &*reporter;
-        failures.report(name, queue, retries, feed.triggers())
-    };
+    let report =
+        move || QueueReport::new(&reporter.name, &reporter.queue, &reporter.keys, &reporter.drops);
     Running { needs, report: Box::new(report), stepping, task: task.boxed() }
 }
 
 /// Never returns, even when all the streams have ended.
 async fn forward<Q: QueueKey>(
-    streams: &mut SelectAll<futures::stream::BoxStream<'static, (Q, Trigger)>>,
+    streams: &mut SelectAll<BoxStream<'static, (Q, Trigger)>>,
     feed: &Feed<Q>,
 ) {
     while let Some((key, trigger)) = streams.next().await {

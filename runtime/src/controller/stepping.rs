@@ -64,10 +64,10 @@ impl<Q: QueueKey> Stepping for Workers<Q> {
 impl<Q: QueueKey> Workers<Q> {
     /// A failed key is queued again at once. Delays and timers are left to the test.
     async fn step(&self, key: &Q) -> Step {
-        let span = self.span(key, 1);
+        let span = self.span(key, 1, self.keys.update(key, |state| state.triggers.began()));
         let (result, _, journal) =
             self.run(key, None, Some(Journal::default())).instrument(span).await;
-        self.feed.triggers().ended(key, Instant::now(), None, None);
+        self.keys.update(key, |state| state.triggers.ended(Instant::now(), None, None));
         if result.as_ref().is_err_and(|error| !error.is_terminal()) {
             self.feed.add_as(key.clone(), Trigger::Retry);
         }

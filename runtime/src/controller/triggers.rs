@@ -1,12 +1,9 @@
 //! Why each key is synced, for the sync's span and `/debug/queues`.
 
-use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
 use tokio::time::Instant;
 use watchkeep_informer::{EventType, Key};
-
-use super::QueueKey;
 
 /// How many of a sync's latest triggers are kept.
 const MOST_TRIGGERS: usize = 4;
@@ -45,11 +42,8 @@ impl fmt::Display for Trigger {
     }
 }
 
-/// Has only the keys that are in the queue.
-pub(super) struct TriggerLog<Q>(Mutex<HashMap<Q, Triggers>>);
-
 #[derive(Default)]
-struct Triggers {
+pub(super) struct Triggers {
     /// Since the last sync began.
     waiting: Vec<Trigger>,
     of_last_sync: Vec<Trigger>,
@@ -58,7 +52,7 @@ struct Triggers {
 }
 
 impl Triggers {
-    fn add(&mut self, trigger: Trigger) {
+    pub fn add(&mut self, trigger: Trigger) {
         self.waiting.retain(|other| *other != trigger);
         if self.waiting.len() == MOST_TRIGGERS {
             self.waiting.remove(0);
@@ -66,61 +60,42 @@ impl Triggers {
         self.waiting.reserve_exact(1);
         self.waiting.push(trigger);
     }
-}
-
-impl<Q> Default for TriggerLog<Q> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
-
-impl<Q: QueueKey> TriggerLog<Q> {
-    pub fn add(&self, key: &Q, trigger: Trigger) {
-        self.0.lock().entry(key.clone()).or_default().add(trigger);
-    }
 
     /// Returns what has caused this sync, oldest first.
-    pub fn began(&self, key: &Q) -> String {
-        let (now, mut all) = (Instant::now(), self.0.lock());
-        let triggers = all.entry(key.clone()).or_default();
-        if triggers.timer.take_if(|due| *due <= now).is_some() {
-            triggers.add(Trigger::Timer);
+    pub fn began(&mut self) -> String {
+        let now = Instant::now();
+        if self.timer.take_if(|due| *due <= now).is_some() {
+            self.add(Trigger::Timer);
         }
-        if triggers.retry.take().is_some_and(|due| due <= now) {
-            triggers.add(Trigger::Retry);
+        if self.retry.take().is_some_and(|due| due <= now) {
+            self.add(Trigger::Retry);
         }
-        triggers.of_last_sync = std::mem::take(&mut triggers.waiting);
-        Vec::from_iter(triggers.of_last_sync.iter().map(Trigger::to_string)).join(", ")
+        self.of_last_sync = std::mem::take(&mut self.waiting);
+        Vec::from_iter(self.of_last_sync.iter().map(Trigger::to_string)).join(", ")
     }
 
     /// Records the delays that the sync, which ended at `end`, has caused.
-    pub fn ended(&self, key: &Q, end: Instant, timer: Option<Duration>, retry: Option<Duration>) {
-        let mut all = self.0.lock();
-        let Some(triggers) = all.get_mut(key) else { return };
+    pub fn ended(&mut self, end: Instant, timer: Option<Duration>, retry: Option<Duration>) {
         let due = |delay: Option<Duration>| end.checked_add(delay?);
-        triggers.timer = [triggers.timer, due(timer)].into_iter().flatten().min();
-        triggers.retry = due(retry);
-        if triggers.waiting.is_empty() && triggers.timer.or(triggers.retry).is_none() {
-            all.remove(key);
+        self.timer = [self.timer, due(timer)].into_iter().flatten().min();
+        self.retry = due(retry);
+        if self.waiting.is_empty() && self.timer.or(self.retry).is_none() {
+            *self = Self::default();
         }
-    }
-
-    pub fn forget(&self, key: &Q) {
-        self.0.lock().remove(key);
     }
 
     /// For a queue that has given up the key's timer for a retry.
-    pub fn forget_timer(&self, key: &Q) {
-        if let Some(triggers) = self.0.lock().get_mut(key) {
-            triggers.timer = None;
-        }
+    pub fn forget_timer(&mut self) {
+        self.timer = None;
     }
 
-    /// The triggers of the key's last sync and those since, oldest first.
-    pub fn latest(&self, key: &Q) -> Vec<String> {
-        let all = self.0.lock();
-        let of_key = all.get(key).into_iter().flat_map(|t| t.of_last_sync.iter().chain(&t.waiting));
-        of_key.map(Trigger::to_string).collect()
+    /// The triggers of the last sync and those since, oldest first.
+    pub fn latest(&self) -> impl Iterator<Item = &Trigger> {
+        self.of_last_sync.iter().chain(&self.waiting)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.latest().next().is_none() && self.timer.or(self.retry).is_none()
     }
 }
 
@@ -130,20 +105,20 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_key_keeps_its_latest_triggers_only_while_it_is_queued() {
-        let (log, second) = (TriggerLog::default(), Some(Duration::from_secs(1)));
+        let (mut log, second) = (Triggers::default(), Some(Duration::from_secs(1)));
         for name in ["a", "b", "c", "d", "e", "c"] {
             let (kind, key) = ("Pod".into(), Key::named(name));
-            log.add(&0, Trigger::Event { kind, key, type_: EventType::Added });
+            log.add(Trigger::Event { kind, key, type_: EventType::Added });
         }
-        assert_eq!(log.began(&0), "Pod b added, Pod d added, Pod e added, Pod c added");
-        log.ended(&0, Instant::now(), second, None);
+        assert_eq!(log.began(), "Pod b added, Pod d added, Pod e added, Pod c added");
+        log.ended(Instant::now(), second, None);
 
-        log.add(&0, Trigger::Feed);
-        assert_eq!(log.began(&0), "feed");
-        log.ended(&0, Instant::now(), None, second);
+        log.add(Trigger::Feed);
+        assert_eq!(log.began(), "feed");
+        log.ended(Instant::now(), None, second);
         tokio::time::advance(Duration::from_secs(1)).await;
-        assert_eq!(log.began(&0), "timer, retry");
-        log.ended(&0, Instant::now(), None, None);
-        assert!(log.0.lock().is_empty());
+        assert_eq!(log.began(), "timer, retry");
+        log.ended(Instant::now(), None, None);
+        assert!(log.is_empty());
     }
 }

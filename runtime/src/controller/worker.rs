@@ -23,9 +23,11 @@ use watchkeep_workqueue::{Queue, Work};
 use super::{
     Feed, Next, QueueKey,
     builder::{DropHook, SyncFn},
-    failure_log::FailureLog,
+    keys::Keys,
     metrics::Series,
-    retries::{Attempt, Retries},
+    readers::Readers,
+    report::RecentDrops,
+    retries::{Attempt, Retries, Verdict},
     tracked_reads::TrackedReads,
 };
 use crate::{
@@ -59,8 +61,10 @@ fn postponed(outcome: Result<Next>) -> Result<Next> {
 pub(super) struct Workers<Q> {
     pub name: Arc<str>,
     pub queue: Queue<Q>,
-    pub retries: Retries<Q>,
-    pub failures: FailureLog<Q>,
+    pub keys: Arc<Keys<Q>>,
+    pub readers: Arc<Readers<Q>>,
+    pub retries: Retries,
+    pub drops: RecentDrops,
     pub feed: Feed<Q>,
     pub sync: SyncFn<Q>,
     pub on_drop: Option<DropHook<Q>>,
@@ -68,7 +72,6 @@ pub(super) struct Workers<Q> {
     pub cluster: Cluster,
     pub needs: Vec<Monitor>,
     pub applies: Arc<AcceptedApplies>,
-    pub tracked: Arc<TrackedReads<Q>>,
     pub timeout: Duration,
     /// Set once the first triggers are in the queue.
     pub started: SetOnce<()>,
@@ -90,8 +93,11 @@ impl<Q: QueueKey> Workers<Q> {
                 self.let_go(work.key());
                 continue;
             }
-            let attempt = self.retries.attempt(work.key());
-            let span = self.span(work.key(), attempt.number);
+            let (attempt, triggers) = self.keys.update(work.key(), |state| {
+                state.self_triggers.began();
+                (self.retries.attempt(&state.failures), state.triggers.began())
+            });
+            let span = self.span(work.key(), attempt.number, triggers);
             self.serve(work, attempt, permit.flatten()).instrument(span).await;
             // A sync that never waits must not starve the other tasks.
             tokio::task::consume_budget().await;
@@ -124,7 +130,7 @@ impl<Q: QueueKey> Workers<Q> {
                 known.iter().filter(|(partition, opening)| before.get(partition) != Some(opening));
             let gained = BTreeSet::from_iter(gained.map(|(partition, _)| *partition));
             let queued = self.queue.snapshot().into_iter().filter(|state| state.running.is_none());
-            for key in queued.map(|state| state.key).chain(self.tracked.readers()) {
+            for key in queued.map(|state| state.key).chain(self.keys.all()) {
                 if !split.serves(&key) {
                     self.let_go(&key);
                 }
@@ -139,17 +145,13 @@ impl<Q: QueueKey> Workers<Q> {
 
     /// Forgets a key that another replica serves.
     fn let_go(&self, key: &Q) {
-        self.retries.finish(&self.queue, key);
         self.queue.cancel_delay(key);
-        self.failures.ended(key, None);
-        self.tracked.forget(key);
-        self.feed.triggers().forget(key);
-        self.feed.self_triggers().forget(key);
+        self.keys.forget(key);
     }
 
-    /// Takes the key's triggers. An error-level span is enabled at every log level, so each line names its controller and key.
-    pub fn span(&self, key: &Q, attempt: u32) -> Span {
-        let (controller, triggers) = (&*self.name, self.feed.triggers().began(key));
+    /// An error-level span is enabled at every log level, so each line names its controller and key.
+    pub fn span(&self, key: &Q, attempt: u32, triggers: String) -> Span {
+        let controller = &*self.name;
         tracing::error_span!("sync", controller, key = key.to_string(), attempt, triggers)
     }
 
@@ -160,11 +162,17 @@ impl<Q: QueueKey> Workers<Q> {
         fence: Option<Fence>,
         journal: Option<Journal>,
     ) -> (Result<Next>, PendingWrites, Option<Journal>) {
+        let tracked = TrackedReads {
+            key: key.clone(),
+            feed: self.feed.clone(),
+            keys: self.keys.clone(),
+            readers: self.readers.clone(),
+        };
         let sync = Arc::new(SyncState {
             controller: self.name.clone(),
             home: self.cluster.clone(),
             applies: self.applies.clone(),
-            tracker: Some(self.tracked.for_sync(key.clone())),
+            tracker: Some(Box::new(tracked.clone())),
             fence: fence.clone(),
             pending: Mutex::default(),
             journal: journal.map(Mutex::new),
@@ -173,7 +181,7 @@ impl<Q: QueueKey> Workers<Q> {
             self.feed.declared().check(self.call(key.clone(), Cx::new(sync.clone()), fence)).await;
         let mut pending =
             std::mem::replace(&mut *sync.pending.lock(), PendingWrites::outside_a_sync());
-        self.tracked.ended(key, std::mem::take(&mut pending.unseen));
+        tracked.ended(std::mem::take(&mut pending.unseen));
         let mut outcome = outcome.map(|next| {
             let soonest = next.delay().into_iter().chain(pending.look_again).min();
             soonest.map_or(next, Next::After)
@@ -189,25 +197,19 @@ impl<Q: QueueKey> Workers<Q> {
     async fn serve(self: &Arc<Self>, work: Work<Q>, attempt: Attempt, permit: Option<Permit>) {
         let (key, began) = (work.key().clone(), Instant::now());
         self.series.active.inc();
-        self.feed.self_triggers().began(&key);
         let (outcome, mut pending, _) =
             self.run(&key, permit.as_ref().map(|permit| permit.fence().clone()), None).await;
         let end = Instant::now();
         self.series.time.observe((end - began).as_secs_f64());
 
         let lane = self.queue.in_lane(work.lane());
-        let (timer, retry) = match &outcome {
-            Ok(next) => {
-                self.succeeded(&lane, &key, *next);
-                (next.delay(), None)
+        match outcome {
+            Ok(next) => self.succeeded(&lane, &key, end, next),
+            Err(cause) => {
+                let verdict = self.failed(&lane, &key, end, attempt, &cause);
+                self.report(&key, attempt, &cause, verdict, pending.held_for());
             }
-            Err(error) => (None, self.failed(&lane, &key, attempt, error, pending.held_for())),
-        };
-        if retry.is_some() && !self.retries.restores_timers() {
-            self.feed.triggers().forget_timer(&key);
         }
-        self.feed.triggers().ended(&key, end, timer, retry);
-        self.failures.ended(&key, retry.and(outcome.err()).map(|error| error.to_string()));
         self.series.active.dec();
 
         let wait = pending.wait();
@@ -216,7 +218,9 @@ impl<Q: QueueKey> Workers<Q> {
             if let Some(wait) = wait {
                 wait.await;
             }
-            if let Some(pause) = shared.feed.self_triggers().settled(&key, &written) {
+            if let Some(pause) =
+                shared.keys.update(&key, |state| state.self_triggers.settled(&written))
+            {
                 shared.series.self_triggered.inc();
                 pause.await;
             }
@@ -258,52 +262,69 @@ impl<Q: QueueKey> Workers<Q> {
         }
     }
 
-    fn succeeded(&self, queue: &Queue<Q>, key: &Q, next: Next) {
+    fn succeeded(&self, queue: &Queue<Q>, key: &Q, end: Instant, next: Next) {
         tracing::debug!("synced");
-        self.retries.finish(queue, key);
-        match next.delay() {
-            Some(delay) => {
-                self.series.requeued_after.inc();
-                queue.add_after(key.clone(), delay);
+        self.keys.update(key, |state| {
+            state.failures.finish(queue, key);
+            state.triggers.ended(end, next.delay(), None);
+            match next.delay() {
+                Some(delay) => {
+                    self.series.requeued_after.inc();
+                    queue.add_after(key.clone(), delay);
+                }
+                None => self.series.succeeded.inc(),
             }
-            None => self.series.succeeded.inc(),
-        }
+        });
     }
 
-    /// Returns the delay until the key is tried again, if it is.
     fn failed(
         &self,
         queue: &Queue<Q>,
         key: &Q,
+        end: Instant,
         attempt: Attempt,
         cause: &Error,
-        held: Duration,
-    ) -> Option<Duration> {
+    ) -> Verdict {
+        let error = cause.to_string();
+        self.keys.update(key, |state| {
+            let verdict = self.retries.failed(&mut state.failures, queue, key, attempt, cause);
+            let retry = match verdict {
+                Verdict::RetryIn(delay) => Some(delay),
+                Verdict::Dropped(revival) => revival,
+                Verdict::Terminal => None,
+            };
+            if retry.is_some() && self.retries.is_plain {
+                state.triggers.forget_timer();
+            }
+            state.triggers.ended(end, None, retry);
+            state.failures.last_error = retry.map(|_| error.into());
+            verdict
+        })
+    }
+
+    /// Logs and counts a failure. `held` is how long the key must wait in any case.
+    fn report(&self, key: &Q, attempt: Attempt, cause: &Error, verdict: Verdict, held: Duration) {
         self.series.failed.inc();
         self.series.errors.inc();
         let error = cause.to_string();
-        if !cause.is_terminal() && !self.retries.is_last(attempt) {
-            let asked =
-                if let RetryPolicy::RetryAfter(delay) = cause.then() { Some(delay) } else { None };
-            let delay = self.retries.schedule(queue, key, attempt, asked);
-            tracing::warn!(error, retry_in = ?delay.max(held), "sync failed");
-            return Some(delay);
+        match verdict {
+            Verdict::RetryIn(delay) => {
+                tracing::warn!(error, retry_in = ?delay.max(held), "sync failed");
+            }
+            Verdict::Terminal => {
+                self.series.terminal_errors.inc();
+                tracing::error!(error, "sync failed, and retrying cannot help");
+            }
+            Verdict::Dropped(_) => {
+                tracing::error!(error, "sync failed for the last time; dropping the key");
+                self.drops.add(key.to_string(), attempt.number, error);
+                self.series.drops.inc();
+                if let Some(hook) = &self.on_drop
+                    && catch_unwind(AssertUnwindSafe(|| hook(key, cause))).is_err()
+                {
+                    tracing::error!("the drop hook panicked");
+                }
+            }
         }
-        if cause.is_terminal() {
-            self.retries.finish(queue, key);
-            self.series.terminal_errors.inc();
-            tracing::error!(error, "sync failed, and retrying cannot help");
-            return None;
-        }
-        let revival = self.retries.give_up(queue, key);
-        tracing::error!(error, "sync failed for the last time; dropping the key");
-        self.failures.dropped(key, attempt.number, error);
-        self.series.drops.inc();
-        if let Some(hook) = &self.on_drop
-            && catch_unwind(AssertUnwindSafe(|| hook(key, cause))).is_err()
-        {
-            tracing::error!("the drop hook panicked");
-        }
-        revival
     }
 }
