@@ -1,163 +1,334 @@
 //! Command-line parsing. [`parse`] reads the whole command line; the value parsers are for clap's `value_parser`.
 
-use std::{
-    fmt,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    str::FromStr,
-    time::Duration,
+use std::{ffi::OsString, io::Write};
+
+use clap::{
+    Arg, ArgAction, ArgMatches, Args, Command, CommandFactory, FromArgMatches, Parser,
+    builder::BoolishValueParser, error::ErrorKind,
 };
 
-use clap::{Args, FromArgMatches};
-use tokio::net::TcpListener;
-use watchkeep_client::name::is_dns_subdomain;
+pub use super::values::{Address, InvalidValue, defaults, duration, name, namespace, period, rate};
+use super::{
+    install::Install, invocation::Invocation, logging::Logging, settings::Settings, variables,
+};
 
-pub use super::command_line::{command, parse};
-use crate::SetupError;
+const MANIFESTS: &str = "manifests";
 
-/// Longer than any sensible setting, and short enough that adding it to a clock cannot overflow.
-const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+#[derive(Parser)]
+pub(crate) struct StandardFlags {
+    #[command(flatten)]
+    pub settings: Settings,
+    #[command(flatten)]
+    pub logging: Logging,
+}
 
-/// Why a flag's value was refused. It says what was expected, and does not quote the value.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct InvalidValue(&'static str);
-
-/// The defaults of a group of flags, for its `Default` implementation.
+/// Parses the process's arguments. `--help` exits 0, and a bad flag exits 2 with one line that names it.
 ///
-/// # Panics
-/// If one of the flags is required.
-pub fn defaults<T: Args + FromArgMatches>() -> T {
-    let matches =
-        T::augment_args(clap::Command::new("defaults")).try_get_matches_from(["defaults"]);
-    matches.and_then(|matches| T::from_arg_matches(&matches)).expect("every flag has a default")
-}
-
-/// A duration as Go writes it: `1m30s`, `500ms`, `1.5h` or `0`.
-pub fn duration(text: &str) -> Result<Duration, InvalidValue> {
-    match humantime::parse_duration(text) {
-        Ok(duration) if duration <= LONGEST => Ok(duration),
-        Ok(_) => Err(InvalidValue("must be under ten years")),
-        Err(_) => Err(InvalidValue("expected a duration such as 500ms, 30s or 1m30s")),
-    }
-}
-
-/// A [`duration`] that is not zero.
-pub fn period(text: &str) -> Result<Duration, InvalidValue> {
-    Some(duration(text)?).filter(|d| !d.is_zero()).ok_or(InvalidValue("must be more than zero"))
-}
-
-/// A number of events per second: finite and above zero.
-pub fn rate(text: &str) -> Result<f64, InvalidValue> {
-    let rate = text.parse().ok().filter(|rate: &f64| rate.is_finite() && *rate > 0.0);
-    rate.ok_or(InvalidValue("expected a number above zero"))
-}
-
-/// Checks that `text` is a valid object name.
-pub fn name(text: &str) -> Result<String, InvalidValue> {
-    let rule = "must be lower-case letters, digits, '-' and '.'";
-    is_dns_subdomain(text).then(|| text.into()).ok_or(InvalidValue(rule))
-}
-
-/// Checks that `text` is a valid namespace name, which is stricter than an object name.
-pub fn namespace(text: &str) -> Result<String, InvalidValue> {
-    let rule = "a namespace is at most 63 lower-case letters, digits and '-'";
-    name(text).ok().filter(|name| name.len() <= 63 && !name.contains('.')).ok_or(InvalidValue(rule))
-}
-
-/// Where an endpoint listens.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Address {
-    /// `0`: nowhere.
-    Off,
-    /// `:8080`: this port on all interfaces.
-    Port(u16),
-    /// `127.0.0.1:8080`, `localhost:8080` or `[::1]:8080`.
-    Socket(SocketAddr),
-}
-
-impl Address {
-    /// The port, if other Pods can reach it.
-    pub(crate) fn exposed_port(self) -> Option<u16> {
-        match self {
-            Self::Port(port) => Some(port),
-            Self::Socket(address) if !address.ip().is_loopback() => Some(address.port()),
-            _ => None,
+/// Each flag can also be set by an environment variable prefixed with `program`, such as `SITE_LEADER_ELECT`. An empty
+/// variable counts as unset, and one that has the prefix but matches no flag is logged when the manager is built. A
+/// boolean flag takes `=true` and `=false`, as in Go. If a single-valued flag is repeated, the last wins.
+///
+/// A program with [`Settings`] also gets the subcommand `manifests`. `T` is then read from the flags after `--`, and
+/// the manager is [offline](crate::Manager::is_offline).
+///
+/// The standard flags mean the same in every program. So if `T` has a flag, a variable or a subcommand with the name
+/// of one of ours, the program exits 2 with one line that names it.
+///
+/// ```no_run
+/// use watchkeep::{Logging, Manager, Settings, flags};
+///
+/// #[derive(clap::Parser)]
+/// struct Flags {
+///     /// The domain under which sites are published
+///     #[arg(long)]
+///     domain: String,
+///     #[command(flatten)]
+///     settings: Settings,
+///     #[command(flatten)]
+///     logging: Logging,
+/// }
+///
+/// # async fn example() -> watchkeep::Result<()> {
+/// let Flags { domain, settings, logging } = flags::parse("site");
+/// logging.init()?;
+/// let manager = Manager::builder(settings).name("site").build().await?;
+/// # Ok(()) }
+/// ```
+pub fn parse<T: Parser>(program: &str) -> T {
+    try_parse(program, Vec::from_iter(std::env::args_os())).unwrap_or_else(|error| {
+        if !error.use_stderr()
+            || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
+        {
+            error.exit();
         }
-        .filter(|port| *port != 0)
-    }
+        let _ = writeln!(std::io::stderr(), "{}", one_line(&error));
+        std::process::exit(2)
+    })
+}
 
-    pub(crate) async fn bind(self, flag: &'static str) -> Result<Option<TcpListener>, SetupError> {
-        match self {
-            Self::Off => return Ok(None),
-            Self::Socket(address) => TcpListener::bind(address).await,
-            // The IPv6 wildcard serves IPv4 too, but not every host has IPv6.
-            Self::Port(port) => match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await {
-                Err(error) if error.kind() != std::io::ErrorKind::AddrInUse => {
-                    TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await
-                }
-                other => other,
-            },
+/// The command that [`parse`] reads, for completion scripts and manual pages.
+pub fn command<T: CommandFactory>(program: &str) -> Command {
+    let command = with_go_flag_rules(T::command(), Some(program));
+    if !has_settings(&command) {
+        return command;
+    }
+    let had_subcommands = command.has_subcommands();
+    let command =
+        command.subcommand(Install::augment_args(Command::new(MANIFESTS)).args_override_self(true));
+    match had_subcommands {
+        true => command,
+        false => command.subcommand_negates_reqs(true).disable_help_subcommand(true),
+    }
+}
+
+fn has_settings(command: &Command) -> bool {
+    declares_settings(command) || command.get_subcommands().any(has_settings)
+}
+
+fn declares_settings(command: &Command) -> bool {
+    command.get_groups().any(|group| group.get_id() == Settings::GROUP)
+}
+
+fn try_parse<T: Parser>(program: &str, arguments: Vec<OsString>) -> Result<T, clap::Error> {
+    let (own, mut command) = (T::command(), command::<T>(program));
+    if has_settings(&own) {
+        if let Some(name) = find_clash(program, &own) {
+            let problem = format!("this program must rename its {name}, as watchkeep has one too");
+            return Err(clap::Error::raw(ErrorKind::ArgumentConflict, problem));
         }
-        .map(Some)
-        .map_err(|source| SetupError::Listen { flag, address: self.to_string(), source })
-    }
-}
-
-impl From<SocketAddr> for Address {
-    fn from(address: SocketAddr) -> Self {
-        Self::Socket(address)
-    }
-}
-
-impl FromStr for Address {
-    type Err = InvalidValue;
-
-    fn from_str(text: &str) -> Result<Self, InvalidValue> {
-        let address = match text.split_once(':') {
-            None if text == "0" => Some(Self::Off),
-            Some(("", port)) => port.parse().ok().map(Self::Port),
-            Some(("localhost", port)) => {
-                port.parse().ok().map(|port| Self::Socket((Ipv4Addr::LOCALHOST, port).into()))
+        if arguments.get(1).is_some_and(|first| first == MANIFESTS) {
+            let matches = command.subcommand_negates_reqs(true).try_get_matches_from(arguments)?;
+            let install = matches.subcommand_matches(MANIFESTS).ok_or_else(misplaced_manifests)?;
+            return parse_for_pods(program, install);
+        }
+        if arguments.iter().skip(2).any(|argument| argument == MANIFESTS) {
+            let lenient = command.clone().ignore_errors(true).try_get_matches_from(&arguments)?;
+            if lenient.subcommand_name() == Some(MANIFESTS) {
+                return Err(misplaced_manifests());
             }
-            _ => text.parse().ok().map(Self::Socket),
-        };
-        address.ok_or(InvalidValue("expected :8080, 127.0.0.1:8080, or 0 for none"))
+        }
+    }
+    let matches = command.try_get_matches_from_mut(&arguments)?;
+    let unknown_variables = variables::unknown(program, &command, &matches);
+    let command = Invocation { install: None, unknown_variables }
+        .attach_to(with_go_flag_rules(own, Some(program)));
+    T::from_arg_matches(&command.try_get_matches_from(arguments)?)
+}
+
+fn misplaced_manifests() -> clap::Error {
+    let advice =
+        "`manifests` comes first, and the Pods' flags last, as in `manifests ... -- FLAGS`";
+    clap::Error::raw(ErrorKind::ArgumentConflict, advice)
+}
+
+/// A subcommand, flag or variable of the program's own that has the name of one of ours.
+fn find_clash(program: &str, own: &Command) -> Option<String> {
+    if own.find_subcommand(MANIFESTS).is_some() {
+        return Some(format!("subcommand `{MANIFESTS}`"));
+    }
+    let ours = Vec::from_iter(names(program, &StandardFlags::command()));
+    // Each is a command with those above it, whose flags can all be on one command line.
+    let mut paths = vec![vec![own]];
+    while let Some(path) = paths.pop() {
+        let used = Vec::from_iter(path.iter().flat_map(|command| names(program, command)));
+        let clash = ours.iter().find(|name| used.iter().filter(|used| used == name).count() > 1);
+        if clash.is_some() && path.iter().copied().any(declares_settings) {
+            return clash.cloned();
+        }
+        paths.extend(path.last()?.get_subcommands().map(|below| [&path[..], &[below]].concat()));
+    }
+    None
+}
+
+/// The names that must differ between a command's arguments, as an error shows them.
+fn names(program: &str, command: &Command) -> impl Iterator<Item = String> {
+    command.get_arguments().flat_map(move |arg| {
+        let flags = arg.get_long().into_iter().chain(arg.get_all_aliases().into_iter().flatten());
+        (flags.map(|long| format!("flag --{long}")))
+            .chain(variables::of_arg(program, arg).map(|name| format!("variable {name}")))
+            .chain([format!("argument `{}`", arg.get_id())])
+    })
+}
+
+/// Reads the flags that the Pods will get. This shell's variables will not be theirs, so they do not count.
+fn parse_for_pods<T: Parser>(program: &str, install: &ArgMatches) -> Result<T, clap::Error> {
+    let mut install = Install { program: program.into(), ..Install::from_arg_matches(install)? };
+    let of_pods = || with_go_flag_rules(T::command(), None).no_binary_name(true);
+    let mut command = of_pods();
+    command.try_get_matches_from_mut(&install.arguments).map_err(|error| match error.kind() {
+        ErrorKind::DisplayHelp | ErrorKind::DisplayVersion => error,
+        ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => command
+            .error(ErrorKind::MissingSubcommand, "give the Pods' subcommand and flags after `--`"),
+        kind => clap::Error::raw(kind, error.to_string().replacen("error: ", "after `--`: ", 1)),
+    })?;
+    if !install.arguments.iter().any(|flag| flag.split('=').next() == Some("--leader-elect")) {
+        install.arguments.push("--leader-elect".into());
+    }
+    let arguments = install.arguments.clone();
+    let command =
+        Invocation { install: Some(install), unknown_variables: Vec::new() }.attach_to(of_pods());
+    T::from_arg_matches(&command.try_get_matches_from(arguments)?)
+}
+
+/// `program` is the prefix of the variables, if any are to be read.
+fn with_go_flag_rules(command: Command, program: Option<&str>) -> Command {
+    command
+        .args_override_self(true)
+        .mut_args(|arg| go_flag(arg, program))
+        .mut_subcommands(|subcommand| with_go_flag_rules(subcommand, program))
+}
+
+fn go_flag(arg: Arg, program: Option<&str>) -> Arg {
+    if arg.get_long().is_none() {
+        return arg;
+    }
+    let variable = program.and_then(|program| variables::of_arg(program, &arg));
+    // A manifest's `value: ""` means "not set".
+    let is_blank =
+        |variable: &String| std::env::var_os(variable).is_some_and(|value| value.is_empty());
+    let arg = match variable.filter(|variable| !is_blank(variable) && arg.get_env().is_none()) {
+        Some(variable) => arg.env(variable).hide_env_values(true),
+        None => arg,
+    };
+    match arg.get_action() {
+        ArgAction::SetTrue => arg
+            .action(ArgAction::Set)
+            .value_name("BOOL")
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_value("false")
+            .default_missing_value("true")
+            .value_parser(BoolishValueParser::new()),
+        action if action.takes_values() => arg.allow_negative_numbers(true),
+        _ => arg,
     }
 }
 
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Off => f.write_str("0"),
-            Self::Port(port) => write!(f, ":{port}"),
-            Self::Socket(address) => address.fmt(f),
-        }
-    }
+fn one_line(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let lines = text.lines().map(str::trim);
+    let cause =
+        lines.take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+    // That tip is for a value that begins with a dash, and misleads after a mistyped flag.
+    Vec::from_iter(cause.filter(|line| !line.is_empty() && !line.starts_with("tip: to pass")))
+        .join(" ")
+        .replace(" tip: ", "; tip: ")
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn durations_are_written_as_in_go() {
-        for (text, millis) in [("1m30s", 90_000), ("500ms", 500), ("1.5s", 1500), ("0", 0)] {
-            assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
-        }
-        for text in ["", "5", "-1s", "soon", "99999999999h"] {
-            assert!(duration(text).is_err(), "{text}");
-        }
-        assert!(period("0s").is_err());
+    #[derive(Debug, Parser)]
+    struct Own {
+        #[arg(long)]
+        domain: String,
+        #[command(flatten)]
+        settings: Settings,
+    }
+
+    fn parsed<T: Parser>(line: &str) -> Result<T, String> {
+        try_parse("own", line.split(' ').map(Into::into).collect())
+            .map_err(|error| one_line(&error))
     }
 
     #[test]
-    fn addresses_read_back() {
-        for text in ["0", ":8080", "127.0.0.1:0", "[::1]:9"] {
-            assert_eq!(text.parse::<Address>().unwrap().to_string(), text);
+    fn a_name_that_clashes_with_ours_is_an_error_that_names_it() {
+        #[derive(Debug, Parser)]
+        struct Clashing {
+            #[arg(long)]
+            dry_run: bool,
+            #[command(flatten)]
+            settings: Settings,
         }
-        for text in ["", "8080", ":http", ":70000", "host"] {
-            assert!(text.parse::<Address>().is_err(), "{text}");
+        let error = parsed::<Clashing>("own").unwrap_err();
+        assert!(error.contains("must rename its flag --dry-run"), "{error}");
+
+        let (ours, flag) = (StandardFlags::command, |long| Arg::new("own").long(long));
+        let sub = |long| Command::new("sub").arg(flag(long));
+        for (command, name) in [
+            (ours().arg(flag("plan").alias("dry-run")), Some("flag --dry-run")),
+            (ours().arg(flag("log-level")), Some("flag --log-level")),
+            (ours().arg(flag("namespaces")), Some("variable OWN_NAMESPACES")),
+            (ours().arg(flag("plan").env("OWN_DRY_RUN")), Some("variable OWN_DRY_RUN")),
+            (ours().arg(Arg::new("context")), Some("argument `context`")),
+            (ours().subcommand(Command::new(MANIFESTS)), Some("subcommand `manifests`")),
+            (ours().subcommand(sub("dry-run")), Some("flag --dry-run")),
+            (sub("dry-run").subcommand(ours()), Some("flag --dry-run")),
+            (Command::new("own").subcommands([ours(), sub("namespace")]), None),
+        ] {
+            assert_eq!(find_clash("own", &command).as_deref(), name);
         }
+    }
+
+    #[test]
+    fn a_program_with_subcommands_or_positional_arguments_gets_manifests_too() {
+        #[derive(Debug, Parser)]
+        enum Tool {
+            Run(Own),
+        }
+        #[derive(Debug, Parser)]
+        struct Positional {
+            file: String,
+            #[command(flatten)]
+            settings: Settings,
+        }
+        let Tool::Run(own) = parsed("own manifests --only crds -- run --domain a").unwrap();
+        assert!(own.settings.invocation.install.is_some());
+        let Positional { file, settings } = parsed("own manifests --only crds -- a").unwrap();
+        assert!(file == "a" && settings.invocation.install.is_some());
+        assert!(parsed::<Positional>("own a").unwrap().settings.invocation.install.is_none());
+    }
+
+    #[test]
+    fn no_flag_is_hidden_or_has_a_second_name() {
+        for flag in
+            ["--watchkeep-invocation=a", "--install-from-manifests={}", "--watchkeep-dry-run"]
+        {
+            for line in ["own --domain a", "own manifests --only crds -- --domain a"] {
+                let error = parsed::<Own>(&format!("{line} {flag}")).unwrap_err();
+                assert!(error.contains("unexpected argument"), "{error}");
+            }
+        }
+        assert!(Own::parse_from(["own", "--domain=a", "--dry-run"]).settings.dry_run);
+    }
+
+    #[test]
+    fn manifests_reads_the_pods_flags_after_two_dashes() {
+        let own: Own = parsed("own manifests --namespace ops --image i -- --domain a").unwrap();
+        assert!(own.domain == "a" && own.settings.leader_elect);
+        assert_eq!(
+            own.settings.invocation.install.unwrap().arguments,
+            ["--domain", "a", "--leader-elect"]
+        );
+        for (line, problem) in [
+            ("own manifests --namespace ops --image i", "after `--`: the following required"),
+            ("own manifests --namespace ops", "--image"),
+            ("own manifests --only crds,workload -n ops -- --domain a", "--image"),
+            ("own --namespace ops manifests --image i", "flags last"),
+            ("own manifests -n ops --image i -- --dry-rn", "'--dry-rn' found; tip: a similar"),
+        ] {
+            let error = parsed::<Own>(line).unwrap_err();
+            assert!(error.contains(problem), "{error}");
+        }
+    }
+
+    #[test]
+    fn variables_are_named_after_the_program_and_its_own_flags_still_work() {
+        let command = StandardFlags::command()
+            .arg(Arg::new("verbose").long("verbose").action(ArgAction::Count))
+            .arg(Arg::new("pod").long("pod").env("POD_NAME"));
+        let command = with_go_flag_rules(command, Some("web-site"));
+        let variables =
+            Vec::from_iter(command.get_arguments().filter_map(|a| a.get_env()?.to_str()));
+        assert!(variables.contains(&"WEB_SITE_LEADER_ELECT") && variables.contains(&"POD_NAME"));
+        assert!(
+            variables.contains(&"WEB_SITE_NAMESPACES")
+                && !variables.contains(&"WEB_SITE_NAMESPACE")
+        );
+
+        let flags = ["web-site", "--verbose", "--leader-elect", "--leader-elect=false"];
+        let matches = command.try_get_matches_from(flags).unwrap();
+        assert_eq!((matches.get_count("verbose"), matches.get_flag("leader_elect")), (1, false));
     }
 }

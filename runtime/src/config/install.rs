@@ -1,15 +1,14 @@
 //! The flags of the `manifests` subcommand.
 
 use clap::{Args, ValueEnum};
-use serde::{Deserialize, Serialize};
 
-use super::flags;
+use super::values;
 
 /// Print the YAML that installs this program. It needs no cluster
-#[derive(Args, Clone, Debug, Default, Deserialize, Serialize)]
+#[derive(Args, Clone, Debug, Default)]
 pub(crate) struct Install {
     /// The namespace to install in, which must exist
-    #[arg(long, short, value_parser = flags::namespace, required_unless_present = "only")]
+    #[arg(long, short, value_parser = values::namespace, required_unless_present = "only")]
     #[arg(required_if_eq_any = [("only", "roles"), ("only", "workload"), ("only", "webhooks")])]
     pub namespace: Option<String>,
     /// This program's container image
@@ -26,7 +25,7 @@ pub(crate) struct Install {
     pub program: String,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub(crate) enum Part {
     Crds,
     Roles,
@@ -35,17 +34,6 @@ pub(crate) enum Part {
 }
 
 impl Install {
-    /// A hidden flag of the settings, which carries this through the program's own parser.
-    pub const FLAG: &str = "install-from-manifests";
-
-    pub fn to_flag(&self) -> String {
-        format!("--{}={}", Self::FLAG, serde_json::json!(self))
-    }
-
-    pub fn from_flag(value: &str) -> serde_json::Result<Self> {
-        serde_json::from_str(value)
-    }
-
     pub fn has(&self, part: Part) -> bool {
         self.only.is_empty() || self.only.contains(&part)
     }

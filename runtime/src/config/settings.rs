@@ -3,19 +3,18 @@ use std::{num::NonZeroU32, path::PathBuf, time::Duration};
 use clap::Args;
 
 use super::{
-    Install,
-    flags::{self, Address},
+    invocation::Invocation,
+    values::{self, Address},
 };
 use crate::SetupError;
 
 /// The standard flags of a controller process.
 ///
 /// [`Manager::from_args`](crate::Manager::from_args) reads them. To add flags, flatten this into your own clap parser:
-/// see [`flags::parse`]. To configure the manager in code, change the fields of `Settings::default()`.
-// A flag that programs may have already, such as `--dry-run`, is declared with the prefix `watchkeep-`.
-// `flags::parse` takes the prefix away if the plain name is free.
+/// see [`flags::parse`](crate::flags::parse). To configure the manager in code, change the fields of `Settings::default()`.
 #[derive(Args, Clone, Debug)]
 #[command(about = None, long_about = None)]
+#[group(id = Settings::GROUP)]
 #[non_exhaustive]
 pub struct Settings {
     /// The kubeconfig. Default: those in KUBECONFIG, the home folder's, then in-cluster credentials
@@ -25,16 +24,16 @@ pub struct Settings {
     #[arg(long, value_name = "NAME", help_heading = "Connection")]
     pub context: Option<String>,
     /// Requests per second to each API server. Streaming lists count, but not other watches or Lease calls
-    #[arg(long, value_name = "RATE", default_value = "50", value_parser = flags::rate, help_heading = "Connection")]
+    #[arg(long, value_name = "RATE", default_value = "50", value_parser = values::rate, help_heading = "Connection")]
     pub kube_api_qps: f64,
     /// Requests that may be sent at once after a quiet spell
     #[arg(long, value_name = "N", default_value = "100", help_heading = "Connection")]
     pub kube_api_burst: NonZeroU32,
     /// A connection that goes silent is replaced within this time
-    #[arg(long, value_name = "DURATION", default_value = "25s", value_parser = flags::period, help_heading = "Connection")]
+    #[arg(long, value_name = "DURATION", default_value = "25s", value_parser = values::period, help_heading = "Connection")]
     pub silence_timeout: Duration,
     /// Waits between failed lists and watches double up to this, plus up to as much again at random
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = flags::period, help_heading = "Connection")]
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::period, help_heading = "Connection")]
     pub watch_max_delay: Duration,
     /// The largest object or watch event that is read. A larger one is unreadable
     #[arg(long, value_name = "BYTES", default_value = "16777216", help_heading = "Connection")]
@@ -47,29 +46,20 @@ pub struct Settings {
     pub disable_streaming_lists: bool,
 
     /// Watch only these namespaces, with commas between. Default: all
-    #[arg(id = "watchkeep-namespace", long = "watchkeep-namespace", value_name = "NAMESPACE", value_delimiter = ',', value_parser = listed_namespace, help_heading = "Scope")]
+    #[arg(long = "namespace", value_name = "NAMESPACE", value_delimiter = ',', value_parser = listed_namespace, help_heading = "Scope")]
     pub namespaces: Vec<String>,
     /// Store nothing: send each write as a dry run, and log what it would change
-    #[arg(id = "watchkeep-dry-run", long = "watchkeep-dry-run", help_heading = "Scope")]
+    #[arg(long, help_heading = "Scope")]
     pub dry_run: bool,
 
     /// Where /metrics listens; 0 for nowhere
     #[arg(long, value_name = "ADDRESS", default_value = ":8080", help_heading = "Endpoints")]
     pub metrics_bind_address: Address,
     /// Serve /metrics over TLS, to callers that the cluster allows to get that path
-    #[arg(
-        id = "watchkeep-metrics-secure",
-        long = "watchkeep-metrics-secure",
-        help_heading = "Endpoints"
-    )]
+    #[arg(long, help_heading = "Endpoints")]
     pub metrics_secure: bool,
     /// A folder with the tls.crt and tls.key of a secure /metrics. Default: a self-signed certificate
-    #[arg(
-        id = "watchkeep-metrics-cert-dir",
-        long = "watchkeep-metrics-cert-dir",
-        value_name = "FOLDER",
-        help_heading = "Endpoints"
-    )]
+    #[arg(long, value_name = "FOLDER", help_heading = "Endpoints")]
     pub metrics_cert_dir: Option<PathBuf>,
     /// Where /healthz and /readyz listen; 0 for nowhere
     #[arg(long, value_name = "ADDRESS", default_value = ":8081", help_heading = "Endpoints")]
@@ -80,51 +70,30 @@ pub struct Settings {
 
     /// Where webhooks listen, if the program has any; 0 for nowhere
     #[cfg(feature = "webhooks")]
-    #[arg(
-        id = "watchkeep-webhook-bind-address",
-        long = "watchkeep-webhook-bind-address",
-        value_name = "ADDRESS",
-        default_value = ":9443",
-        help_heading = "Webhooks"
-    )]
+    #[arg(long, value_name = "ADDRESS", default_value = ":9443", help_heading = "Webhooks")]
     pub webhook_bind_address: Address,
     /// A folder with their tls.crt and tls.key. Default: the program makes and rotates its own
     #[cfg(feature = "webhooks")]
-    #[arg(
-        id = "watchkeep-webhook-cert-dir",
-        long = "watchkeep-webhook-cert-dir",
-        value_name = "FOLDER",
-        help_heading = "Webhooks"
-    )]
+    #[arg(long, value_name = "FOLDER", help_heading = "Webhooks")]
     pub webhook_cert_dir: Option<PathBuf>,
     /// How often the program replaces its own certificate authority
     #[cfg(feature = "webhooks")]
-    #[arg(id = "watchkeep-webhook-ca-rotation", long = "watchkeep-webhook-ca-rotation", value_name = "DURATION", default_value = "2160h", value_parser = flags::period, help_heading = "Webhooks")]
+    #[arg(long, value_name = "DURATION", default_value = "2160h", value_parser = values::period, help_heading = "Webhooks")]
     pub webhook_ca_rotation: Duration,
     /// After SIGTERM, webhooks are served until no request has come for this long
     #[cfg(feature = "webhooks")]
-    #[arg(id = "watchkeep-webhook-drain-period", long = "watchkeep-webhook-drain-period", value_name = "DURATION", default_value = "5s", value_parser = flags::duration, help_heading = "Webhooks")]
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = values::duration, help_heading = "Webhooks")]
     pub webhook_drain_period: Duration,
     /// Names the Pod's template, so that a restart is not taken for a new release. The manifests set it
     #[cfg(feature = "webhooks")]
-    #[arg(
-        id = "watchkeep-webhook-revision",
-        long = "watchkeep-webhook-revision",
-        value_name = "NAME",
-        help_heading = "Webhooks"
-    )]
+    #[arg(long, value_name = "NAME", help_heading = "Webhooks")]
     pub webhook_revision: Option<String>,
 
     /// Sync only while holding a Lease, so that several replicas can run
     #[arg(long, help_heading = "Leader election")]
     pub leader_elect: bool,
     /// Hash keys into this many partitions, and spread those over the replicas. 64 is a good value
-    #[arg(
-        id = "watchkeep-partitions",
-        long = "watchkeep-partitions",
-        value_name = "N",
-        help_heading = "Leader election"
-    )]
+    #[arg(long, value_name = "N", help_heading = "Leader election")]
     pub partitions: Option<u16>,
     /// The Lease's name. Default: derived from the shard, and the program's name or else its controllers
     #[arg(long, value_name = "NAME", help_heading = "Leader election")]
@@ -133,50 +102,52 @@ pub struct Settings {
     #[arg(long, value_name = "NAMESPACE", help_heading = "Leader election")]
     pub leader_election_namespace: Option<String>,
     /// How long a standby waits for an unchanged Lease before taking it
-    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = flags::period, help_heading = "Leader election")]
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = values::period, help_heading = "Leader election")]
     pub leader_elect_lease_duration: Duration,
     /// How long a leader goes on without renewing
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = flags::period, help_heading = "Leader election")]
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = values::period, help_heading = "Leader election")]
     pub leader_elect_renew_deadline: Duration,
     /// The time between attempts to take or renew the Lease
-    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = flags::period, help_heading = "Leader election")]
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = values::period, help_heading = "Leader election")]
     pub leader_elect_retry_period: Duration,
 
     /// The wait before a key's first retry, which then doubles. Default: each controller's own
-    #[arg(long, value_name = "DURATION", value_parser = flags::period, help_heading = "Syncs")]
+    #[arg(long, value_name = "DURATION", value_parser = values::period, help_heading = "Syncs")]
     pub failure_base_delay: Option<Duration>,
     /// The longest wait between a key's retries. Default: each controller's own
-    #[arg(long, value_name = "DURATION", value_parser = flags::period, help_heading = "Syncs")]
+    #[arg(long, value_name = "DURATION", value_parser = values::period, help_heading = "Syncs")]
     pub failure_max_delay: Option<Duration>,
     /// Retries per second across a controller's keys. Default: each controller's own
-    #[arg(long, value_name = "RATE", value_parser = flags::rate, help_heading = "Syncs")]
+    #[arg(long, value_name = "RATE", value_parser = values::rate, help_heading = "Syncs")]
     pub rate_limiter_frequency: Option<f64>,
     /// Retries allowed at once after a quiet spell. Default: each controller's own
     #[arg(long, value_name = "N", help_heading = "Syncs")]
     pub rate_limiter_burst: Option<NonZeroU32>,
     /// A sync that takes longer is cancelled, and fails
-    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = flags::period, help_heading = "Syncs")]
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = values::period, help_heading = "Syncs")]
     pub sync_timeout: Duration,
     /// How long running syncs may go on after SIGTERM
-    #[arg(long, value_name = "DURATION", default_value = "20s", value_parser = flags::duration, help_heading = "Syncs")]
+    #[arg(long, value_name = "DURATION", default_value = "20s", value_parser = values::duration, help_heading = "Syncs")]
     pub graceful_shutdown_timeout: Duration,
 
-    /// Set by the `manifests` subcommand.
-    #[arg(id = Install::FLAG, long = Install::FLAG, hide = true, value_parser = Install::from_flag)]
-    pub(crate) install: Option<Install>,
+    #[command(flatten)]
+    pub(crate) invocation: Invocation,
 }
 
-fn listed_namespace(text: &str) -> Result<String, flags::InvalidValue> {
-    flags::namespace(text.trim())
+fn listed_namespace(text: &str) -> Result<String, values::InvalidValue> {
+    values::namespace(text.trim())
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        flags::defaults()
+        values::defaults()
     }
 }
 
 impl Settings {
+    /// Marks the clap command that has these flags.
+    pub(super) const GROUP: &str = "watchkeep-settings";
+
     /// The defaults, but with no endpoint listening.
     pub fn without_endpoints() -> Self {
         let off = Address::Off;
@@ -238,14 +209,14 @@ impl Settings {
             "must exceed 1.2 times --leader-elect-retry-period",
         )?;
         let names = [
-            ("--leader-election-id", self.leader_election_id.as_deref().map(flags::name)),
+            ("--leader-election-id", self.leader_election_id.as_deref().map(values::name)),
             (
                 "--leader-election-namespace",
-                self.leader_election_namespace.as_deref().map(flags::namespace),
+                self.leader_election_namespace.as_deref().map(values::namespace),
             ),
         ];
         let namespaces =
-            self.namespaces.iter().map(|name| ("--namespace", Some(flags::namespace(name))));
+            self.namespaces.iter().map(|name| ("--namespace", Some(values::namespace(name))));
         names.into_iter().chain(namespaces).try_for_each(|(flag, checked)| match checked {
             Some(Err(problem)) => Err(SetupError::Setting { flag, problem: problem.to_string() }),
             _ => Ok(()),

@@ -1,16 +1,34 @@
-//! Finds environment variables that have the program's prefix but match none of its flags.
+//! Names the flags' environment variables, and finds those that have the program's prefix but match no flag.
 
-use clap::{ArgMatches, Command};
-use parking_lot::Mutex;
+use clap::{Arg, ArgMatches, Command};
 
-/// Each unknown variable and the most similar known one, kept until logging has been set up.
-static UNKNOWN: Mutex<Vec<(String, Option<String>)>> = Mutex::new(Vec::new());
+#[derive(Clone, Debug)]
+pub(crate) struct UnknownVariable {
+    pub name: String,
+    /// The most similar variable that matches a flag.
+    pub nearest: Option<String>,
+}
 
 pub(crate) fn of_flag(program: &str, flag: &str) -> String {
     format!("{program}_{flag}").to_uppercase().replace(['-', '.'], "_")
 }
 
-pub(crate) fn note_unknown(program: &str, command: &Command, matches: &ArgMatches) {
+pub(super) fn of_arg(program: &str, arg: &Arg) -> Option<String> {
+    match (arg.get_env(), arg.get_long()) {
+        (Some(own), _) => Some(own.to_string_lossy().into()),
+        // Manifests often set `PROGRAM_NAMESPACE` to the Pod's own, which must not confine it.
+        (None, Some("namespace")) if arg.get_id() == "namespaces" => {
+            Some(of_flag(program, "namespaces"))
+        }
+        (None, long) => Some(of_flag(program, long?)),
+    }
+}
+
+pub(super) fn unknown(
+    program: &str,
+    command: &Command,
+    matches: &ArgMatches,
+) -> Vec<UnknownVariable> {
     let (prefix, known) = (of_flag(program, ""), known(command, matches));
     let unknown = std::env::vars_os().filter_map(|(name, value)| {
         let name = name.into_string().ok().filter(|name| !known.contains(name))?;
@@ -21,15 +39,9 @@ pub(crate) fn note_unknown(program: &str, command: &Command, matches: &ArgMatche
     let with_nearest = |name: String| {
         let typed = name.to_uppercase();
         let nearest = known.iter().min_by_key(|known| strsim::damerau_levenshtein(known, &typed));
-        (name, nearest.cloned())
+        UnknownVariable { name, nearest: nearest.cloned() }
     };
-    *UNKNOWN.lock() = unknown.map(with_nearest).collect();
-}
-
-pub(crate) fn log_unknown() {
-    for (variable, nearest) in std::mem::take(&mut *UNKNOWN.lock()) {
-        tracing::warn!(variable, nearest, "this variable matches no flag");
-    }
+    unknown.map(with_nearest).collect()
 }
 
 /// The variables of the command and of the subcommands that were chosen.

@@ -8,7 +8,7 @@ use watchkeep_client::{Client, ClientBuilder, Selector};
 use super::Manager;
 use crate::{
     Connector, Settings, SetupError,
-    config::{Install, logging, variables},
+    config::{Install, logging},
     controller::{ControllerMetrics, Environment},
     election::{ElectionMetrics, Fence, Role},
     endpoints::{Checks, Endpoint, Listener},
@@ -82,7 +82,7 @@ impl ManagerBuilder {
     /// Outside a tokio runtime.
     pub fn build_offline(mut self) -> Result<Manager, SetupError> {
         self.check()?;
-        self.settings.install.get_or_insert_with(Install::default);
+        self.settings.invocation.install.get_or_insert_with(Install::default);
         self.assemble(|builder| Ok(builder.offline()))
     }
 
@@ -97,7 +97,7 @@ impl ManagerBuilder {
     ///
     /// Under the `manifests` subcommand it is [`build_offline`](Self::build_offline). Cancelling changes nothing.
     pub async fn build(mut self) -> Result<Manager, SetupError> {
-        if self.settings.install.is_some() {
+        if self.settings.invocation.install.is_some() {
             return self.build_offline();
         }
         self.check()?;
@@ -136,7 +136,10 @@ impl ManagerBuilder {
                 "this is a dry run: it stores nothing, takes no Lease and serves no webhook"
             );
         }
-        variables::log_unknown();
+        for unknown in &settings.invocation.unknown_variables {
+            let (variable, nearest) = (&unknown.name, &unknown.nearest);
+            tracing::warn!(variable, nearest, "this variable matches no flag");
+        }
         Ok(manager)
     }
 
@@ -154,7 +157,7 @@ impl ManagerBuilder {
         let program = name.as_deref().unwrap_or(DEFAULT_NAME);
         let user_agent = format!("{program}/{VERSION} ({identity})");
         register_build_info(&registry, program)?;
-        registry.register(Box::new(logging::dropped_lines()))?;
+        registry.register(Box::new(logging::DROPPED_LINES.clone()))?;
         let fence = Fence::new(settings.leader_elect);
         let connector = Connector::new(settings.clone(), user_agent, fence.clone(), &registry)?;
         Ok(Manager {
@@ -167,6 +170,7 @@ impl ManagerBuilder {
                 stop: CancellationToken::new(),
                 is_stepped: false,
             },
+            _log: logging::FlushOnDrop,
             election_metrics: ElectionMetrics::register(&registry)?,
             connector,
             registry,

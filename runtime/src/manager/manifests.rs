@@ -49,7 +49,7 @@ impl Manager {
     ///
     /// Your `main` runs under the `manifests` subcommand as usual, so skip here what needs a cluster or a database.
     pub fn is_offline(&self) -> bool {
-        self.environment.settings.install.is_some()
+        self.environment.settings.invocation.install.is_some()
     }
 
     /// What `manifests --namespace NAMESPACE --image IMAGE` prints, as for a test to install.

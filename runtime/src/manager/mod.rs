@@ -24,7 +24,10 @@ pub use self::{
 };
 use crate::{
     Cluster, Connector, Cx, Leadership, Result, RunError, Runnable, Settings, SetupError,
-    config::command_line::{self, StandardFlags},
+    config::{
+        flags::{self, StandardFlags},
+        logging::FlushOnDrop,
+    },
     controller::Environment,
     election::{ElectionMetrics, Fence},
     endpoints::{Checks, Endpoint, Listener},
@@ -51,6 +54,8 @@ pub struct Manager {
     crds: Vec<CustomResourceDefinition>,
     #[cfg(feature = "webhooks")]
     webhooks: crate::webhook::Webhooks,
+    /// However the manager ends, its last lines are written before the program prints the error and exits.
+    _log: FlushOnDrop,
 }
 
 /// If it fails or panics, the manager stops.
@@ -71,11 +76,11 @@ pub struct Addresses {
 impl Manager {
     /// The manager of a program whose flags are the standard ones: [`Settings`] and [`Logging`](crate::Logging).
     ///
-    /// Short for [`flags::parse`](crate::flags::parse), which ends the process on `--help` or a bad flag,
+    /// Short for [`flags::parse`], which ends the process on `--help` or a bad flag,
     /// then [`Logging::init`](crate::Logging::init) and `builder(settings).name(program).build()`.
     /// Cancelling leaves the logging installed.
     pub async fn from_args(program: &str) -> Result<Self, SetupError> {
-        let StandardFlags { settings, logging } = command_line::parse(program);
+        let StandardFlags { settings, logging } = flags::parse(program);
         logging.init()?;
         Self::builder(settings).name(program).build().await
     }

@@ -30,10 +30,8 @@ impl Manager {
     /// Under the `manifests` subcommand it prints the manifests and returns.
     pub async fn run_until(mut self, shutdown: impl Future<Output = ()>) -> Result<(), RunError> {
         self.controller_names()?;
-        if let Some(install) = &self.environment.settings.install {
-            let printed = self.print_manifests(install);
-            crate::config::logging::flush().await;
-            return printed;
+        if let Some(install) = &self.environment.settings.invocation.install {
+            return self.print_manifests(install);
         }
         let mut election = self.election()?;
         #[cfg(feature = "webhooks")]
@@ -92,7 +90,6 @@ impl Manager {
         if let Some(drained) = drained {
             drained.cancelled().await;
         }
-        crate::config::logging::flush().await;
         outcome
     }
 }

@@ -6,8 +6,8 @@ use clap::{Args, ValueEnum};
 use tracing::{Dispatch, level_filters::LevelFilter};
 use tracing_subscriber::{EnvFilter, filter::filter_fn, fmt::MakeWriter, prelude::*};
 
-pub(crate) use self::stderr::{dropped_lines, flush};
-use super::flags::defaults;
+pub(crate) use self::stderr::{DROPPED_LINES, FlushOnDrop};
+use super::values::defaults;
 use crate::SetupError;
 
 /// The standard logging flags. Leave them out to use a `tracing` subscriber of your own.
@@ -44,10 +44,16 @@ impl Logging {
     ///
     /// Logging does not block if standard error is closed or nobody reads it. Past a backlog of 1 MiB, lines are
     /// dropped and counted in `watchkeep_log_lines_dropped_total`.
+    ///
+    /// The backlog gets a second to be written when a manager stops, and when the calling thread ends. So call this
+    /// from `main`.
     pub fn init(&self) -> Result<(), SetupError> {
-        let installed = self.subscriber(|| stderr::Writer)?.try_init();
+        let (writer, thread) =
+            stderr::open().map_err(|error| invalid("standard error", error.to_string()))?;
+        let installed = self.subscriber(move || writer.clone())?.try_init();
         installed.map_err(|error| invalid("--log-format", error.to_string()))?;
-        stderr::start().map_err(|error| invalid("standard error", error.to_string()))
+        stderr::keep_until_exit(thread);
+        Ok(())
     }
 
     fn subscriber(
