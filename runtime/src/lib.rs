@@ -43,13 +43,12 @@ mod controller;
 mod cx;
 mod edit;
 mod election;
-mod endpoints;
 mod error;
 mod events;
 mod manager;
 pub mod manifests;
 mod partitions;
-mod tls;
+mod server;
 #[cfg(feature = "webhooks")]
 pub mod webhook;
 

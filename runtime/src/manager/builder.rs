@@ -11,10 +11,12 @@ use crate::{
     config::{Install, logging},
     controller::{ControllerMetrics, Environment},
     election::{ElectionMetrics, Fence, Role},
-    endpoints::{Checks, Endpoint, Listener},
     kubeconfig,
     partitions::Gate,
-    tls::{Authority, CertificateFiles, FileMetrics, ServingCertificate},
+    server::{
+        Checks, Endpoint, Listener,
+        tls::{Authority, CertificateFiles, FileMetrics, ServingCertificate},
+    },
 };
 
 pub(super) const DEFAULT_NAME: &str = "watchkeep";
@@ -125,6 +127,7 @@ impl ManagerBuilder {
                 endpoint,
                 socket,
                 tls,
+                handshake_errors: None,
             }));
         }
         tracing::info!(name = manager.program(), version = VERSION, "starting");

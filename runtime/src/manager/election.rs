@@ -11,8 +11,8 @@ use crate::{
     Connector, RunError, SetupError,
     controller::Environment,
     election::{Announcer, Elector, Readiness, Role, unfenced},
-    endpoints::Pages,
     partitions::{Coordinator, Scheme},
+    server::Pages,
 };
 
 pub(super) enum Election {

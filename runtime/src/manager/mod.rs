@@ -30,8 +30,8 @@ use crate::{
     },
     controller::Environment,
     election::{ElectionMetrics, Fence},
-    endpoints::{Checks, Endpoint, Listener},
     manifests::Rule,
+    server::{Checks, Endpoint, Listener},
 };
 
 /// Runs controllers with shared informers, metrics, probes, leader election and a graceful stop.

@@ -9,7 +9,7 @@ use super::Manager;
 use crate::{
     Connector, RunError,
     controller::{Environment, Running},
-    endpoints::{self, Authorizer, Pages},
+    server::{Authorizer, Pages},
 };
 
 impl Manager {
@@ -74,7 +74,8 @@ impl Manager {
         let pages = Arc::new(pages);
         let mut background = JoinSet::from_iter(tasks);
         for listener in listeners {
-            background.spawn(endpoints::serve(listener, pages.clone()).map(Ok));
+            let router = pages.router(listener.endpoint);
+            background.spawn(listener.serve(router, environment.stop.clone()).map(Ok));
         }
 
         // The Lease is renewed all through the drain.

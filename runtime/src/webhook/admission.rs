@@ -1,141 +1,22 @@
-//! The AdmissionReview protocol.
+//! Runs an admission webhook's closure, and makes the response of the AdmissionReview.
 
-use std::{collections::BTreeMap, fmt, iter, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use serde::{
-    Deserialize, Deserializer,
-    de::{DeserializeOwned, MapAccess, Visitor},
-};
-use serde_json::{Value, json, value::RawValue};
+use kube::core::{Status, admission::AdmissionResponse};
+use serde_json::value::RawValue;
 use tokio::time::Instant;
 use tracing::Instrument;
-use watchkeep_client::Kind;
 
 use super::{
-    Operation, Review, Webhook,
-    builder::Phase,
-    failure::{Failure, decode, within},
+    builder::{Phase, Webhook},
+    failure::{Failure, within},
     memory::{Exhausted, Memory, TO_EDIT, TO_READ, Text},
     metrics::Outcome,
-    review::{Parts, Verdict},
-    update,
+    request::Request,
+    review::Verdict,
 };
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Request {
-    uid: String,
-    kind: RequestKind,
-    #[serde(default)]
-    name: String,
-    #[serde(default)]
-    namespace: String,
-    operation: Operation,
-    user_info: Option<Box<RawValue>>,
-    #[serde(default)]
-    dry_run: bool,
-    pub object: Option<Box<RawValue>>,
-    old_object: Option<Box<RawValue>>,
-}
-
-#[derive(Deserialize)]
-struct RequestKind {
-    #[serde(default)]
-    group: String,
-    version: String,
-    kind: String,
-}
-
-impl Request {
-    /// The object and the review that a closure gets.
-    pub fn open<K: DeserializeOwned>(&self, kind: &Kind) -> Result<(K, Review<K>), Failure> {
-        let (RequestKind { group, version, kind: sent }, ours) = (&self.kind, &kind.resource);
-        if (group, version, sent) != (&ours.group, &ours.version, &ours.kind) {
-            let problem = format!(
-                "it is for {} in {}, and its configuration sends another kind",
-                ours.kind, ours.api_version
-            );
-            return Err(Failure::Error(problem));
-        }
-        let object = self.object.as_ref().or(self.old_object.as_ref());
-        let object =
-            object.ok_or_else(|| Failure::Undecodable("object", "the request has none".into()))?;
-        let user = self.user_info.as_ref().map(|user| decode(kind, "user", &**user)).transpose()?;
-        let parts = Parts {
-            operation: self.operation,
-            user: user.unwrap_or_default(),
-            is_dry_run: self.dry_run,
-            old: self
-                .old_object
-                .as_ref()
-                .map(|old| decode(kind, "stored object", &**old))
-                .transpose(),
-            verdict: Default::default(),
-        };
-        Ok((decode(kind, "object", &**object)?, Review(Arc::new(parts))))
-    }
-
-    /// Whether it is a delete, or an update of nothing but metadata, such as a finalizer.
-    fn leaves_contents_alone(&self) -> bool {
-        match (self.operation, &self.object, &self.old_object) {
-            (Operation::Delete, ..) => true,
-            (Operation::Update, Some(new), Some(old)) => {
-                contents(new).is_some_and(|new| Some(new) == contents(old))
-            }
-            _ => false,
-        }
-    }
-
-    fn could_be_made_invalid_by(&self, patch: &json_patch::Patch) -> bool {
-        let value = |json: &RawValue| Value::deserialize(json).unwrap_or_default();
-        match (&self.object, &self.old_object) {
-            (Some(sent), Some(stored)) if !patch.is_empty() => {
-                !update::is_safe(patch, &value(sent), &value(stored))
-            }
-            _ => false,
-        }
-    }
-
-    fn refusal(&self, refusals: &[(String, String)]) -> Value {
-        let (kind, name) = (&self.kind.kind, &self.name);
-        let lines =
-            Vec::from_iter(refusals.iter().map(|(field, message)| format!("{field}: {message}")));
-        let cause = |(field, message): &(_, _)| json!({"reason": "FieldValueInvalid", "field": field, "message": message});
-        let causes = Value::from_iter(refusals.iter().map(cause));
-        json!({
-            "code": 422,
-            "reason": "Invalid",
-            "message": format!("{kind} {name:?} is invalid: {}", lines.join("; ")),
-            "details": {"group": self.kind.group, "kind": kind, "name": name, "causes": causes},
-        })
-    }
-}
-
-/// The text of each field but `metadata`. The API server writes equal values alike, so none needs decoding.
-fn contents(object: &RawValue) -> Option<BTreeMap<&str, &str>> {
-    const MOST_FIELDS: usize = 1000;
-    struct Fields;
-    impl<'de> Visitor<'de> for Fields {
-        type Value = BTreeMap<&'de str, &'de str>;
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("an object")
-        }
-
-        // If it stops early, the deserializer fails.
-        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-            let fields = iter::from_fn(|| map.next_entry::<_, &RawValue>().transpose());
-            fields
-                .take(MOST_FIELDS)
-                .map(|field| field.map(|(name, json)| (name, json.get())))
-                .collect()
-        }
-    }
-    let mut fields = object.deserialize_map(Fields).ok()?;
-    fields.remove("metadata");
-    Some(fields)
-}
+const IS_JSON: &str = "it holds only JSON values";
 
 /// The answer of the first of `webhooks` that refuses or changes the object, or else of the last.
 pub(super) async fn review(
@@ -145,18 +26,29 @@ pub(super) async fn review(
     deadline: Duration,
 ) -> Result<(Text, Outcome), Exhausted> {
     let (request, began, mut left) = (Arc::new(request), Instant::now(), deadline);
-    let (mut response, mut outcome) = (json!({"allowed": true}), Outcome::Skipped);
+    let (mut response, mut outcome) = (respond(None, Vec::new()), Outcome::Skipped);
     for webhook in webhooks {
         (response, outcome) = webhook.review(request.clone(), memory.clone(), left).await;
-        if response["allowed"] == false || !response["patch"].is_null() {
+        if !response.allowed || response.patch.is_some() {
             break;
         }
         left = deadline.saturating_sub(began.elapsed());
     }
-    response["uid"] = json!(request.uid);
-    let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
+    response.uid.clone_from(&request.uid);
     let mut answer = memory.text();
-    answer.push(review.to_string()).map(|()| (answer, outcome))
+    answer
+        .push(serde_json::to_vec(&response.into_review()).expect(IS_JSON))
+        .map(|()| (answer, outcome))
+}
+
+/// It allows the request unless there is a refusal.
+fn respond(refusal: Option<Status>, warnings: Vec<String>) -> AdmissionResponse {
+    // kube's other constructor needs its own type of request.
+    let mut response = AdmissionResponse::invalid("");
+    response.allowed = refusal.is_none();
+    response.result = refusal.unwrap_or_default();
+    response.warnings = Some(warnings);
+    response
 }
 
 impl Webhook {
@@ -171,7 +63,7 @@ impl Webhook {
         request: Arc<Request>,
         memory: Memory,
         deadline: Duration,
-    ) -> (Value, Outcome) {
+    ) -> (AdmissionResponse, Outcome) {
         let Request { name, namespace, .. } = &*request;
         let span = tracing::error_span!("webhook", name = self.name, namespace, object = name);
         let (judge, sent) = ((self.handler)(request.clone()), request.clone());
@@ -188,19 +80,17 @@ impl Webhook {
             Ok((verdict, is_risky))
         };
         match within(deadline, tokio::spawn(task.instrument(span.clone()))).await {
-            Ok((Verdict { warnings, refusals, .. }, _)) if !refusals.is_empty() => (
-                json!({"allowed": false, "warnings": warnings, "status": request.refusal(&refusals)}),
-                Outcome::Refused,
-            ),
+            Ok((Verdict { warnings, refusals, .. }, _)) if !refusals.is_empty() => {
+                (respond(Some(request.refusal(refusals)), warnings), Outcome::Refused)
+            }
             Ok((Verdict { warnings, .. }, true)) => {
                 tracing::info!(parent: &span, "left an update as it is, since the patch changes other fields, which may be immutable");
-                (json!({"allowed": true, "warnings": warnings}), Outcome::Skipped)
+                (respond(None, warnings), Outcome::Skipped)
             }
             Ok((Verdict { warnings, patch, .. }, false)) => {
-                let mut response = json!({"allowed": true, "warnings": warnings});
+                let mut response = respond(None, warnings);
                 if !patch.is_empty() {
-                    response["patchType"] = "JSONPatch".into();
-                    response["patch"] = BASE64_STANDARD.encode(json!(patch).to_string()).into();
+                    response = response.with_patch(patch).expect(IS_JSON);
                 }
                 (response, Outcome::Allowed)
             }
@@ -218,13 +108,13 @@ impl Webhook {
         }
     }
 
-    fn skipped(&self, failure: &Failure) -> Value {
+    fn skipped(&self, failure: &Failure) -> AdmissionResponse {
         let warning =
             format!("{} was skipped: {failure}", self.name).replace(char::is_control, " ");
-        json!({"allowed": true, "warnings": [warning]})
+        respond(None, vec![warning])
     }
 
-    fn after_failure(&self, failure: &Failure) -> Value {
+    fn after_failure(&self, failure: &Failure) -> AdmissionResponse {
         if self.fails_open {
             return self.skipped(failure);
         }
@@ -233,6 +123,6 @@ impl Webhook {
             Failure::TooLarge(_) => 413,
             _ => 500,
         };
-        json!({"allowed": false, "status": {"code": code, "message": failure.to_string()}})
+        respond(Some(Status::failure(&failure.to_string(), "").with_code(code)), Vec::new())
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Result,
-    tls::{Authority, self_signed_part},
+    server::tls::{Authority, self_signed_part},
 };
 
 const FORMAT: u32 = 1;

@@ -7,10 +7,9 @@ use watchkeep_client::{Kind, Object};
 use watchkeep_informer::{Source, diagnostics::Monitor};
 
 use super::{
-    Operation, Review,
-    admission::Request,
     failure::{Failure, decode},
-    review::Verdict,
+    request::Request,
+    review::{Operation, Review, Verdict},
 };
 use crate::{
     Addressable, Result, Writable,
@@ -25,6 +24,15 @@ type Handler =
 pub(super) enum Phase {
     Mutating,
     Validating,
+}
+
+impl Phase {
+    pub fn path(self, name: &str) -> String {
+        match self {
+            Self::Mutating => format!("/mutate/{name}"),
+            Self::Validating => format!("/validate/{name}"),
+        }
+    }
 }
 
 /// An admission webhook for one kind. Pass it to [`Manager::add_webhook`](crate::Manager::add_webhook).
@@ -158,10 +166,7 @@ impl Webhook {
     }
 
     pub(super) fn path(&self) -> String {
-        match self.phase {
-            Phase::Mutating => format!("/mutate/{}", self.name),
-            Phase::Validating => format!("/validate/{}", self.name),
-        }
+        self.phase.path(&self.name)
     }
 }
 

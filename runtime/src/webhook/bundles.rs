@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use k8s_openapi::{ByteString, api::admissionregistration::v1::WebhookClientConfig};
 use kube::core::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -18,8 +18,8 @@ pub(super) struct Holder {
 #[derive(Default)]
 pub(super) struct Bundles {
     resource_version: Option<String>,
-    /// The JSON pointer of each, and its base64.
-    fields: Vec<(String, String)>,
+    /// The JSON pointer of each, and its content.
+    fields: Vec<(String, ByteString)>,
     /// The position in `managedFields` of an entry that owns a conversion's `caBundle` and nothing else.
     claim: Option<usize>,
 }
@@ -47,14 +47,8 @@ struct CrdConversion {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Entry {
-    client_config: ClientConfig,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ClientConfig {
-    service: ObjectMeta,
-    ca_bundle: String,
+    /// A CRD's has the same fields.
+    client_config: WebhookClientConfig,
 }
 
 impl Holder {
@@ -71,9 +65,14 @@ impl Holder {
             .map(|(at, entry)| (format!("/webhooks/{at}"), entry));
         let entries =
             entries.chain([("/spec/conversion/webhook".into(), object.spec.conversion.webhook)]);
-        let ours = entries.filter(|(_, entry)| Key::from(&entry.client_config.service) == *service);
-        let fields = ours.map(|(path, entry)| {
-            (format!("{path}/clientConfig/caBundle"), entry.client_config.ca_bundle)
+        let fields = entries.filter_map(|(path, Entry { client_config })| {
+            let called = client_config.service?;
+            (Key::new(&called.namespace, &called.name) == *service).then(|| {
+                (
+                    format!("{path}/clientConfig/caBundle"),
+                    client_config.ca_bundle.unwrap_or_default(),
+                )
+            })
         });
         let alone = json!({"f:spec": {"f:conversion": {"f:webhook": {"f:clientConfig": {"f:caBundle": {}}}}}});
         let ObjectMeta { resource_version, managed_fields, .. } = object.metadata;
@@ -91,7 +90,7 @@ impl Holder {
         read: &Bundles,
         pem: &str,
     ) -> Result<bool, ApiError> {
-        let wanted = BASE64_STANDARD.encode(pem);
+        let wanted = ByteString(pem.into());
         let is_stale = read.fields.iter().any(|(_, bundle)| *bundle != wanted);
         let edits = match read.claim {
             _ if is_stale => Vec::from_iter(
@@ -121,8 +120,8 @@ impl Bundles {
 
     /// What the first of them trusts, as PEM.
     pub fn pem(&self) -> Option<String> {
-        let (_, bundle) = self.fields.iter().find(|(_, bundle)| !bundle.is_empty())?;
-        String::from_utf8(BASE64_STANDARD.decode(bundle).ok()?).ok()
+        let (_, bundle) = self.fields.iter().find(|(_, bundle)| !bundle.0.is_empty())?;
+        String::from_utf8(bundle.0.clone()).ok()
     }
 }
 

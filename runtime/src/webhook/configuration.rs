@@ -10,7 +10,12 @@ use k8s_openapi::{
 use serde_json::{Value, json};
 use watchkeep_client::{Key, Kind};
 
-use super::{Operation, Webhook, Webhooks, builder::Phase, bundles::Holder, set::invalid};
+use super::{
+    builder::{Phase, Webhook},
+    bundles::Holder,
+    review::Operation,
+    set::{Webhooks, invalid},
+};
 use crate::{
     SetupError,
     manifests::{Rule, Verb::*, without_nulls, workload::Names},

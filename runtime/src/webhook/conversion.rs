@@ -5,6 +5,7 @@ use std::{
 };
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::core::Status;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 use tokio::{
@@ -114,12 +115,13 @@ impl<Hub> fmt::Debug for Conversion<Hub> {
     }
 }
 
+/// A whole list may be converted at once, so its objects are decoded one by one. kube's `ConversionRequest` and
+/// `ConversionResponse` would hold them all decoded, beyond the bound on memory.
 #[derive(Deserialize)]
 pub(super) struct Request {
     uid: String,
     #[serde(rename = "desiredAPIVersion")]
     desired: String,
-    /// A whole list may be converted at once, so its objects are decoded one by one.
     objects: Box<RawValue>,
 }
 
@@ -135,8 +137,8 @@ fn entries(list: &RawValue) -> impl Iterator<Item = &RawValue> {
 }
 
 /// A ConversionReview, up to where its objects go.
-fn answer(memory: &Memory, uid: &Value, result: Value) -> Result<Text, Exhausted> {
-    let mut text = memory.text();
+fn answer(memory: &Memory, uid: &Value, result: Status) -> Result<Text, Exhausted> {
+    let (mut text, result) = (memory.text(), json!(result));
     text.push(r#"{"apiVersion":"apiextensions.k8s.io/v1","kind":"ConversionReview","response":"#)?;
     text.push(format!(r#"{{"uid":{uid},"result":{result},"convertedObjects":["#))?;
     Ok(text)
@@ -164,8 +166,7 @@ impl Converter {
         deadline: Duration,
     ) -> Result<(Text, Outcome), Exhausted> {
         let (kind, uid, end) = (self.kind.to_string(), json!(uid), Instant::now() + deadline);
-        let (mut text, room) =
-            (answer(memory, &uid, json!({"status": "Success"}))?, memory.clone());
+        let (mut text, room) = (answer(memory, &uid, Status::success())?, memory.clone());
         let convert = move || {
             for (at, object) in entries(&objects).enumerate() {
                 // Nothing else can stop this thread.
@@ -186,7 +187,7 @@ impl Converter {
             Ok(text) => (text, Outcome::Allowed),
             Err(failure) => {
                 tracing::warn!(kind, error = failure.to_string(), "failed to convert");
-                let result = json!({"status": "Failure", "message": failure.to_string()});
+                let result = Status::failure(&failure.to_string(), "");
                 (answer(memory, &uid, result)?, Outcome::Failed(failure))
             }
         };

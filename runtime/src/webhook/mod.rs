@@ -29,16 +29,18 @@ mod failure;
 mod memory;
 mod metrics;
 mod partial;
+mod request;
 mod review;
 mod revision;
 mod rotation;
-mod server;
+mod routes;
 mod set;
+mod start;
 mod update;
 
-pub(crate) use self::set::{Serving, Webhooks};
 pub use self::{
     builder::Webhook,
     conversion::Conversion,
     review::{Operation, Review},
 };
+pub(crate) use self::{set::Webhooks, start::Serving};

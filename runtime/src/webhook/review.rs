@@ -1,6 +1,7 @@
 use std::{fmt, sync::Arc};
 
 use k8s_openapi::api::authentication::v1::UserInfo;
+use kube::core::response::StatusCause;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -34,8 +35,7 @@ pub(super) struct Parts<K> {
 #[derive(Default)]
 pub(super) struct Verdict {
     pub warnings: Vec<String>,
-    /// The path of each field, and what is wrong with it.
-    pub refusals: Vec<(String, String)>,
+    pub refusals: Vec<StatusCause>,
     pub patch: json_patch::Patch,
 }
 
@@ -70,7 +70,8 @@ impl<K> Review<K> {
 
     /// Refuses the request because of a field, such as `spec.ports[0].name`. The user is shown every such cause.
     pub fn refuse(&self, field: impl Into<String>, message: impl Into<String>) {
-        self.0.verdict.lock().refusals.push((field.into(), message.into()));
+        let (reason, field, message) = ("FieldValueInvalid".into(), field.into(), message.into());
+        self.0.verdict.lock().refusals.push(StatusCause { reason, field, message });
     }
 }
 

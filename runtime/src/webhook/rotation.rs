@@ -4,10 +4,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::future::try_join_all;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::core::ObjectMeta;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -24,7 +23,7 @@ use super::{
     metrics::RotationMetrics,
     revision::{self, Revision},
 };
-use crate::{Error, Result, cx::ONLY_CREATE, tls::ServingCertificate};
+use crate::{Error, Result, cx::ONLY_CREATE, server::tls::ServingCertificate};
 
 const AUTHORITIES: &str = "authorities.json";
 const FIELD_MANAGER: &str = "watchkeep-webhooks";
@@ -192,8 +191,8 @@ impl Rotation {
             "kind": "Secret",
             "metadata": {"name": self.secret.name(), "resourceVersion": version},
             "data": {
-                AUTHORITIES: BASE64_STANDARD.encode(json!(authorities).to_string()),
-                "ca.crt": BASE64_STANDARD.encode(authorities.bundle()),
+                AUTHORITIES: ByteString(serde_json::to_vec(authorities)?),
+                "ca.crt": ByteString(authorities.bundle().into()),
             },
         });
         self.client

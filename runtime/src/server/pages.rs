@@ -2,9 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bytes::Bytes;
-use http::{HeaderValue, Method, Response, StatusCode, header, request};
-use http_body_util::Full;
+use axum::{
+    Router,
+    extract::State,
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use http::{HeaderMap, StatusCode, header::CONTENT_TYPE};
 use prometheus::{Registry, TextEncoder};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
@@ -14,7 +18,9 @@ use watchkeep_informer::{
 };
 
 use super::{
-    Authorizer, Checks,
+    authorizer::Authorizer,
+    checks::Checks,
+    listener::Endpoint,
     readiness::{Problems, WebhookReadiness},
 };
 use crate::{
@@ -25,14 +31,6 @@ use crate::{
 
 /// How far past its renew deadline a leader may seem to be before it counts as hung.
 const HUNG_LEADER: Duration = Duration::from_secs(20);
-const TEXT: &str = "text/plain; charset=utf-8";
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Endpoint {
-    Metrics,
-    Probes,
-    Debug,
-}
 
 pub(crate) struct Pages {
     pub registry: Registry,
@@ -50,49 +48,20 @@ pub(crate) struct Pages {
     pub authorizer: Option<Authorizer>,
 }
 
-pub(crate) type Page = Response<Full<Bytes>>;
-
 impl Pages {
-    pub async fn answer(&self, endpoint: Endpoint, request: &request::Parts) -> Page {
-        if request.method != Method::GET && request.method != Method::HEAD {
-            return page(StatusCode::METHOD_NOT_ALLOWED, TEXT, "only GET is served\n".into());
-        }
-        match (endpoint, request.uri.path()) {
-            (Endpoint::Metrics, "/metrics") => match &self.authorizer {
-                Some(authorizer) if let Err(status) = authorizer.check(&request.headers).await => {
-                    page(status, TEXT, format!("{status}\n"))
-                }
-                _ => self.metrics(),
-            },
-            (Endpoint::Probes, "/healthz") => {
-                let mut problems = self.liveness.problems().await;
-                let hung = self.fence.is_overdue(HUNG_LEADER);
-                problems.extend(hung.then(|| "the leader has not renewed its Lease".into()));
-                probe(problems.is_empty(), &problems)
+    pub fn router(self: &Arc<Self>, endpoint: Endpoint) -> Router {
+        let router = match endpoint {
+            Endpoint::Metrics => Router::new().route("/metrics", get(metrics)),
+            Endpoint::Probes => {
+                Router::new().route("/healthz", get(healthz)).route("/readyz", get(readyz))
             }
-            (Endpoint::Probes, "/readyz") => {
-                let (is_ready, lines) =
-                    self.problems().await.judge(&self.needs, self.webhooks.as_ref());
-                probe(is_ready, &lines)
-            }
-            (Endpoint::Debug, "/debug/queues") => {
-                json_page(self.queues.iter().map(|report| json!(report())).collect())
-            }
-            (Endpoint::Debug, "/debug/partitions") if let Some(report) = &self.partitions => {
-                json_page(json!(*report.lock()))
-            }
-            (Endpoint::Debug, "/debug/informers") => {
-                json_page(self.informers.reports().into_iter().map(informer_json).collect())
-            }
-            _ => page(StatusCode::NOT_FOUND, TEXT, "not found\n".into()),
-        }
-    }
-
-    fn metrics(&self) -> Page {
-        match TextEncoder::new().encode_to_string(&self.registry.gather()) {
-            Ok(text) => page(StatusCode::OK, prometheus::TEXT_FORMAT, text),
-            Err(error) => page(StatusCode::INTERNAL_SERVER_ERROR, TEXT, error.to_string()),
-        }
+            Endpoint::Debug => Router::new()
+                .route("/debug/queues", get(queues))
+                .route("/debug/partitions", get(partitions))
+                .route("/debug/informers", get(informers)),
+            Endpoint::Webhooks => Router::new(),
+        };
+        router.with_state(self.clone())
     }
 
     /// All but those of caches.
@@ -111,6 +80,42 @@ impl Pages {
         }
         problems
     }
+}
+
+async fn metrics(State(pages): State<Arc<Pages>>, headers: HeaderMap) -> Response {
+    if let Some(authorizer) = &pages.authorizer
+        && let Err(status) = authorizer.check(&headers).await
+    {
+        return (status, format!("{status}\n")).into_response();
+    }
+    match TextEncoder::new().encode_to_string(&pages.registry.gather()) {
+        Ok(text) => ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+    }
+}
+
+async fn healthz(State(pages): State<Arc<Pages>>) -> (StatusCode, String) {
+    let mut problems = pages.liveness.problems().await;
+    let hung = pages.fence.is_overdue(HUNG_LEADER);
+    problems.extend(hung.then(|| "the leader has not renewed its Lease".into()));
+    probe(problems.is_empty(), &problems)
+}
+
+async fn readyz(State(pages): State<Arc<Pages>>) -> (StatusCode, String) {
+    let (is_ready, lines) = pages.problems().await.judge(&pages.needs, pages.webhooks.as_ref());
+    probe(is_ready, &lines)
+}
+
+async fn queues(State(pages): State<Arc<Pages>>) -> Response {
+    json_page(pages.queues.iter().map(|report| json!(report())).collect())
+}
+
+async fn partitions(State(pages): State<Arc<Pages>>) -> Result<Response, StatusCode> {
+    Ok(json_page(json!(*pages.partitions.as_ref().ok_or(StatusCode::NOT_FOUND)?.lock())))
+}
+
+async fn informers(State(pages): State<Arc<Pages>>) -> Response {
+    json_page(pages.informers.reports().into_iter().map(informer_json).collect())
 }
 
 fn informer_json(report: Report) -> Value {
@@ -143,22 +148,15 @@ fn informer_json(report: Report) -> Value {
     })
 }
 
-fn probe(passes: bool, problems: &[String]) -> Page {
+fn probe(passes: bool, problems: &[String]) -> (StatusCode, String) {
     let lines = String::from_iter(problems.iter().map(|problem| format!("{problem}\n")));
     match (passes, problems) {
-        (true, []) => page(StatusCode::OK, TEXT, "ok\n".into()),
-        (true, _) => page(StatusCode::OK, TEXT, format!("ok for the webhooks, but:\n{lines}")),
-        (false, _) => page(StatusCode::SERVICE_UNAVAILABLE, TEXT, lines),
+        (true, []) => (StatusCode::OK, "ok\n".into()),
+        (true, _) => (StatusCode::OK, format!("ok for the webhooks, but:\n{lines}")),
+        (false, _) => (StatusCode::SERVICE_UNAVAILABLE, lines),
     }
 }
 
-fn json_page(value: Value) -> Page {
-    page(StatusCode::OK, "application/json", format!("{value:#}\n"))
-}
-
-pub(crate) fn page(status: StatusCode, content_type: &'static str, body: String) -> Page {
-    let mut response = Response::new(Full::from(body));
-    *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response
+fn json_page(value: Value) -> Response {
+    ([(CONTENT_TYPE, "application/json")], format!("{value:#}\n")).into_response()
 }

@@ -10,7 +10,7 @@ use rcgen::{
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use serde::{Deserialize, Serialize};
 
-use super::ServingCertificate;
+use super::certificate::ServingCertificate;
 use crate::Result;
 
 /// Certificates are backdated by this, for a verifier whose clock is behind.
@@ -58,7 +58,7 @@ impl Authority {
     #[cfg(feature = "webhooks")]
     pub fn is_intact(&self) -> bool {
         let (Some(signed), Ok(key), Ok(start)) = (
-            super::self_signed_part(&self.certificate),
+            super::der::self_signed_part(&self.certificate),
             KeyPair::from_pem(&self.key),
             self.created_at.checked_sub(CLOCK_SKEW),
         ) else {

@@ -2,7 +2,7 @@
 
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
-use super::provider;
+use super::certificate::provider;
 
 /// What a self-signed certificate has signed, or `None` if `pem` is anything but one of those, intact.
 pub(crate) fn self_signed_part(pem: &str) -> Option<Vec<u8>> {

@@ -1,10 +1,3 @@
-//! The certificates that this process serves with.
-
-mod authority;
-#[cfg(feature = "webhooks")]
-mod der;
-mod files;
-
 use std::{fmt, sync::Arc};
 
 use parking_lot::RwLock;
@@ -16,13 +9,6 @@ use rustls::{
     sign::CertifiedKey,
 };
 use tokio_rustls::TlsAcceptor;
-
-#[cfg(feature = "webhooks")]
-pub(crate) use self::der::self_signed_part;
-pub(crate) use self::{
-    authority::Authority,
-    files::{CertificateFiles, FileMetrics},
-};
 
 /// The certificate for new connections, which can be replaced at any time. Clones share it.
 #[derive(Clone, Default)]
@@ -62,6 +48,6 @@ impl fmt::Debug for ServingCertificate {
 }
 
 #[allow(deprecated, reason = "ring is the only provider in the build")]
-fn provider() -> Arc<CryptoProvider> {
+pub(super) fn provider() -> Arc<CryptoProvider> {
     CryptoProvider::get_default().cloned().unwrap_or_else(|| Arc::new(ring::default_provider()))
 }

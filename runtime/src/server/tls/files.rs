@@ -7,7 +7,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio::{fs, time::sleep};
 use watchkeep_client::text;
 
-use super::ServingCertificate;
+use super::certificate::ServingCertificate;
 use crate::SetupError;
 
 const BETWEEN_READS: Duration = Duration::from_secs(1);
