@@ -15,6 +15,8 @@ use watchkeep_testkit::{
 };
 
 const AS_OPERATOR: &str = "RUN_AS_BLOG";
+const AS_FAILURE: &str = "RUN_AS_FAILURE";
+const LAST_LINES: usize = 3000;
 
 fn operator() -> Check<Command> {
     let mut command = Command::new(env::current_exe()?);
@@ -60,13 +62,30 @@ async fn flags_and_variables_bring_probes_election_logs_and_a_graceful_stop() ->
     Ok(())
 }
 
+fn log_and_fail() -> watchkeep::Result<()> {
+    watchkeep::Logging::default().init()?;
+    (0..LAST_LINES).for_each(|_| tracing::error!("a last line"));
+    Err("it failed".into())
+}
+
+async fn the_last_lines_are_written_before_an_error_exit() -> Check {
+    let process = Process::spawn(operator()?.env(AS_FAILURE, "1"))?;
+    ensure_eq!(process.wait(DEADLINE).await?.code(), Some(1));
+    ensure_eq!(process.output().matches("a last line").count(), LAST_LINES);
+    Ok(())
+}
+
 #[tokio::main]
 async fn test() -> Check {
+    the_last_lines_are_written_before_an_error_exit().await?;
     a_bad_flag_exits_2_with_one_line_that_names_it().await?;
     flags_and_variables_bring_probes_election_logs_and_a_graceful_stop().await
 }
 
 fn main() -> watchkeep::Result<()> {
+    if env::var_os(AS_FAILURE).is_some() {
+        return log_and_fail();
+    }
     if env::var_os(AS_OPERATOR).is_some() {
         return blog::main();
     }
