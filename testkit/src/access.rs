@@ -4,7 +4,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use kube::{Client, Config};
 use serde_json::json;
 
-use crate::{Error, Result, plane::Pki, random::unique, watchdog::Scratch};
+use crate::{Error, Result, pki::Pki, random::unique, watchdog::Scratch};
 
 /// An address and credentials: all that a client needs, in whichever form it wants them.
 #[derive(Clone)]

@@ -61,9 +61,9 @@ mod audit;
 mod binaries;
 mod error;
 mod http_proxy;
-mod identity;
 mod metrics;
 mod net;
+mod pki;
 mod plane;
 mod pool;
 mod process;
@@ -79,10 +79,11 @@ pub use audit::Request;
 pub use binaries::{Binaries, Progress};
 pub use error::{Error, Result};
 pub use http_proxy::{Answer, Fault, HttpProxy, Match, Rule, Seen};
-pub use identity::{Identity, Scope, rule};
 pub use metrics::Metrics;
 pub use net::free_addr;
-pub use plane::{Builder, ControlPlane, Crds, Installation, Kind, Snapshot, parse_yaml};
+pub use plane::{
+    Builder, ControlPlane, Crds, Identity, Installation, Kind, Scope, Snapshot, parse_yaml, rule,
+};
 pub use pool::{Lease, Pool};
 pub use process::{Process, Signal};
 pub use reply::{Reply, http_get};

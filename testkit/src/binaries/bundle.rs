@@ -15,11 +15,12 @@ use std::{
 
 use http::{Uri, header::LOCATION};
 use http_body_util::BodyExt;
+use hyper_util::client::proxy::matcher::Matcher;
 use kube::client::Body;
 use sha2::{Digest, Sha512};
 use tokio::time::timeout;
 
-use super::{Progress, Report, proxy};
+use super::{Progress, Report};
 use crate::{DEADLINE, Error, Result, error::IoContext, reply::open_url};
 
 const RELEASE: &str =
@@ -117,15 +118,46 @@ impl Bundle {
         Err(self.invalid("too many redirects"))
     }
 
+    /// No error quotes the proxy's URL, as that may hold a password.
     fn proxy_for(&self, url: &str) -> Result<Option<Uri>> {
-        let url = url.parse().map_err(|_| self.invalid("it redirects to a malformed URL"))?;
-        proxy::from_variables(&url, &|name| self.environment.get(&OsString::from(name)).cloned())
-            .map_err(|cause| self.invalid(&cause))
+        let url: Uri = url.parse().map_err(|_| self.invalid("it redirects to a malformed URL"))?;
+        let name = if url.scheme_str() == Some("http") { "HTTP_PROXY" } else { "HTTPS_PROXY" };
+        let Some(proxy) = self.variable(name) else { return Ok(None) };
+        let proxy = if proxy.contains("://") { proxy } else { format!("http://{proxy}") };
+        let parsed = proxy.parse().ok().filter(is_proxy_url).ok_or_else(|| {
+            self.invalid(&format!(
+                "{name} is not a URL such as http://user:escaped-password@host:port"
+            ))
+        })?;
+        // kube takes the credentials from the URL, which the matcher would return without them.
+        let matcher =
+            Matcher::builder().all(proxy).no(self.variable("NO_PROXY").unwrap_or_default());
+        Ok(matcher.build().intercept(&url).map(|_| parsed))
+    }
+
+    fn variable(&self, name: &str) -> Option<String> {
+        let values = [name.into(), name.to_lowercase()]
+            .map(|name| self.environment.get(&OsString::from(name)));
+        values
+            .into_iter()
+            .flatten()
+            .map(|value| value.to_string_lossy().trim().to_owned())
+            .find(|value| !value.is_empty())
     }
 
     fn invalid(&self, cause: &str) -> Error {
         Error::invalid(format_args!("download from {}", self.url), cause)
     }
+}
+
+/// The matcher would connect directly, or misread the URL, where this is false.
+fn is_proxy_url(url: &Uri) -> bool {
+    let authority = url.authority().map_or("", |authority| authority.as_str());
+    let host_and_port = authority.split_once('@').map_or(authority, |(_, rest)| rest);
+    let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+    matches!(url.scheme_str(), Some("http" | "https" | "socks5" | "socks5h"))
+        && url.path() == "/"
+        && url.host().is_some_and(|host| host_and_port == format!("{host}{port}"))
 }
 
 /// Takes the binaries by file name, so no path in the archive decides where anything is written.

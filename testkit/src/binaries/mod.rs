@@ -1,8 +1,6 @@
 //! Finds the server binaries, or fetches them into the cache.
 
 mod bundle;
-// A link to the client's file, as this crate depends on no other of the workspace.
-mod proxy;
 #[cfg(test)]
 mod tests;
 
@@ -82,7 +80,7 @@ impl fmt::Display for Progress {
 ///    picks a version other than 1.34.3.
 /// 4. The envtest bundle of Kubernetes 1.34.1 from GitHub, checked against its SHA-512, unless
 ///    another version was asked for. Of the other binaries it has only `kubectl`. The download obeys
-///    `HTTPS_PROXY` and `NO_PROXY` as Go does, but cannot give a SOCKS proxy a password. It is
+///    `HTTPS_PROXY` and `NO_PROXY` as curl does, but cannot give a SOCKS proxy a password. It is
 ///    tested against a local server only.
 ///
 /// If `TEST_ASSET_ETCD` names a file, that is run as `etcd`, and the folder needs none. Streaming

@@ -116,8 +116,8 @@ async fn the_download_obeys_the_proxy_variables_at_each_redirect() -> Check {
         }
     })
     .await?;
-    // Go exempts `localhost` only in lower case. The redirect is to 127.0.0.1, which is exempt.
-    let host = format!("LOCALHOST:{}", upstream.port());
+    // The redirect is to 127.0.0.1.
+    let host = format!("localhost:{}", upstream.port());
     let fetch = async |proxy: &str, no_proxy: &str| -> Check<Result<Binaries>> {
         let variables = [("HTTP_PROXY", proxy), ("NO_PROXY", no_proxy)];
         let bundle = Bundle {
@@ -129,16 +129,20 @@ async fn the_download_obeys_the_proxy_variables_at_each_redirect() -> Check {
         Ok(Sources { bundle: Some(bundle), ..sources(&cache) }.find(&|_| {}).await)
     };
 
-    let with_password = format!("me:p@ss@{}", proxy.addr);
-    fetch(&with_password, "").await??;
-    fetch(&with_password, &format!("{host},")).await??;
+    let with_password = format!("me:p%40ss@{}", proxy.addr);
+    fetch(&with_password, "127.0.0.1").await??;
+    fetch(&with_password, "localhost,127.0.0.0/8,").await??;
     assert_eq!(downloads.load(Ordering::Relaxed), 2);
     let [head] = &heads.lock().clone()[..] else { panic!("{heads:?}") };
     assert!(head.starts_with(&format!("CONNECT {host} ")), "{head}");
     assert!(head.contains("Basic bWU6cEBzcw=="), "{head}");
 
-    let error = fetch("me:hunter2@localhost:port", "").await?.unwrap_err().to_string();
-    assert!(error.contains("HTTP_PROXY") && !error.contains("hunter2"), "{error}");
+    for malformed in
+        ["me:hunter2@localhost:port", "me:a@hunter2@localhost", "ftp://me:hunter2@localhost"]
+    {
+        let error = fetch(malformed, "").await?.unwrap_err().to_string();
+        assert!(error.contains("HTTP_PROXY") && !error.contains("hunter2"), "{error}");
+    }
     Ok(())
 }
 

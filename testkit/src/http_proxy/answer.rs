@@ -3,14 +3,16 @@
 use std::future::ready;
 
 use bytes::Bytes;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, stream, stream::BoxStream};
 use http::{
     Response, StatusCode,
     header::{CONTENT_TYPE, RETRY_AFTER},
 };
 use serde_json::json;
 
-use super::forward::Chunks;
+use crate::error::BoxError;
+
+pub(super) type Chunks = BoxStream<'static, Result<Bytes, BoxError>>;
 
 static FILLER: [u8; 64 << 10] = [b'x'; 64 << 10];
 

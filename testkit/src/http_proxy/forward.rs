@@ -21,6 +21,7 @@ use tokio::time::sleep;
 
 use super::{
     Answer, Fault, RECORDED_REQUESTS, Seen, Shared,
+    answer::Chunks,
     framing::{Framing, PROTOBUF},
     tripwire::Fate,
 };
@@ -32,7 +33,6 @@ use crate::{
 /// Far more than the server takes, so that it is the one to refuse.
 const LARGEST_REQUEST: usize = 64 << 20;
 
-pub(super) type Chunks = BoxStream<'static, Result<Bytes, BoxError>>;
 type Body = StreamBody<BoxStream<'static, Result<Frame<Bytes>, BoxError>>>;
 
 impl Shared {

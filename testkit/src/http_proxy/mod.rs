@@ -34,7 +34,7 @@ pub use self::{
     rules::{Fault, Match, Rule},
 };
 use self::{rules::Rules, watches::Watches};
-use crate::{ControlPlane, Error, Result, net::Server, plane::Pki};
+use crate::{ControlPlane, Error, Result, net::Server, pki::Pki};
 
 /// What kube-apiserver allows on one connection, so that a client which ignores it fails here too.
 const STREAMS: u32 = 100;

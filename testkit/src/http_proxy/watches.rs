@@ -11,7 +11,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Match, Seen, forward::Chunks, framing::Framing, rules::Rules};
+use super::{Match, Seen, answer::Chunks, framing::Framing, rules::Rules};
 use crate::{DEADLINE, error::BoxError};
 
 /// Per watch. Beyond it the server is held up, and may end the watch.

@@ -5,10 +5,10 @@ use std::{net::SocketAddr, process::Command, sync::Arc};
 use parking_lot::Mutex;
 
 use super::{
-    ControlPlane, Inner, Pki,
+    ControlPlane, Inner,
     etcd::{DATA_FOLDER, Etcd},
 };
-use crate::{Access, Binaries, Error, Result, audit, free_addr, watchdog::Scratch};
+use crate::{Access, Binaries, Error, Result, audit, free_addr, pki::Pki, watchdog::Scratch};
 
 const PORT_ATTEMPTS: usize = 5;
 

@@ -12,7 +12,7 @@ use super::{
 use crate::{Result, random::unique, wait::Poll};
 
 /// Marks the objects behind identities.
-pub(crate) const KEEP_LABEL: &str = "watchkeep-testkit-identity";
+pub(super) const KEEP_LABEL: &str = "watchkeep-testkit-identity";
 const NAMESPACE: Kind = ("v1", "Namespace");
 
 impl ControlPlane {

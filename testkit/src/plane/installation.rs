@@ -14,8 +14,8 @@ use kube::{Config, core::ObjectMeta};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{ControlPlane, crds::CRD, parse_yaml, webhooks::Webhooks};
-use crate::{Access, Check, Error, Identity, Request, Result, Scope, free_addr};
+use super::{ControlPlane, Identity, Scope, crds::CRD, parse_yaml, webhooks::Webhooks};
+use crate::{Access, Check, Error, Request, Result, free_addr};
 
 const BETWEEN_CHECKS: Duration = Duration::from_millis(200);
 

@@ -6,9 +6,9 @@ mod crds;
 mod etcd;
 mod expire;
 mod garbage;
+mod identity;
 mod installation;
 mod objects;
-mod pki;
 mod rest;
 mod webhooks;
 
@@ -30,10 +30,11 @@ pub use self::{
     builder::Builder,
     crds::Crds,
     etcd::Snapshot,
+    identity::{Identity, Scope, rule},
     installation::Installation,
-    objects::{Kind, parse_yaml},
+    objects::parse_yaml,
+    rest::Kind,
 };
-pub(crate) use self::{cleanup::KEEP_LABEL, pki::Pki};
 use crate::{Access, Binaries, Process, Result, audit, error::describe, wait::Poll};
 
 /// Several servers starting at once on a small machine take far longer than one.
@@ -41,7 +42,7 @@ const START_DEADLINE: Duration = Duration::from_secs(180);
 
 /// etcd and kube-apiserver on loopback.
 ///
-/// Clones share the servers, which stop with the last clone or [`Identity`](crate::Identity). It
+/// Clones share the servers, which stop with the last clone or [`Identity`]. It
 /// belongs to no tokio runtime, so tests may share one in a static.
 ///
 /// The helpers act as a superuser whose requests are not recorded. They address an object by a
@@ -137,7 +138,7 @@ impl ControlPlane {
         self.start_server().await
     }
 
-    pub(crate) fn audit(&self) -> &audit::Log {
+    fn audit(&self) -> &audit::Log {
         &self.0.audit
     }
 }

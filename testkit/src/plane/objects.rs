@@ -7,14 +7,11 @@ use serde_json::Value;
 
 use super::{
     ControlPlane,
-    rest::{APPLY_PATCH, JSON, MERGE_PATCH, Resource, optional},
+    rest::{APPLY_PATCH, JSON, Kind, MERGE_PATCH, Resource, optional},
 };
 use crate::{Error, Result};
 
 const PARALLEL_CREATES: usize = 16;
-
-/// An `apiVersion` and a `kind`, such as `("apps/v1", "Deployment")`.
-pub type Kind<'a> = (&'a str, &'a str);
 
 /// The documents of a YAML (or JSON) text, without the empty ones.
 pub fn parse_yaml(text: &str) -> Result<Vec<Value>> {

@@ -16,8 +16,11 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tracing::{Dispatch, instrument::WithSubscriber, subscriber::NoSubscriber};
 
-use super::{ControlPlane, Kind};
+use super::ControlPlane;
 use crate::{Error, Reply, Result, reply::send, wait::Poll};
+
+/// An `apiVersion` and a `kind`, such as `("apps/v1", "Deployment")`.
+pub type Kind<'a> = (&'a str, &'a str);
 
 pub(super) const JSON: &str = "application/json";
 pub(super) const MERGE_PATCH: &str = "application/merge-patch+json";

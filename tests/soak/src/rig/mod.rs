@@ -2,7 +2,7 @@
 
 mod cluster;
 mod fleet;
-// A link to `runtime/examples/fleet.rs`.
+#[path = "../../../../runtime/examples/fleet.rs"]
 #[expect(dead_code, reason = "the soak has a `main` of its own")]
 mod fleet_example;
 mod local;

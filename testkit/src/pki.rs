@@ -13,7 +13,7 @@ pub(crate) struct Pki {
 }
 
 impl Pki {
-    pub(super) fn generate() -> Result<Self, rcgen::Error> {
+    pub(crate) fn generate() -> Result<Self, rcgen::Error> {
         let (ca_key, server_key) = (KeyPair::generate()?, KeyPair::generate()?);
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -31,7 +31,7 @@ impl Pki {
     }
 
     /// The superuser's bearer token: as hard to guess as the key it is derived from.
-    pub(super) fn token(&self) -> String {
+    pub(crate) fn token(&self) -> String {
         URL_SAFE_NO_PAD.encode(Sha256::digest(self.token_key.serialize_der()))
     }
 }

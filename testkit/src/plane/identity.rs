@@ -5,10 +5,8 @@ use kube::{Client, Config, client::Body};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::{
-    Access, ControlPlane, Error, Request, Result, plane::KEEP_LABEL, random::unique, reply::send,
-    wait::Poll,
-};
+use super::{ControlPlane, cleanup::KEEP_LABEL};
+use crate::{Access, Error, Request, Result, random::unique, reply::send, wait::Poll};
 
 const HOME: &str = "kube-system";
 const RBAC: &str = "rbac.authorization.k8s.io";

@@ -1,1 +1,0 @@
-../../../client/src/config/proxy.rs

@@ -1,1 +1,0 @@
-../../../../runtime/examples/fleet.rs
