@@ -101,8 +101,11 @@ async fn a_missing_or_malformed_kubeconfig_is_named_but_not_quoted() -> Outcome 
     refused(run().env("KUBECONFIG", &bad), &["cannot read", "bad"]).await?;
     refused(run().args(["--kubeconfig", &good, "--context=other"]), &["no context \"other\""])
         .await?;
-    for (content, cause) in [("users: hunter2", "malformed at line 1"), ("", "no current-context")]
-    {
+    for (content, cause) in [
+        ("users: a: hunter2", "malformed at line 1"),
+        ("users: hunter2", "malformed at `users`"),
+        ("", "no current-context"),
+    ] {
         fs::write(&bad, content)?;
         let line = refused(run().arg("--kubeconfig").arg(&bad), &["bad", cause]).await?;
         assert!(!line.contains("hunter2"));

@@ -7,7 +7,8 @@ use std::{
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use http::HeaderValue;
+use http::{HeaderValue, uri::Authority};
+use percent_encoding::percent_decode_str;
 
 use crate::text;
 
@@ -77,9 +78,33 @@ pub(crate) fn bearer(token: &str, origin: &str) -> Result<HeaderValue, String> {
     })
 }
 
-/// The `Authorization` header for `username:password`.
-pub(crate) fn basic(login: &[u8]) -> Option<HeaderValue> {
-    authorization(format!("Basic {}", STANDARD.encode(login)))
+/// A username and a password.
+#[derive(Clone)]
+pub(crate) struct Login(pub [Vec<u8>; 2]);
+
+impl Login {
+    /// The header for basic authentication.
+    pub fn basic(&self) -> Option<HeaderValue> {
+        authorization(format!("Basic {}", STANDARD.encode(self.0.join(&b':'))))
+    }
+}
+
+/// The parts of `[username[:password]@]host[:port][/path]`, without the path. `None` for a bad host or port.
+pub(crate) fn login_and_host(text: &str) -> Option<(Option<Login>, Authority)> {
+    // At the last `@`, so that no part of an unescaped password is taken for the host, which is logged.
+    let (login, rest) = text.rsplit_once('@').unwrap_or(("", text));
+    let host: Authority = rest.split(['/', '?', '#']).next()?.parse().ok()?;
+    let port = host.as_str().strip_prefix(host.host())?;
+    if host.host().is_empty() || (port.len() > 1 && host.port().is_none()) {
+        return None;
+    }
+    let login = match login.split_once(':').unwrap_or((login, "")) {
+        ("", "") => None,
+        (name, password) => {
+            Some(Login([name, password].map(|it| percent_decode_str(it).collect())))
+        }
+    };
+    Some((login, host))
 }
 
 fn authorization(value: String) -> Option<HeaderValue> {

@@ -5,9 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use kube::Config;
+use kube::{Config, config::Kubeconfig};
 
-use super::{ConfigError, document::Document, field};
+use super::{document, field, selection::select};
+use crate::ConfigError;
 
 /// The configuration in `path`, or else in the files of `KUBECONFIG`, `~/.kube/config` or the Pod.
 ///
@@ -15,7 +16,7 @@ use super::{ConfigError, document::Document, field};
 pub async fn load(path: Option<&Path>, context: Option<&str>) -> Result<Config, ConfigError> {
     match &locate(path, std::env::var_os("KUBECONFIG"), std::env::home_dir())[..] {
         [] => in_cluster(context),
-        paths => from_files(paths, context),
+        paths => from_files(paths, context).map_err(ConfigError::Kubeconfig),
     }
 }
 
@@ -40,18 +41,19 @@ pub(crate) fn locate(
     }
 }
 
-pub(crate) fn from_files(paths: &[PathBuf], context: Option<&str>) -> Result<Config, ConfigError> {
-    let mut merged = Document::default();
+pub(crate) fn from_files(paths: &[PathBuf], context: Option<&str>) -> Result<Config, String> {
+    let mut merged = Kubeconfig::default();
     for path in paths {
-        let origin = format!("kubeconfig {path:?}");
-        let unreadable = |error| ConfigError::Kubeconfig(format!("cannot read {origin}: {error}"));
-        let mut document = Document::parse(&field::read(path).map_err(unreadable)?, &origin)?;
+        let unreadable = |error| format!("cannot read kubeconfig {path:?}: {error}");
+        let mut file = document::parse(&field::read(path).map_err(unreadable)?)
+            .map_err(|problem| format!("kubeconfig {path:?} {problem}"))?;
         let path = std::path::absolute(path).map_err(unreadable)?;
-        document.resolve_paths(path.parent().unwrap_or(&path));
-        merged.append(document);
+        document::resolve_paths(&mut file, path.parent().unwrap_or(&path));
+        merged = merged.merge(file).map_err(|error| error.to_string())?;
     }
     let names = Vec::from_iter(paths.iter().map(|path| format!("{path:?}"))).join(", ");
-    merged.select(context, &format!("kubeconfig {names}"))
+    let origin = format!("kubeconfig {names}");
+    select(merged, context, &origin).map_err(|problem| format!("{origin} {problem}"))
 }
 
 fn in_cluster(context: Option<&str>) -> Result<Config, ConfigError> {
@@ -71,13 +73,13 @@ fn in_cluster(context: Option<&str>) -> Result<Config, ConfigError> {
 /// process's own credentials. Cancelling changes nothing.
 pub async fn from_untrusted(bytes: &[u8]) -> Result<Config, ConfigError> {
     let origin = "the kubeconfig";
-    let mut document = Document::parse(bytes, origin)?;
-    if let Some(field) = document.program_or_file() {
-        return Err(ConfigError::Kubeconfig(format!(
-            "{origin} uses {field}; it may not run programs or name files"
-        )));
-    }
-    document.select(None, origin)
+    let config = document::parse(bytes).and_then(|mut file| {
+        if let Some(field) = document::program_or_file(&mut file) {
+            return Err(format!("uses {field}; it may not run programs or name files"));
+        }
+        select(file, None, origin)
+    });
+    config.map_err(|problem| ConfigError::Kubeconfig(format!("{origin} {problem}")))
 }
 
 #[cfg(test)]
@@ -90,6 +92,10 @@ mod tests {
              clusters: [{{name: k, cluster: {{server: 'https://127.0.0.1:1', {cluster}}}}}]\n\
              users: [{{name: u, user: {{{user}}}}}]\n"
         )
+    }
+
+    fn trusted(text: &str) -> Result<Config, String> {
+        select(document::parse(text.as_bytes())?, None, "it")
     }
 
     #[tokio::test]
@@ -121,9 +127,7 @@ mod tests {
             (kubeconfig("", "token: a, password: b"), "both a token and"),
             (second_user, r#"has the user "u" twice"#),
         ] {
-            let loaded =
-                Document::parse(text.as_bytes(), "it").and_then(|it| it.select(None, "it"));
-            let error = loaded.expect_err(cause).to_string();
+            let error = trusted(&text).expect_err(cause);
             assert!(error.contains(cause), "{error}");
         }
     }
@@ -134,32 +138,47 @@ mod tests {
         assert_eq!(from_untrusted(text.as_bytes()).await.unwrap().cluster_url.port_u16(), Some(1));
     }
 
-    #[tokio::test]
-    async fn a_parse_error_gives_the_line_and_not_its_text() {
-        let error = from_untrusted(b"kind: Config\nusers: hunter2\n").await.unwrap_err();
-        assert_eq!(error.to_string(), "the kubeconfig is malformed at line 2");
+    #[test]
+    fn a_parse_error_gives_the_place_and_not_its_text() {
+        assert_eq!(
+            trusted("kind: Config\nusers: a: hunter2\n").unwrap_err(),
+            "is malformed at line 2"
+        );
+        assert_eq!(
+            trusted(&kubeconfig("", "token: [hunter2]")).unwrap_err(),
+            "is malformed at `users[0].user.token`: a value has the wrong type, or no name"
+        );
+    }
+
+    /// `kubectl config set-context` writes such entries.
+    #[test]
+    fn a_context_with_an_empty_name_or_no_cluster_spoils_no_other() {
+        let more =
+            "contexts: [{name: '', context: {cluster: '', user: ''}}, {name: d, context: {}}, ";
+        let config = trusted(&kubeconfig("", "").replace("contexts: [", more)).unwrap();
+        assert_eq!(config.cluster_url.port_u16(), Some(1));
     }
 
     #[tokio::test]
     async fn a_repeated_key_or_a_second_document_hides_no_program() {
-        for text in [
-            kubeconfig("", "exec: null, exec: {command: 'true'}"),
-            format!("kind: Config\n---\n{}", kubeconfig("", "exec: {command: 'true'}")),
-        ] {
-            let error = from_untrusted(text.as_bytes()).await.unwrap_err();
-            assert!(error.to_string().contains("uses exec;"), "{error}");
-        }
+        let repeated = kubeconfig("", "exec: null, exec: {command: 'true'}");
+        let error = from_untrusted(repeated.as_bytes()).await.unwrap_err();
+        assert!(error.to_string().contains("uses exec;"), "{error}");
+        let second =
+            kubeconfig("", "").replace("users: [", "---\nusers: [").replace("{}", "{exec: {}}");
+        assert!(from_untrusted(second.as_bytes()).await.unwrap().auth_info.exec.is_none());
     }
 
-    #[tokio::test]
-    async fn a_plugin_that_asks_for_it_is_told_about_the_cluster() {
+    #[test]
+    fn a_plugin_that_asks_for_it_is_told_about_the_cluster() {
         let extension =
-            "extensions: [{name: client.authentication.k8s.io/exec, extension: {a: 1}}]";
-        let text = kubeconfig(extension, "exec: {command: login, provideClusterInfo: true}");
-        let config = Document::parse(text.as_bytes(), "it").unwrap().select(None, "it").unwrap();
+            "extensions: [{name: client.authentication.k8s.io/exec, extension: {a: 1, b: ''}}]";
+        let exec =
+            "exec: {apiVersion: client.authentication.k8s.io/v1beta1, provideClusterInfo: true}";
+        let config = trusted(&kubeconfig(extension, exec)).unwrap();
         assert_eq!(
             serde_json::json!(config.auth_info.exec.unwrap().cluster),
-            serde_json::json!({"server": "https://127.0.0.1:1", "config": {"a": 1}})
+            serde_json::json!({"server": "https://127.0.0.1:1", "config": {"a": 1, "b": ""}})
         );
     }
 }

@@ -21,6 +21,12 @@ pub enum ConfigError {
     ContextWithoutKubeconfig(String),
 }
 
+impl ConfigError {
+    pub(crate) fn unusable(problem: String) -> Self {
+        Self::Kubeconfig(format!("the kubeconfig is unusable: {problem}"))
+    }
+}
+
 /// The bounds on a client's waits and replies. Start from the default.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]

@@ -1,83 +1,68 @@
 //! Turns one context of a kubeconfig into kube's `Config`.
-
-use std::collections::HashMap;
+//!
+//! kube's own conversion lets `NO_PROXY` cancel a `proxy-url`, and fails if that variable ends in a comma.
 
 use http::Uri;
 use kube::{
     Config,
-    config::{AuthInfo, AuthProviderConfig, ExecAuthCluster, ExecConfig},
+    config::{AuthInfo, Cluster, ExecConfig, Kubeconfig},
 };
 use rustls::pki_types::{CertificateDer, pem::PemObject};
+use secrecy::ExposeSecret;
 
 use super::{
-    ConfigError, conflicts,
-    document::{Cluster, Document, Exec, User},
+    conflicts,
     field::{self, Pem},
 };
 
-/// The extension of a cluster that is passed to a credential plugin.
-const PLUGIN_EXTENSION: &str = "client.authentication.k8s.io/exec";
+/// An error is the rest of a sentence about `origin`.
+pub(super) fn select(
+    file: Kubeconfig,
+    context: Option<&str>,
+    origin: &str,
+) -> Result<Config, String> {
+    let name = field::given(context).or(file.current_context.as_deref());
+    let name = name.ok_or("has no current-context")?;
+    let context = file.contexts.into_iter().find(|named| named.name == name);
+    let context = context.and_then(|named| named.context);
+    let context = context.ok_or_else(|| format!("has no context {name:?}"))?;
 
-impl Document {
-    pub(super) fn select(self, context: Option<&str>, origin: &str) -> Result<Config, ConfigError> {
-        let lacks = |what: String| ConfigError::Kubeconfig(format!("{origin} has no {what}"));
-        let name = field::given(context).or(self.current_context.0.as_deref());
-        let name = name.ok_or_else(|| lacks("current-context".into()))?;
-        let context = self.contexts.into_iter().find(|named| named.name.0.as_deref() == Some(name));
-        let context = context.and_then(|named| named.context);
-        let context = context.ok_or_else(|| lacks(format!("context {name:?}")))?;
-
-        let cluster = self.clusters.into_iter().find(|named| named.name.0 == context.cluster.0);
-        let cluster = cluster
-            .and_then(|named| named.cluster)
-            .ok_or_else(|| lacks(format!("cluster {:?}", context.cluster.0.unwrap_or_default())))?;
-        let user = self.users.into_iter().find(|named| named.name.0 == context.user.0);
-        if let (None, Some(name)) = (&user, &context.user.0) {
-            tracing::warn!("{origin} has no user {name:?}, so requests carry no credentials");
-        }
-
-        let mut config = config(cluster, user.and_then(|named| named.user).unwrap_or_default())
-            .map_err(|problem| {
-                ConfigError::Kubeconfig(format!("{origin} is unusable: {problem}"))
-            })?;
-        if let Some(namespace) = context.namespace.0 {
-            config.default_namespace = namespace;
-        }
-        Ok(config)
+    let cluster = file.clusters.into_iter().find(|named| named.name == context.cluster);
+    let cluster = cluster.and_then(|named| named.cluster);
+    let cluster = cluster.ok_or_else(|| format!("has no cluster {:?}", context.cluster))?;
+    let name = context.user.unwrap_or_default();
+    let user = file.auth_infos.into_iter().find(|named| named.name == name);
+    if user.is_none() && !name.is_empty() {
+        tracing::warn!("{origin} has no user {name:?}, so requests carry no credentials");
     }
+
+    let user = user.and_then(|named| named.auth_info).unwrap_or_default();
+    let mut config = config(cluster, user).map_err(|problem| format!("is unusable: {problem}"))?;
+    config.default_namespace = context.namespace.unwrap_or(config.default_namespace);
+    Ok(config)
 }
 
-fn config(cluster: Cluster, user: User) -> Result<Config, String> {
-    let mut config = Config::new(server(cluster.server.0.as_deref())?);
+fn config(mut cluster: Cluster, user: AuthInfo) -> Result<Config, String> {
+    let mut config = Config::new(server(cluster.server.as_deref())?);
     config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or_default();
     config.disable_compression = cluster.disable_compression.unwrap_or_default();
-    config.tls_server_name = cluster.tls_server_name.0.clone();
-    config.proxy_url = cluster.proxy_url.0.as_deref().map(proxy).transpose()?;
+    config.tls_server_name = cluster.tls_server_name.clone();
+    config.proxy_url = cluster.proxy_url.as_deref().map(proxy).transpose()?;
 
-    let mut authority = None;
-    if config.cluster_url.scheme_str() == Some("https") {
-        let (data, path) = (&cluster.certificate_authority_data, &cluster.certificate_authority);
-        if data.0.is_some() && path.0.is_some() {
-            return Err(conflicts::both("certificate-authority and certificate-authority-data"));
-        }
-        let pem = Pem::new("certificate-authority", data.0.as_deref(), path.0.as_deref())?;
-        authority = pem.map(|pem| pem.read()).transpose()?.map(String::into_bytes);
+    let (data, path) = (&mut cluster.certificate_authority_data, &cluster.certificate_authority);
+    if data.is_some() && path.is_some() {
+        return Err(conflicts::both("certificate-authority and certificate-authority-data"));
     }
-    config.root_cert = authority
-        .as_deref()
-        .map(|pem| CertificateDer::pem_slice_iter(pem).flatten().map(|der| der.to_vec()).collect());
+    *data = data.as_deref().map(field::unwrapped);
+    if config.cluster_url.scheme_str() == Some("https")
+        && let Some(pem) = Pem::new("certificate-authority", data.as_deref(), path.as_deref())?
+    {
+        let pem = pem.read()?;
+        let certificates = CertificateDer::pem_slice_iter(pem.as_bytes()).flatten();
+        config.root_cert = Some(certificates.map(|der| der.to_vec()).collect());
+    }
 
-    let extension =
-        cluster.extensions.into_iter().find(|e| e.name.0.as_deref() == Some(PLUGIN_EXTENSION));
-    let for_plugin = ExecAuthCluster {
-        server: cluster.server.0,
-        insecure_skip_tls_verify: cluster.insecure_skip_tls_verify,
-        certificate_authority_data: authority,
-        proxy_url: cluster.proxy_url.0,
-        tls_server_name: cluster.tls_server_name.0,
-        config: extension.map(|named| named.extension),
-    };
-    config.auth_info = auth_info(user, for_plugin)?;
+    config.auth_info = auth_info(user, &cluster)?;
     conflicts::check(&config)?;
     Ok(config)
 }
@@ -98,58 +83,42 @@ fn proxy(text: &str) -> Result<Uri, String> {
 }
 
 /// In a form that kube's own client can use too, as a program may pass the `Config` to that.
-fn auth_info(user: User, cluster: ExecAuthCluster) -> Result<AuthInfo, String> {
-    if let Some(token) = &user.token.0 {
-        field::bearer(token, "token")?;
+fn auth_info(mut user: AuthInfo, cluster: &Cluster) -> Result<AuthInfo, String> {
+    if let Some(token) = &mut user.token {
+        field::bearer(token.expose_secret(), "token")?;
+        *token = token.expose_secret().trim().into();
     }
-    let groups = user.as_groups.filter(|groups| !groups.is_empty());
-    let extra = user.as_user_extra.filter(|extra| !extra.is_empty());
-    if user.as_user.0.is_none() && (user.as_uid.0.is_some() || groups.is_some() || extra.is_some())
-    {
+    user.client_certificate_data = user.client_certificate_data.as_deref().map(field::unwrapped);
+    user.client_key_data =
+        user.client_key_data.map(|key| field::unwrapped(key.expose_secret()).into());
+    // `Debug` would show a credential under a misspelt key.
+    user.other.clear();
+
+    let has_attributes = user.impersonate_uid.is_some()
+        || user.impersonate_groups.as_ref().is_some_and(|groups| !groups.is_empty())
+        || user.impersonate_user_extra.as_ref().is_some_and(|extra| !extra.is_empty());
+    if has_attributes && user.impersonate.is_none() {
         return Err("as-uid, as-groups and as-user-extra need a user in as".into());
     }
-    let auth_provider = user.auth_provider.map(|provider| {
-        let settings = provider.config.into_iter().flatten();
-        AuthProviderConfig {
-            name: provider.name.0.unwrap_or_default(),
-            config: settings.filter_map(|(key, value)| Some((key, value.0?))).collect(),
-            other: Default::default(),
-        }
-    });
-    Ok(AuthInfo {
-        username: user.username.0,
-        password: user.password.filter(|password| !password.is_empty()).map(Into::into),
-        token: user.token.0.map(|token| token.trim().into()),
-        token_file: user.token_file.0,
-        client_certificate: user.client_certificate.0,
-        client_certificate_data: user.client_certificate_data.0.as_deref().map(field::unwrapped),
-        client_key: user.client_key.0,
-        client_key_data: user.client_key_data.0.map(|data| field::unwrapped(&data).into()),
-        impersonate: user.as_user.0,
-        impersonate_uid: user.as_uid.0,
-        impersonate_groups: groups,
-        impersonate_user_extra: extra,
-        auth_provider,
-        exec: user.exec.map(|exec| exec_config(exec, cluster)),
-        ..AuthInfo::default()
-    })
+    user.exec = user.exec.map(|exec| plugin(exec, cluster)).transpose()?;
+    Ok(user)
 }
 
-fn exec_config(exec: Exec, cluster: ExecAuthCluster) -> ExecConfig {
-    let variables = Vec::from_iter(exec.env.into_iter().filter_map(|variable| {
-        let (name, value) = (variable.name.0?, variable.value.unwrap_or_default());
-        Some(HashMap::from([("name".into(), name), ("value".into(), value)]))
-    }));
-    let provide_cluster_info = exec.provide_cluster_info.unwrap_or_default();
-    ExecConfig {
-        api_version: exec.api_version.0,
-        command: exec.command.0,
-        args: exec.args.map(|args| args.into_iter().map(Option::unwrap_or_default).collect()),
-        env: (!variables.is_empty()).then_some(variables),
-        install_hint: exec.install_hint.0,
-        interactive_mode: exec.interactive_mode,
-        provide_cluster_info,
-        cluster: provide_cluster_info.then_some(cluster),
-        ..ExecConfig::default()
+fn plugin(mut exec: ExecConfig, cluster: &Cluster) -> Result<ExecConfig, String> {
+    const GROUP: &str = "client.authentication.k8s.io/";
+    match exec.api_version.as_deref().and_then(|version| version.strip_prefix(GROUP)) {
+        Some("v1") if exec.interactive_mode.is_none() => {
+            return Err("exec needs an interactiveMode, such as IfAvailable".into());
+        }
+        Some("v1" | "v1beta1") => {}
+        _ => return Err(format!("exec needs the apiVersion {GROUP}v1 or {GROUP}v1beta1")),
     }
+    for variable in exec.env.iter_mut().flatten() {
+        variable.entry("value".into()).or_default();
+    }
+    if exec.provide_cluster_info {
+        let info = cluster.try_into().map_err(|_| "certificate-authority cannot be read")?;
+        exec.cluster = Some(info);
+    }
+    Ok(exec)
 }

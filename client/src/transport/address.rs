@@ -4,7 +4,6 @@ use std::net::IpAddr;
 
 use http::{HeaderValue, Uri, uri::PathAndQuery};
 use kube::Config;
-use percent_encoding::percent_decode_str;
 
 use crate::{ApiError, config::field};
 
@@ -24,20 +23,11 @@ impl Address {
         else {
             return Err(malformed());
         };
-        let (login, host) = match authority.as_str().rsplit_once('@') {
-            Some((login, host)) => (Some(login), host),
-            None => (None, authority.as_str()),
-        };
-        let login = login.and_then(|login| {
-            let no_password = if login.contains(':') { None } else { Some(b':') };
-            field::basic(&Vec::from_iter(percent_decode_str(login).chain(no_password)))
-        });
+        let (login, host) = field::login_and_host(authority.as_str())
+            .ok_or("server has no host, or a port that is not a number up to 65535")?;
+        let login = login.and_then(|login| login.basic());
         let url = Uri::builder().scheme(scheme).authority(host).path_and_query(given.path());
         let url = url.build().map_err(|_| malformed())?;
-        let port = host.strip_prefix(authority.host()).unwrap_or_default();
-        if authority.host().is_empty() || (port.len() > 1 && url.port().is_none()) {
-            return Err("server has no host, or a port that is not a number up to 65535".into());
-        }
         let stays_here = is_loopback(&url) && config.proxy_url.as_ref().is_none_or(is_loopback);
         Ok(Self { url, login, is_confidential: scheme == "https" || stays_here })
     }

@@ -30,7 +30,7 @@ const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 /// Makes new connections, which present this client certificate.
-type Open = Box<dyn Fn(Option<&Identity>) -> Result<Service, ConfigError> + Send + Sync>;
+type Open = Box<dyn Fn(Option<&Identity>) -> Result<Service, String> + Send + Sync>;
 
 pub(super) struct Authenticator {
     source: Source,
@@ -69,10 +69,12 @@ impl Authenticator {
         open: Open,
         renewal_timeout: Duration,
     ) -> Result<Arc<Self>, ConfigError> {
-        let Issued { credentials, renew_in, .. } = source.at_start().map_err(super::unusable)?;
-        let (now, connections) = (Instant::now(), open(credentials.identity.as_ref())?);
-        // A program first runs for the first request.
-        let expires_at = source.runs_a_program().then_some(now);
+        let Issued { credentials, renew_in, .. } =
+            source.at_start().map_err(ConfigError::unusable)?;
+        let connections = open(credentials.identity.as_ref()).map_err(ConfigError::Kubeconfig)?;
+        let now = Instant::now();
+        // A plugin first runs for the first request.
+        let expires_at = source.has_plugin().then_some(now);
         let state = Mutex::new(State {
             session: Session { credentials, connections, replaced: CancellationToken::new() },
             renew_at: expires_at.or(renew_in.map(|wait| now + wait)),
@@ -143,7 +145,7 @@ impl Authenticator {
     async fn wait_for(&self, renewal: Option<CancellationToken>) -> Result<(), ApiError> {
         let Some(renewal) = renewal else { return Ok(()) };
         timeout(self.renewal_timeout, renewal.cancelled()).await.map_err(|_| {
-            let origin = if self.source.runs_a_program() { "plugin" } else { "file" };
+            let origin = if self.source.has_plugin() { "plugin" } else { "file" };
             let waited = self.renewal_timeout;
             ApiError::no_credentials(format!("the credential {origin} gave nothing in {waited:?}"))
         })
@@ -159,14 +161,14 @@ impl Authenticator {
             (state.pause, state.paused_until) = (Duration::ZERO, Instant::now());
         }
         // A file is cheap enough to read after every refusal.
-        if Instant::now() < state.paused_until && (self.source.runs_a_program() || !refused) {
+        if Instant::now() < state.paused_until && (self.source.has_plugin() || !refused) {
             return None;
         }
         let renewal = state.renewal.insert(CancellationToken::new()).clone();
         let (this, finished) = (self.clone(), renewal.clone().drop_guard());
         // In a task of its own, so that it outlasts a request that gives up.
         tokio::spawn(async move {
-            let issued = this.source.fetch(refused).await;
+            let issued = this.source.fetch().await;
             this.finish(issued, refused);
             drop(finished);
         });
@@ -189,7 +191,7 @@ impl Authenticator {
     fn adopt(&self, state: &mut State, issued: Issued) -> Result<(), String> {
         let (session, identity) = (&mut state.session, &issued.credentials.identity);
         if session.credentials.identity != *identity {
-            session.connections = (self.open)(identity.as_ref()).map_err(|e| e.to_string())?;
+            session.connections = (self.open)(identity.as_ref())?;
             std::mem::take(&mut session.replaced).cancel();
             if session.credentials.identity.is_some() {
                 tracing::info!("the client certificate changed; replacing the connections");

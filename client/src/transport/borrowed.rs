@@ -15,7 +15,7 @@ use kube::client::Body;
 use tokio::time::timeout;
 use tower::{BoxError, service_fn};
 
-use super::{holding, resend::resending};
+use super::{body::holding, resend::resending};
 use crate::{
     ApiError,
     service::{self, Service, is_watch},
@@ -72,8 +72,8 @@ impl Borrowed {
         select_all(others.chain([first])).await.0
     }
 
-    /// kube's retries, on by default, would replay a create. kube does not retry a request whose body
-    /// is a stream. It makes such bodies only for responses, so `echo` turns the body into a response.
+    /// kube's retries are on by default, cannot be turned off on a finished client, and would replay a create. They spare
+    /// a request whose body is a stream. kube makes such bodies only for responses, so `echo` turns the body into one.
     async fn send_without_retries(&self, head: Parts, body: Body) -> kube::Result<Response<Body>> {
         let send = |request: Request<Body>| async {
             let (head, body) = request.into_parts();

@@ -15,10 +15,10 @@ use super::{
     connector::{Connector, Tls},
     dial::Dialer,
     pool::Pool,
-    tunnel::Proxy,
 };
 use crate::{
-    ApiError, ConfigError,
+    ApiError,
+    config::proxy::Proxy,
     service::{Request, Service, is_watch},
 };
 
@@ -27,8 +27,8 @@ pub(super) fn open(
     config: &Config,
     tls: ClientConfig,
     silence: Duration,
-) -> Result<Service, ConfigError> {
-    let invalid = |_| ConfigError::Kubeconfig("the kubeconfig's tls-server-name is invalid".into());
+) -> Result<Service, String> {
+    let invalid = |_| "the kubeconfig's tls-server-name is invalid";
     let server_name = config.tls_server_name.clone().map(ServerName::try_from);
     let tls = Tls { config: tls, server_name: server_name.transpose().map_err(invalid)? };
     let proxy = Proxy::choose(config, &|name| env::var_os(name))?.map(Arc::new);

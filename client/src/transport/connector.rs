@@ -10,7 +10,11 @@ use hyper_rustls::{
     FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream,
 };
 use hyper_util::{
-    client::legacy::connect::{HttpConnector, dns::Name},
+    client::legacy::connect::{
+        HttpConnector,
+        dns::Name,
+        proxy::{SocksV5, Tunnel},
+    },
     rt::TokioIo,
 };
 use rustls::{ClientConfig, pki_types::ServerName};
@@ -20,8 +24,10 @@ use tokio::{
 };
 use tower::{BoxError, Service, ServiceExt, service_fn, util::BoxCloneSyncService};
 
-use super::tunnel::Proxy;
-use crate::describe;
+use crate::{
+    config::{field::Login, proxy::Proxy},
+    describe,
+};
 
 /// How long one address has to itself, before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(500);
@@ -29,9 +35,9 @@ const HEAD_START: Duration = Duration::from_millis(500);
 const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
 
 /// Connects to one address.
-pub(super) type Tcp = BoxCloneSyncService<Uri, TokioIo<TcpStream>, BoxError>;
+type Tcp = BoxCloneSyncService<Uri, TokioIo<TcpStream>, BoxError>;
 /// The stream to the server or to the proxy. It has TLS of its own only for an `https` proxy.
-pub(super) type Hop = MaybeHttpsStream<TokioIo<TcpStream>>;
+type Hop = MaybeHttpsStream<TokioIo<TcpStream>>;
 pub(super) type Stream = MaybeHttpsStream<Hop>;
 
 /// As in client-go, an `https` proxy is verified with the same settings as the server.
@@ -43,7 +49,7 @@ pub(super) struct Tls {
 
 impl Tls {
     /// Adds TLS to what `inner` connects, if the URL is `https`.
-    pub fn over<C>(&self, inner: C, offer_http2: bool) -> HttpsConnector<C> {
+    fn over<C>(&self, inner: C, offer_http2: bool) -> HttpsConnector<C> {
         let mut https =
             HttpsConnectorBuilder::new().with_tls_config(self.config.clone()).https_or_http();
         if let Some(name) = self.server_name.clone() {
@@ -98,17 +104,41 @@ impl Connector {
 
     async fn connect_to(&self, address: SocketAddr, server: Uri) -> Result<Stream, BoxError> {
         let hop = match &self.proxy {
-            Some(proxy) => proxy.tunnel(tcp(address), &self.tls, server.clone()).await?,
+            Some(proxy) => self.tunnel(proxy, tcp(address), server.clone()).await?,
             None => MaybeHttpsStream::Http(dial(tcp(address), server.clone()).await?),
         };
         let mut hop = Some(hop);
         let connected = service_fn(move |_: Uri| ready(hop.take().ok_or("the stream is taken")));
         dial(self.tls.over(connected, self.offer_http2), server).await
     }
+
+    /// A stream to `server`, whose name the proxy resolves. `tcp` leads to the proxy.
+    async fn tunnel(&self, proxy: &Proxy, tcp: Tcp, server: Uri) -> Result<Hop, BoxError> {
+        if matches!(proxy.url.scheme_str(), Some("socks5" | "socks5h")) {
+            return socks(proxy, tcp, server).await.map(MaybeHttpsStream::Http);
+        }
+        let mut tunnel = Tunnel::new(proxy.url.clone(), self.tls.over(tcp, false));
+        if let Some(header) = proxy.login.as_ref().and_then(Login::basic) {
+            tunnel = tunnel.with_auth(header);
+        }
+        dial(tunnel, server).await
+    }
+}
+
+async fn socks(proxy: &Proxy, tcp: Tcp, server: Uri) -> Result<TokioIo<TcpStream>, BoxError> {
+    let anonymous = SocksV5::new(proxy.url.clone(), tcp);
+    let Some(Login(login)) = &proxy.login else { return dial(anonymous, server).await };
+    let [name, password] =
+        login.each_ref().map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+    match dial(anonymous.clone().with_auth(name, password), server.clone()).await {
+        Ok(stream) => Ok(stream),
+        // Go lets the proxy choose between a password and none. hyper offers one at a time.
+        Err(error) => dial(anonymous, server).await.map_err(|_| error),
+    }
 }
 
 /// Boxed, as rustc cannot prove that an async function which awaits these connectors is `Send`.
-pub(super) fn dial<C>(connector: C, url: Uri) -> BoxFuture<'static, Result<C::Response, BoxError>>
+fn dial<C>(connector: C, url: Uri) -> BoxFuture<'static, Result<C::Response, BoxError>>
 where
     C: Service<Uri, Future: Send, Error: Into<BoxError>> + Send + 'static,
 {

@@ -1,4 +1,6 @@
 //! The headers that a `Config` adds to every request: its own, and those of impersonation.
+//!
+//! kube's layer refuses a user's name that is not ASCII.
 
 use http::{HeaderName, HeaderValue};
 use kube::Config;
@@ -13,7 +15,6 @@ pub(super) fn of(config: &Config) -> Result<Vec<(HeaderName, HeaderValue)>, Stri
     let (user, mut all) = (&config.auth_info, config.headers.clone());
     let mut add = |field: &str, name: &str, value: &str| {
         let name = HeaderName::try_from(format!("impersonate-{name}")).ok();
-        // From bytes, as a user's name need not be ASCII.
         let header = name.zip(HeaderValue::from_bytes(value.as_bytes()).ok());
         all.push(
             header.ok_or_else(|| format!("{field} holds a control character or is too long"))?,

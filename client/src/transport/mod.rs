@@ -2,6 +2,7 @@
 
 mod address;
 mod authenticator;
+mod body;
 mod borrowed;
 mod connections;
 mod connector;
@@ -13,23 +14,20 @@ mod resend;
 #[cfg(test)]
 mod tests;
 mod tls;
-mod tunnel;
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::header;
-use http_body_util::BodyExt;
 use kube::Config;
 use rustls::ClientConfig;
-use tower::{BoxError, service_fn};
+use tower::service_fn;
 
 pub(crate) use self::borrowed::borrow;
-use self::{address::Address, authenticator::Authenticator, credentials::Source};
+use self::{address::Address, authenticator::Authenticator, body::holding, credentials::Source};
 use crate::{
-    ApiError, ConfigError,
+    ConfigError,
     config::conflicts,
-    service::{Request, Response, Service},
+    service::{Request, Service},
 };
 
 pub(crate) fn connect(config: Config, silence: Duration) -> Result<Service, ConfigError> {
@@ -40,8 +38,9 @@ pub(crate) fn connect(config: Config, silence: Duration) -> Result<Service, Conf
 fn assemble(
     mut config: Config,
     silence: Duration,
-    open: impl Fn(&Config, ClientConfig) -> Result<Service, ConfigError> + Send + Sync + 'static,
+    open: impl Fn(&Config, ClientConfig) -> Result<Service, String> + Send + Sync + 'static,
 ) -> Result<Service, ConfigError> {
+    let unusable = ConfigError::unusable;
     let address = Address::of(&config).map_err(unusable)?;
     conflicts::check(&config).map_err(unusable)?;
     let source = source(&mut config, &address).map_err(unusable)?;
@@ -80,26 +79,10 @@ fn source(config: &mut Config, address: &Address) -> Result<Source, String> {
     Ok(Source::default())
 }
 
-fn unusable(problem: String) -> ConfigError {
-    ConfigError::Kubeconfig(format!("the kubeconfig is unusable: {problem}"))
-}
-
 /// Sends through a finished client of kube's, as it is.
 pub(crate) fn through(client: kube::Client) -> Service {
     Service::new(service_fn(move |request| {
         let client = client.clone();
         async move { Ok(holding(client.send(request).await?, ())) }
     }))
-}
-
-/// Boxes a response's body, which keeps `guard` alive until it has been read or dropped.
-fn holding<B>(response: http::Response<B>, guard: impl Send + 'static) -> Response
-where
-    B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
-{
-    let into_api_error = move |error: B::Error| {
-        let _ = &guard;
-        ApiError::transport(error)
-    };
-    response.map(|body| body.map_err(into_api_error).boxed_unsync())
 }

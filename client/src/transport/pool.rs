@@ -14,7 +14,7 @@ use kube::client::Body;
 use parking_lot::Mutex;
 use tower::BoxError;
 
-use super::{dial::Dialer, holding, resend::resending};
+use super::{body::holding, dial::Dialer, resend::resending};
 use crate::service::{Pinged, Request, Response};
 
 const STREAMS_PER_CLIENT: usize = 50;

@@ -12,9 +12,6 @@ use rustls::{
     sign::{CertifiedKey, SingleCertAndKey},
 };
 
-/// The object identifier of the curve P-521, in DER.
-const P521: &[u8] = &[0x06, 0x05, 0x2b, 0x81, 0x04, 0x00, 0x23];
-
 /// A client certificate's chain, and its key.
 #[derive(Clone)]
 pub(super) struct Identity(Arc<CertifiedKey>);
@@ -46,17 +43,12 @@ impl Identity {
             None => ring::sign::any_supported_type(&der),
         };
         let key = key.map_err(|_| {
-            let kind = match memmem::find(labelled.secret_der(), P521) {
-                Some(_) => "an ECDSA P-521 key, which is not supported",
-                None => "malformed or of an unsupported type",
-            };
-            format!(
-                "the client key is {kind}; use RSA (2048 to 4096 bits), P-256, P-384 or Ed25519"
-            )
+            "the client key is malformed, or of an unsupported type such as P-521; \
+             use RSA (2048 to 4096 bits), P-256, P-384 or Ed25519"
         })?;
 
         let pair = CertifiedKey::new(chain, key);
-        // rustls cannot parse an X.509 v1 certificate, but any version embeds the public key as it is.
+        // rustls's `keys_match` refuses an X.509 v1 certificate, but any version embeds the public key as it is.
         let embeds = |public: &[u8]| memmem::find(&pair.cert[0], public).is_some();
         if pair.key.public_key().is_some_and(|public| !embeds(&public)) {
             return Err("the client key does not belong to the client certificate".into());

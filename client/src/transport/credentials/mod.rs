@@ -1,68 +1,28 @@
 //! Where credentials come from. No error quotes one, or what a plugin printed.
 
-mod gcp;
+mod issued;
 mod plugin;
-mod provider;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use http::HeaderValue;
-use jiff::Timestamp;
-use kube::config::AuthInfo;
+use kube::config::{AuthInfo, AuthProviderConfig};
 use secrecy::{ExposeSecret, SecretString};
 
-use self::{plugin::Plugin, provider::Provider};
+pub(super) use self::issued::{Credentials, Issued};
+use self::plugin::Plugin;
 use super::tls::Identity;
-use crate::config::field::{self, Pem, given};
+use crate::config::field::{self, Login, Pem, given};
 
 pub(super) const REREAD_INTERVAL: Duration = Duration::from_secs(60);
-/// Credentials are renewed this long before they expire, or halfway there if that is later.
-const MARGIN: Duration = Duration::from_secs(60);
-/// Keeps a plugin that returns expired credentials from running for every request.
-const SHORTEST_USE: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Default, PartialEq)]
-pub(super) struct Credentials {
-    pub authorization: Option<HeaderValue>,
-    pub identity: Option<Identity>,
-}
-
-/// Credentials, and for how long they are good.
-#[derive(Default)]
-pub(super) struct Issued {
-    pub credentials: Credentials,
-    pub renew_in: Option<Duration>,
-    pub expires_in: Option<Duration>,
-}
-
-#[derive(Default)]
-pub(super) struct Source {
-    stored: Stored,
-    program: Option<Program>,
-}
-
-enum Program {
-    Plugin(Box<Plugin>),
-    Provider(Provider),
-}
-
-/// Credentials in the kubeconfig itself, or in files.
+/// Credentials in the kubeconfig itself or in files, or else a plugin.
 #[derive(Clone, Default)]
-struct Stored {
+pub(super) struct Source {
     authorization: Option<HeaderValue>,
     token_file: Option<String>,
     certificate_and_key: Option<(Pem, Pem)>,
-}
-
-impl Issued {
-    fn until(credentials: Credentials, expiry: Option<Timestamp>) -> Self {
-        let expires_in = expiry.map(|expiry| {
-            let left = Duration::try_from(expiry.duration_since(Timestamp::now()));
-            left.unwrap_or_default().max(SHORTEST_USE)
-        });
-        let renew_in = expires_in.map(|left| (left - MARGIN.min(left / 2)).max(SHORTEST_USE));
-        Self { credentials, renew_in, expires_in }
-    }
+    plugin: Option<Arc<Plugin>>,
 }
 
 impl Source {
@@ -77,53 +37,50 @@ impl Source {
 
     /// Reads no file and runs nothing yet. `fallback` is sent if `user` gives no header.
     pub fn new(user: &AuthInfo, fallback: Option<&HeaderValue>) -> Result<Self, String> {
-        let mut stored =
-            Stored { certificate_and_key: certificate_and_key(user)?, ..Stored::default() };
-        let (token, token_file) = (given(exposed(&user.token)), given(user.token_file.as_deref()));
-        let has_token = token.is_some() || token_file.is_some();
-        stored.token_file = token_file.map(Into::into);
-        stored.authorization = match given(user.username.as_deref()) {
-            Some(name) => {
-                let password = exposed(&user.password).unwrap_or_default();
-                field::basic(format!("{name}:{password}").as_bytes())
-            }
-            None => token.map(|token| field::bearer(token, "token")).transpose()?,
+        let certificate_and_key = certificate_and_key(user)?;
+        let token_file = given(user.token_file.as_deref()).map(String::from);
+        let authorization = if let Some(name) = given(user.username.as_deref()) {
+            Login([name, exposed(&user.password).unwrap_or_default()].map(Into::into)).basic()
+        } else if let Some(token) = given(exposed(&user.token)) {
+            Some(field::bearer(token, "token")?)
+        } else {
+            // As in kubectl, a provider adds its token only to a request that has none.
+            user.auth_provider
+                .as_ref()
+                .filter(|_| token_file.is_none())
+                .map(id_token)
+                .transpose()?
         };
-        // As in kubectl, a provider adds its token only to a request that has none.
-        if let Some(provider) = &user.auth_provider
-            && !has_token
-            && stored.authorization.is_none()
-        {
-            return Ok(Self { stored, program: Some(Program::Provider(Provider::new(provider)?)) });
-        }
         // As in kubectl, any other credential keeps the plugin from running.
         let has_other =
-            has_token || stored.authorization.is_some() || stored.certificate_and_key.is_some();
+            authorization.is_some() || token_file.is_some() || certificate_and_key.is_some();
         let plugin = user.exec.as_ref().filter(|_| !has_other).map(Plugin::new).transpose()?;
-        if !has_token && stored.authorization.is_none() {
-            stored.authorization = fallback.cloned();
-        }
-        Ok(Self { stored, program: plugin.map(|plugin| Program::Plugin(Box::new(plugin))) })
+        let authorization = authorization.or(fallback.filter(|_| token_file.is_none()).cloned());
+        Ok(Self { authorization, token_file, certificate_and_key, plugin: plugin.map(Arc::new) })
     }
 
-    pub fn runs_a_program(&self) -> bool {
-        self.program.is_some()
+    pub fn has_plugin(&self) -> bool {
+        self.plugin.is_some()
     }
 
     pub fn has_certificate_files(&self) -> bool {
-        self.stored.has_certificate_files()
+        matches!(self.certificate_and_key, Some((Pem::File { .. }, _) | (_, Pem::File { .. })))
+    }
+
+    fn has_files(&self) -> bool {
+        self.token_file.is_some() || self.has_certificate_files()
     }
 
     /// Whether a second [`fetch`](Self::fetch) could give other credentials.
     pub fn can_change(&self) -> bool {
-        self.runs_a_program() || self.stored.has_files()
+        self.has_plugin() || self.has_files()
     }
 
-    /// What there is without running a program. It blocks while files are read.
+    /// What there is without running the plugin. It blocks while files are read.
     pub fn at_start(&self) -> Result<Issued, String> {
-        self.stored.read().or_else(|problem| match self.stored.authorization {
-            Some(_) if self.stored.token_file.is_some() => {
-                let inline = Stored { token_file: None, ..self.stored.clone() }.read()?;
+        self.read().or_else(|problem| match self.authorization {
+            Some(_) if self.token_file.is_some() => {
+                let inline = Self { token_file: None, ..self.clone() }.read()?;
                 tracing::warn!("{problem}; the kubeconfig's token is used until that is mended");
                 Ok(Issued { renew_in: Some(REREAD_INTERVAL), ..inline })
             }
@@ -131,32 +88,13 @@ impl Source {
         })
     }
 
-    pub async fn fetch(&self, after_refusal: bool) -> Result<Issued, String> {
-        let stored = self.stored.clone();
-        let read = async move || off_the_workers(move || stored.read()).await;
-        match &self.program {
-            None => read().await,
-            Some(Program::Plugin(plugin)) => plugin.run().await,
-            Some(Program::Provider(provider)) => {
-                let mut issued = provider.fetch(after_refusal).await?;
-                issued.credentials.identity = read().await?.credentials.identity;
-                if self.has_certificate_files() {
-                    issued.renew_in =
-                        Some(issued.renew_in.unwrap_or(REREAD_INTERVAL).min(REREAD_INTERVAL));
-                }
-                Ok(issued)
-            }
+    pub async fn fetch(&self) -> Result<Issued, String> {
+        if let Some(plugin) = &self.plugin {
+            return plugin.run().await;
         }
-    }
-}
-
-impl Stored {
-    fn has_certificate_files(&self) -> bool {
-        matches!(self.certificate_and_key, Some((Pem::File { .. }, _) | (_, Pem::File { .. })))
-    }
-
-    fn has_files(&self) -> bool {
-        self.token_file.is_some() || self.has_certificate_files()
+        let source = self.clone();
+        let read = tokio::task::spawn_blocking(move || source.read()).await;
+        read.map_err(|_| "reading the credentials was cut short")?
     }
 
     fn read(&self) -> Result<Issued, String> {
@@ -184,13 +122,15 @@ fn certificate_and_key(user: &AuthInfo) -> Result<Option<(Pem, Pem)>, String> {
     Ok(Some((certificate, key)))
 }
 
-fn exposed(secret: &Option<SecretString>) -> Option<&str> {
-    secret.as_ref().map(ExposeSecret::expose_secret)
+/// client-go has no other provider left. We do not refresh the token.
+fn id_token(provider: &AuthProviderConfig) -> Result<HeaderValue, String> {
+    let AuthProviderConfig { name, config, .. } = provider;
+    if name != "oidc" {
+        return Err(format!("auth-provider {name:?} is not supported; use an exec plugin"));
+    }
+    field::bearer(config.get("id-token").map_or("", String::as_str), "the auth-provider's id-token")
 }
 
-async fn off_the_workers<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, String> + Send + 'static,
-) -> Result<T, String> {
-    let outcome = tokio::task::spawn_blocking(work).await;
-    outcome.map_err(|_| "reading the credentials was cut short".to_owned())?
+fn exposed(secret: &Option<SecretString>) -> Option<&str> {
+    secret.as_ref().map(ExposeSecret::expose_secret)
 }

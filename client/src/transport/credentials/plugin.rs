@@ -1,4 +1,4 @@
-//! A kubeconfig's `exec` credential plugin.
+//! A kubeconfig's `exec` credential plugin. kube would run it with no deadline, and quote its output in errors.
 
 use std::{
     io::{IsTerminal, stdin},
@@ -12,10 +12,10 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::{io::AsyncReadExt, process::Command};
 
-use super::{Credentials, Identity, Issued};
-use crate::{config::field, text};
+use super::issued::{Credentials, Issued};
+use crate::{config::field, text, transport::tls::Identity};
 
-pub(super) const DEADLINE: Duration = Duration::from_secs(60);
+const DEADLINE: Duration = Duration::from_secs(60);
 /// Time for a person to log in.
 const INTERACTIVE_DEADLINE: Duration = Duration::from_secs(600);
 const LARGEST_OUTPUT: u64 = 1 << 20;
@@ -81,7 +81,7 @@ impl Plugin {
 }
 
 /// What `command` prints. An error is the rest of a sentence about the command.
-pub(super) async fn output(
+async fn output(
     mut command: Command,
     deadline: Duration,
     install_hint: Option<&str>,

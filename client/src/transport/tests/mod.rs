@@ -9,13 +9,13 @@ use std::{
 };
 
 use http::{StatusCode, request::Parts};
-use http_body_util::StreamBody;
+use http_body_util::{BodyExt, StreamBody};
 use kube::client::Body;
 use parking_lot::Mutex;
 use tower::ServiceExt;
 
 use super::*;
-use crate::Limits;
+use crate::{ApiError, Limits, service::Response};
 
 struct Rig {
     service: Service,
@@ -109,18 +109,9 @@ async fn a_config_that_a_program_built_works_or_is_refused_by_name() {
     use serde_json::json;
     let server = "https://api.example.test";
     let oidc = |token| json!({"auth-provider": {"name": "oidc", "config": {"id-token": token}}});
-    let gcp = |settings| json!({"auth-provider": {"name": "gcp", "config": settings}});
     for user in [
         json!({"token": "hunter2\n", "as": "", "client-certificate-data": "", "tokenFile": ""}),
         oidc("hunter2\n"),
-        gcp(
-            json!({"cmd-path": "false", "access-token": "hunter2", "expiry": "2999-01-01T00:00:00Z"}),
-        ),
-        gcp(
-            json!({"cmd-path": "echo", "cmd-args": r#"{"a":[{"t":"hunter2\n"}]}"#, "token-key": "{.a[0].t}"}),
-        ),
-        gcp(json!({"cmd-path": "echo", "cmd-args": "hunter2"})),
-        gcp(json!({"cmd-path": "echo", "cmd-args": r#"{"t":"hunter2"}"#, "token-key": "{.t}"})),
     ] {
         assert_eq!(Rig::new(config(server, user)).unwrap().sends().await, "Bearer hunter2");
     }
@@ -131,6 +122,8 @@ async fn a_config_that_a_program_built_works_or_is_refused_by_name() {
     for (server, user, cause) in [
         (server, json!({"token": "hunter2\nx"}), "token holds a line break"),
         (server, oidc("hunter2\nx"), "id-token holds a line break"),
+        (server, oidc(""), "id-token is empty"),
+        (server, json!({"auth-provider": {"name": "gcp"}}), "use an exec plugin"),
         (server, json!({"as": "hunter2\n"}), "as holds a control character"),
         (server, json!({"as": "a", "as-groups": vec!["g"; 40_000]}), "more than 4096 headers"),
         (server, json!({"tokenFile": "/dev/zero"}), "larger than 16 MiB"),

@@ -17,8 +17,6 @@ use crate::config::kubeconfig;
 enum Ours {
     /// We accept the file, and send this `Authorization` header.
     Sends(&'static str),
-    /// We accept the file, and would run its plugin.
-    RunsPlugin,
     /// We refuse the file with these words.
     Refuses(&'static str),
 }
@@ -29,23 +27,8 @@ const USUAL: Ours = Sends("Bearer secret");
 /// Each reason to differ, and its cases.
 const ON_PURPOSE: &[(&str, &[(&str, Ours)])] = &[
     (
-        "version 0.1.0 took these, and their meaning is plain",
-        &[
-            ("another apiVersion", USUAL),
-            ("another kind", USUAL),
-            ("empty first document", USUAL),
-            ("JSON with escaped slashes", USUAL),
-            ("number as token", Sends("Bearer 123456")),
-            ("number as namespace", USUAL),
-            ("number as context name", USUAL),
-            ("true as password", Sends("Basic YWRtaW46dHJ1ZQ==")),
-            ("no as namespace", USUAL),
-            ("quoted true as insecure", USUAL),
-            ("exec v1 with no interactiveMode", RunsPlugin),
-            ("exec v1alpha1", RunsPlugin),
-            ("exec with no apiVersion", RunsPlugin),
-            ("exec with a number among its args", RunsPlugin),
-        ],
+        "these are valid YAML 1.2 or JSON, and have one meaning",
+        &[("empty first document", USUAL), ("JSON with escaped slashes", USUAL)],
     ),
     (
         "white space and byte-order marks come from editors, and are no part of a value",
@@ -173,14 +156,14 @@ fn load(case: &Case, dir: &Path, pki: &Pki) -> Result<Config, String> {
     let listed = listed.map(|list| std::env::join_paths(list.split(':').map(within)).unwrap());
     let path = case.path.as_deref().map(within);
     let paths = kubeconfig::locate(path.as_deref(), listed, Some(dir.join("home")));
-    kubeconfig::from_files(&paths, case.context.as_deref()).map_err(|error| error.to_string())
+    kubeconfig::from_files(&paths, case.context.as_deref())
 }
 
 async fn verdict(case: &Case, pki: &Pki) -> Result<Accepted, String> {
     let dir = tempfile::tempdir().unwrap();
     let mut config = load(case, dir.path(), pki)?;
     let address = Address::of(&config)?;
-    let used = source(&mut config.clone(), &address)?.runs_a_program();
+    let used = source(&mut config.clone(), &address)?.has_plugin();
     // As in the recording, the plugin is described and not run.
     let exec = config.auth_info.exec.take().filter(|_| address.is_confidential());
     let exec = exec.map(|ExecConfig { command, args, env, api_version, .. }| Exec {
@@ -242,7 +225,6 @@ async fn kubeconfigs_mean_what_they_mean_to_client_go() {
             (Some(Sends(header)), Ok(ours)) => {
                 ours.headers.get("authorization").map_or("", |values| &values[0]) == *header
             }
-            (Some(RunsPlugin), Ok(ours)) => ours.exec.as_ref().is_some_and(|exec| exec.used),
             (Some(Refuses(words)), Err(error)) => error.contains(words),
             _ => false,
         };

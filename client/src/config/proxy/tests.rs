@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
 use super::*;
@@ -53,12 +54,12 @@ fn choose(server: &str, proxy_url: Option<&str>, env: &HashMap<String, String>) 
         Ok(None) => Verdict::Direct(true),
         Ok(Some(proxy)) => Verdict::Proxy(match &proxy.login {
             None => proxy.to_string(),
-            Some(Login { user, password }) => {
-                let login = String::from_utf8([user, &b":"[..], password].concat()).unwrap();
+            Some(Login(login)) => {
+                let login = String::from_utf8(login.join(&b':')).unwrap();
                 proxy.to_string().replace("://", &format!("://{login}@"))
             }
         }),
-        Err(error) => Verdict::Error(error.to_string()),
+        Err(error) => Verdict::Error(error),
     }
 }
 

@@ -1,22 +1,68 @@
-//! Which proxy the environment names for a URL, by the rules of Go's `net/http`.
+//! Which proxy a client uses, by the rules of Go's `net/http`. No error quotes its URL, as that may hold a password.
 //!
-//! No error quotes a proxy's URL, as that may hold a password. The test kit compiles this file too, so it
-//! uses nothing else of its crate.
+//! hyper-util's matcher follows curl. It knows neither ports nor `*.` in `NO_PROXY`, sends loopback to the proxy, and
+//! silently connects directly if a variable is malformed.
 
-use std::{ffi::OsString, net::IpAddr};
+#[cfg(test)]
+mod tests;
 
-use http::{
-    Uri,
-    uri::{Authority, Scheme},
-};
+use std::{ffi::OsString, fmt, net::IpAddr};
+
+use http::{Uri, uri::Scheme};
 use ipnet::IpNet;
-use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use kube::Config;
+
+use super::field::{self, Login};
 
 /// Looks up an environment variable.
-pub(crate) type Variables<'a> = &'a dyn Fn(&str) -> Option<OsString>;
+type Variables<'a> = &'a dyn Fn(&str) -> Option<OsString>;
 
-/// The proxy for `url`, in the form that [`parse`] gives.
-pub(crate) fn from_variables(url: &Uri, variables: Variables) -> Result<Option<Uri>, String> {
+/// Displays without its credentials.
+pub(crate) struct Proxy {
+    /// Has a port, and no credentials.
+    pub url: Uri,
+    pub login: Option<Login>,
+}
+
+impl Proxy {
+    /// `proxy_url` holds whatever the variables say. If kube filled it from `HTTPS_PROXY`, that cannot be
+    /// told from a kubeconfig's `proxy-url` with the same value, which must not be bypassed.
+    pub fn choose(config: &Config, variables: Variables) -> Result<Option<Self>, String> {
+        let named = match &config.proxy_url {
+            Some(url) => Some(("the kubeconfig's proxy-url", url.to_string())),
+            None => from_variables(&config.cluster_url, variables)?,
+        };
+        let Some((origin, url)) = named else { return Ok(None) };
+        Self::parse(&url).map(Some).map_err(|problem| format!("{origin} {problem}"))
+    }
+
+    fn parse(url: &str) -> Result<Self, &'static str> {
+        const MALFORMED: &str = "has a malformed host or port";
+        let (scheme, rest) = url.split_once("://").unwrap_or_default();
+        let scheme = scheme.to_ascii_lowercase();
+        let default_port = match &*scheme {
+            "http" => 80,
+            "https" => 443,
+            "socks5" | "socks5h" => 1080,
+            _ => return Err("must begin with http://, https://, socks5:// or socks5h://"),
+        };
+        let (login, host) = field::login_and_host(rest).ok_or(MALFORMED)?;
+        let url = format!("{scheme}://{}:{}", host.host(), host.port_u16().unwrap_or(default_port));
+        Ok(Self { url: url.parse().map_err(|_| MALFORMED)?, login })
+    }
+}
+
+impl fmt::Display for Proxy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.url.to_string().trim_end_matches('/'))
+    }
+}
+
+/// The name and the value of the variable that gives the proxy for `url`.
+fn from_variables(
+    url: &Uri,
+    variables: Variables,
+) -> Result<Option<(&'static str, String)>, String> {
     let first_set = |names: &[&'static str]| {
         names.iter().find_map(|&name| {
             let value = variables(name)?.to_string_lossy().trim().to_owned();
@@ -49,39 +95,7 @@ pub(crate) fn from_variables(url: &Uri, variables: Variables) -> Result<Option<U
     if !list.is_ascii() && target.name.contains("xn--") {
         return Err(format!("{list_name} has a name that is not ASCII; write it in Punycode"));
     }
-
-    let proxy = if proxy.contains("://") { proxy } else { format!("http://{proxy}") };
-    parse(&proxy).map(Some).map_err(|problem| format!("{name} {problem}"))
-}
-
-/// A proxy's URL as `scheme://[user:password@]host:port`, with the user and the password escaped.
-pub(crate) fn parse(url: &str) -> Result<Uri, &'static str> {
-    const MALFORMED: &str = "has a malformed host or port";
-    let (scheme, rest) = url.split_once("://").unwrap_or_default();
-    let scheme = scheme.to_ascii_lowercase();
-    let default_port = match &*scheme {
-        "http" => 80,
-        "https" => 443,
-        "socks5" | "socks5h" => 1080,
-        _ => return Err("must begin with http://, https://, socks5:// or socks5h://"),
-    };
-    // At the last `@`, so that no part of an unescaped password is taken for the host, which is logged.
-    let (login, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
-    let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
-    let authority: Authority = authority.parse().map_err(|_| MALFORMED)?;
-    let port = match (authority.host(), authority.as_str().strip_prefix(authority.host())) {
-        ("", _) => return Err(MALFORMED),
-        (_, Some("" | ":")) => default_port,
-        _ => authority.port_u16().ok_or(MALFORMED)?,
-    };
-    let escaped = |text| {
-        percent_encode(&Vec::from_iter(percent_decode_str(text)), NON_ALPHANUMERIC).to_string()
-    };
-    let login = match login.split_once(':').unwrap_or((login, "")) {
-        ("", "") => String::new(),
-        (user, password) => format!("{}:{}@", escaped(user), escaped(password)),
-    };
-    format!("{scheme}://{login}{}:{port}", authority.host()).parse().map_err(|_| MALFORMED)
+    Ok(Some((name, if proxy.contains("://") { proxy } else { format!("http://{proxy}") })))
 }
 
 fn padded_cidr(entry: &str) -> Option<IpNet> {
