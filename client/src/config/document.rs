@@ -10,21 +10,30 @@ use std::{
 
 use kube::config::Kubeconfig;
 use serde_json::Value;
-use serde_saphyr::DuplicateKeyPolicy;
+use serde_saphyr::{DuplicateKeyPolicy, Error};
 
 use crate::text;
 
-/// Reads the first YAML document, as kubectl does. An error is the rest of a sentence about the file.
-pub(super) fn parse(bytes: &[u8]) -> Result<Kubeconfig, String> {
+/// Reads the first YAML document, as kubectl does. An error is the rest of a sentence about `origin`.
+pub(super) fn parse(bytes: &[u8], origin: &str) -> Result<Kubeconfig, String> {
     let text = text::decode(bytes).ok_or("is not UTF-8 text")?;
     let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
-    let Some(first) = serde_saphyr::read_with_options(&mut text.as_bytes(), options).next() else {
-        return Ok(Kubeconfig::default());
-    };
+    let mut rest = text.as_bytes();
+    let mut documents = serde_saphyr::read_with_options::<_, Value>(&mut rest, options);
+    let Some(first) = documents.next() else { return Ok(Kubeconfig::default()) };
     let mut yaml = first.map_err(|error| {
         let place = error.location().map(|at| format!(" at line {}", at.line()));
-        format!("is malformed{}", place.unwrap_or_default())
+        // A commit's hash such as 12e4567 is text to kubectl.
+        let is_number = matches!(error.without_snippet(), Error::NonFiniteFloat { .. });
+        let advice = if is_number { "; put that value in quotes" } else { "" };
+        format!("is malformed{}{advice}", place.unwrap_or_default())
     })?;
+    if !yaml.is_object() {
+        return Err("is malformed: it does not begin with a `key: value` field".into());
+    }
+    if documents.next().is_some() {
+        tracing::warn!("{origin} goes on after its first YAML document; the rest is ignored");
+    }
     drop_empty_fields(&mut yaml);
     let file: Kubeconfig = serde_path_to_error::deserialize(yaml).map_err(|error| {
         format!("is malformed at `{}`: a value has the wrong type, or no name", error.path())

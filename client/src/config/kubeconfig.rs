@@ -44,9 +44,10 @@ pub(crate) fn locate(
 pub(crate) fn from_files(paths: &[PathBuf], context: Option<&str>) -> Result<Config, String> {
     let mut merged = Kubeconfig::default();
     for path in paths {
-        let unreadable = |error| format!("cannot read kubeconfig {path:?}: {error}");
-        let mut file = document::parse(&field::read(path).map_err(unreadable)?)
-            .map_err(|problem| format!("kubeconfig {path:?} {problem}"))?;
+        let origin = format!("kubeconfig {path:?}");
+        let unreadable = |error| format!("cannot read {origin}: {error}");
+        let mut file = document::parse(&field::read(path).map_err(unreadable)?, &origin)
+            .map_err(|problem| format!("{origin} {problem}"))?;
         let path = std::path::absolute(path).map_err(unreadable)?;
         document::resolve_paths(&mut file, path.parent().unwrap_or(&path));
         merged = merged.merge(file).map_err(|error| error.to_string())?;
@@ -73,7 +74,7 @@ fn in_cluster(context: Option<&str>) -> Result<Config, ConfigError> {
 /// process's own credentials. Cancelling changes nothing.
 pub async fn from_untrusted(bytes: &[u8]) -> Result<Config, ConfigError> {
     let origin = "the kubeconfig";
-    let config = document::parse(bytes).and_then(|mut file| {
+    let config = document::parse(bytes, origin).and_then(|mut file| {
         if let Some(field) = document::program_or_file(&mut file) {
             return Err(format!("uses {field}; it may not run programs or name files"));
         }
@@ -95,7 +96,7 @@ mod tests {
     }
 
     fn trusted(text: &str) -> Result<Config, String> {
-        select(document::parse(text.as_bytes())?, None, "it")
+        select(document::parse(text.as_bytes(), "it")?, None, "it")
     }
 
     #[tokio::test]
@@ -140,14 +141,15 @@ mod tests {
 
     #[test]
     fn a_parse_error_gives_the_place_and_not_its_text() {
-        assert_eq!(
-            trusted("kind: Config\nusers: a: hunter2\n").unwrap_err(),
-            "is malformed at line 2"
-        );
-        assert_eq!(
-            trusted(&kubeconfig("", "token: [hunter2]")).unwrap_err(),
-            "is malformed at `users[0].user.token`: a value has the wrong type, or no name"
-        );
+        let wrong_type = " at `users[0].user.token`: a value has the wrong type, or no name";
+        for (text, cause) in [
+            ("kind: Config\nusers: a: hunter2\n", " at line 2"),
+            ("aHVudGVyMg==", ": it does not begin with a `key: value` field"),
+            (&kubeconfig("", "token: [hunter2]"), wrong_type),
+            (&kubeconfig("", "token: 12e4567"), " at line 4; put that value in quotes"),
+        ] {
+            assert_eq!(trusted(text).unwrap_err(), format!("is malformed{cause}"));
+        }
     }
 
     /// `kubectl config set-context` writes such entries.
