@@ -1,6 +1,6 @@
 //! `watchkeep new`. `cargo in-cluster` builds, tests and runs what it writes.
 
-use std::{fs, path::Path};
+use std::{collections::BTreeSet, fs, path::Path, process::Command};
 
 use crate::harness::{Outcome, watchkeep};
 
@@ -41,6 +41,33 @@ fn it_writes_at_most_ten_files_under_the_new_name_and_never_over_others() -> Out
     let (code, error) = new(folder.path(), &["web-shop/", "--path", CLONE])?;
     assert!(code == Some(2) && error.contains("not empty"), "{error}");
     assert_eq!(files(&shop)?, written);
+    Ok(())
+}
+
+/// Each crate that `edges` lead to, with its features.
+fn crates(folder: &Path, edges: &str) -> Outcome<BTreeSet<String>> {
+    let tree = ["tree", "--offline", "--prefix=none", "--format={p} {f}", "--edges", edges];
+    let output = Command::new(env!("CARGO")).current_dir(folder).args(tree).output()?;
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let lines = String::from_utf8(output.stdout)?.replace(" (*)", "");
+    Ok(lines.lines().map(String::from).collect())
+}
+
+/// Otherwise `cargo build` after `cargo test` would compile that crate again, and all that depend on it.
+#[test]
+fn the_test_kit_changes_the_features_of_no_crate_that_the_operator_uses() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    assert_eq!(new(folder.path(), &["shop", "--path", CLONE])?.0, Some(0));
+    let shop = folder.path().join("shop");
+    // These versions are the ones that are at hand offline.
+    fs::copy(Path::new(CLONE).join("Cargo.lock"), shop.join("Cargo.lock"))?;
+    let (built, tested) = (crates(&shop, "normal,build")?, crates(&shop, "normal,build,dev")?);
+    assert!(tested.iter().any(|line| line.starts_with("watchkeep-testkit ")), "{tested:?}");
+    let release = |line: &str| String::from_iter(line.split_inclusive(' ').take(2));
+    let shared = BTreeSet::from_iter(built.iter().map(|line| release(line)));
+    let differing = built.symmetric_difference(&tested);
+    let changed = Vec::from_iter(differing.filter(|line| shared.contains(&release(line))));
+    assert!(changed.is_empty(), "{changed:?}");
     Ok(())
 }
 
