@@ -7,7 +7,7 @@ use clap::{
     builder::BoolishValueParser, error::ErrorKind,
 };
 
-pub use super::values::{Address, InvalidValue, defaults, duration, name, namespace, period, rate};
+pub use super::values::{Address, InvalidValue, defaults, duration, name, namespace, period};
 use super::{
     install::Install, invocation::Invocation, logging::Logging, settings::Settings, variables,
 };

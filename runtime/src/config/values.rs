@@ -46,7 +46,7 @@ pub fn period(text: &str) -> Result<Duration, InvalidValue> {
 }
 
 /// A number of events per second: finite and above zero.
-pub fn rate(text: &str) -> Result<f64, InvalidValue> {
+pub(super) fn rate(text: &str) -> Result<f64, InvalidValue> {
     let rate = text.parse().ok().filter(|rate: &f64| rate.is_finite() && *rate > 0.0);
     rate.ok_or(InvalidValue("expected a number above zero"))
 }

@@ -12,12 +12,12 @@ use crate::{
 impl Manager {
     /// Adds an admission webhook, which every replica serves. Its name must be unique in this manager.
     pub fn add_webhook(&mut self, webhook: Webhook) {
-        self.webhooks.add_admission(webhook);
+        self.webhooks.admissions.push(webhook);
     }
 
     /// Adds the conversion webhook of a CRD, which every replica serves. Pass that CRD to [`add_crd`](Self::add_crd).
     pub fn add_conversion<Hub>(&mut self, conversion: Conversion<Hub>) {
-        self.webhooks.add_conversion(conversion);
+        self.webhooks.converters.push(conversion.converter);
     }
 
     /// Binds the webhooks' port, and adds their task.

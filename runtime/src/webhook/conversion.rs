@@ -57,14 +57,14 @@ use crate::{
 /// ```
 #[must_use = "add it to a manager"]
 pub struct Conversion<Hub> {
-    pub(super) converter: Converter,
+    pub(crate) converter: Converter,
     hub: PhantomData<fn() -> Hub>,
 }
 
-pub(super) struct Converter {
+pub(crate) struct Converter {
     pub kind: Kind,
     /// By `apiVersion`.
-    pub versions: BTreeMap<String, Version>,
+    pub(super) versions: BTreeMap<String, Version>,
 }
 
 type AnyHub = Box<dyn Any>;
@@ -159,7 +159,7 @@ impl Converter {
         }
     }
 
-    pub async fn review(
+    pub(super) async fn review(
         self: Arc<Self>,
         Request { uid, desired, objects }: Request,
         memory: &Memory,

@@ -4,10 +4,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
-use super::{
-    builder::Webhook,
-    conversion::{Conversion, Converter},
-};
+use super::{builder::Webhook, conversion::Converter};
 use crate::{
     Settings, SetupError,
     flags::{self, Address},
@@ -16,8 +13,8 @@ use crate::{
 
 #[derive(Default)]
 pub(crate) struct Webhooks {
-    pub(super) admissions: Vec<Webhook>,
-    pub(super) converters: Vec<Converter>,
+    pub admissions: Vec<Webhook>,
+    pub converters: Vec<Converter>,
     /// From `--webhook-cert-dir`.
     pub given_certificate: Option<ServingCertificate>,
 }
@@ -27,14 +24,6 @@ pub(super) fn invalid(problem: String) -> SetupError {
 }
 
 impl Webhooks {
-    pub fn add_admission(&mut self, webhook: Webhook) {
-        self.admissions.push(webhook);
-    }
-
-    pub fn add_conversion<Hub>(&mut self, conversion: Conversion<Hub>) {
-        self.converters.push(conversion.converter);
-    }
-
     pub fn take_schemas_from(&mut self, crds: &[CustomResourceDefinition]) {
         self.converters.iter_mut().for_each(|converter| converter.take_schemas_from(crds));
     }

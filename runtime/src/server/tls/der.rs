@@ -1,4 +1,6 @@
 //! Just enough of X.509 to tell whether an authority's certificate is as it was made.
+//!
+//! rustls takes a trusted certificate on faith, and never checks its own signature.
 
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
