@@ -1,6 +1,7 @@
 //! Wire formats. To add one, implement [`Format`] and name it in [`Encoding`].
 
 mod budget;
+mod error;
 #[cfg(any(test, fuzzing))]
 pub mod invariants;
 mod item;
@@ -186,6 +187,20 @@ fn view(kind: &Kind, is_list: bool) -> &'static str {
         (true, false) => ";as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
         (true, true) => ";as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
     }
+}
+
+/// As in Go, each byte that is not UTF-8 is one U+FFFD. `from_utf8_lossy` joins some, so protobuf would differ from JSON.
+#[inline]
+fn text(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| replace_invalid(bytes).into(), Cow::Borrowed)
+}
+
+#[cold]
+fn replace_invalid(bytes: &[u8]) -> String {
+    let replaced = bytes.utf8_chunks().flat_map(|chunk| {
+        chunk.valid().chars().chain(chunk.invalid().iter().map(|_| char::REPLACEMENT_CHARACTER))
+    });
+    replaced.collect()
 }
 
 pub(crate) fn too_large(limit: usize) -> ApiError {

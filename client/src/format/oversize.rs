@@ -25,18 +25,22 @@ pub(super) struct StandIn<M> {
     pub metadata: M,
 }
 
-type Header = StandIn<serde::de::IgnoredAny>;
+type Header = StandIn<Named>;
+
+#[derive(Deserialize)]
+struct Named {
+    name: String,
+}
 
 impl<M: Serialize> StandIn<M> {
     /// Fails unless it tells which object is meant, and what happened to it.
     pub fn encode(&self, is_event: bool) -> Result<Vec<u8>, ApiError> {
-        let json = serde_json::to_vec(self).unwrap_or_default();
-        let is_named = super::Format::identify(&super::json::Json, &json)
-            .is_some_and(|identity| !identity.name.is_empty());
+        let bytes = [MARK, &serde_json::to_vec(self).unwrap_or_default()].concat();
+        let is_named = header(&bytes).is_some_and(|header| !header.metadata.name.is_empty());
         let type_ = EventType::named(self.event.as_bytes());
         let is_change = matches!(type_, Some(EventType::Changed | EventType::Deleted));
         match is_named && (is_change || !is_event) {
-            true => Ok([MARK, &json].concat()),
+            true => Ok(bytes),
             false => Err(too_large(self.limit)),
         }
     }

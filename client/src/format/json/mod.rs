@@ -1,11 +1,11 @@
 //! JSON.
 
 mod abridge;
+pub(super) mod decode;
 mod identity;
-mod presized;
 mod split;
 
-use std::ops::Range;
+use std::{marker::PhantomData, ops::Range};
 
 use kube::core::Status;
 use memchr::memmem;
@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 
 use super::{
     Encoded, Encoding, EventType, Format, Identity, PageReader, RawEvent, WatchReader,
-    budget::Budget, oversize, view,
+    budget::Budget, oversize, text, view,
 };
 use crate::Kind;
 
@@ -46,19 +46,7 @@ impl Format for Json {
     }
 
     fn decode<T: DeserializeOwned>(&self, json: &[u8]) -> Result<T, String> {
-        // One check of the whole text is quicker than serde_json's check of each string.
-        let budget = Budget::for_input(json);
-        let value = str::from_utf8(json).map(|text| presized::from_str(text, &budget));
-        budget.check()?;
-        if let Ok(Ok(value)) = value {
-            return Ok(value);
-        }
-        // Tracking the path is slow, so it is done only on a second try.
-        let (budget, mut plain) =
-            (Budget::for_input(json), serde_json::Deserializer::from_slice(json));
-        let value = serde_path_to_error::deserialize(budget.bound(&mut plain));
-        budget.check()?;
-        value.map_err(|error| explain(&error))
+        Budget::bound(json, |budget| decode::from_str(&text(json), budget, PhantomData))
     }
 
     fn status(&self, body: &[u8]) -> Option<Status> {
@@ -89,25 +77,6 @@ impl Format for Json {
             object: object.get().as_bytes(),
         })
     }
-}
-
-fn explain(error: &serde_path_to_error::Error<serde_json::Error>) -> String {
-    let message = error.inner().to_string();
-    let message = message.rsplit_once(" at line ").map_or(&*message, |(text, _)| text);
-    let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| message.starts_with(prefix));
-    let problem = match message.rfind(", expected ") {
-        Some(at)
-            if starts(&["invalid type", "invalid value", "invalid length", "unknown variant"]) =>
-        {
-            &message[at + 2..]
-        }
-        _ if starts(&["missing field", "duplicate field"]) => message,
-        _ if starts(&["recursion limit"]) => "nested too deeply",
-        _ => "not a valid value",
-    };
-    let mut path = error.path().to_string();
-    path.truncate(path.floor_char_boundary(200));
-    format!("{path}: {problem}")
 }
 
 #[cfg(test)]

@@ -7,11 +7,11 @@ use super::{
     MAGIC, Schema,
     identity::{self, MANAGED_FIELDS, METADATA},
     table::{METADATA_ONLY, Message},
-    wire::{Malformed, put_bytes, take_field, take_varint, text},
+    wire::{Malformed, put_bytes, take_field, take_varint},
 };
 use crate::{
     ApiError,
-    format::{Format, oversize::StandIn, too_large},
+    format::{Format, oversize::StandIn, text, too_large},
 };
 
 /// The stand-in for a listed object that begins like this.

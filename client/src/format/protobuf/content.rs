@@ -9,6 +9,7 @@ use super::{
     table::{Message, Type},
     wire::{self, Malformed, Payload, bytes_or_empty, first_fields, varint_or_zero},
 };
+use crate::format::text;
 
 /// A value, of which no more has been read than tells its form. An unwanted one costs nothing further.
 #[derive(Clone, Copy)]
@@ -92,7 +93,7 @@ impl<'a> Content<'a> {
     #[inline]
     pub fn text(self) -> Option<Cow<'a, str>> {
         match self {
-            Self::Text(bytes) => Some(wire::text(bytes)),
+            Self::Text(bytes) => Some(text(bytes)),
             Self::Base64(bytes) => Some(BASE64_STANDARD.encode(bytes).into()),
             Self::Time { seconds, nanoseconds, digits } => {
                 rfc3339(seconds, nanoseconds, digits).map(Cow::Owned)

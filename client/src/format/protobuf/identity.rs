@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use memchr::memmem;
 
-use super::wire::{Malformed, put_bytes, take_field, take_run, text};
-use crate::format::Identity;
+use super::wire::{Malformed, put_bytes, take_field, take_run};
+use crate::format::{Identity, text};
 
 /// The field of every kind that holds its `ObjectMeta`.
 pub(super) const METADATA: u32 = 1;

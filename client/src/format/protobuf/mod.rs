@@ -3,10 +3,8 @@
 //! `table.txt` gives each field number its JSON name. An object's bytes are its bare message, without the envelope.
 
 mod abridge;
-mod access;
 mod content;
 mod decode;
-mod error;
 mod identity;
 mod split;
 mod table;
@@ -22,8 +20,7 @@ use serde::de::DeserializeOwned;
 
 use self::{
     content::{Content, Run},
-    decode::Decoder,
-    error::Error,
+    decode::{Decoder, Decoding},
     table::{MANAGED_FIELDS_ENTRY, METADATA_ONLY, Message, STATUS, Type},
     wire::{Malformed, bytes_or_empty, first_fields},
 };
@@ -106,12 +103,9 @@ impl Format for Schema {
     }
 
     fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, String> {
-        let content = self.content(bytes).map_err(Error::from);
-        let budget = Budget::for_input(bytes);
-        let value = content
-            .and_then(|content| T::deserialize(budget.bound(Decoder { content, trial: None })));
-        budget.check()?;
-        value.map_err(|error| error.to_string())
+        Budget::bound(bytes, |budget| {
+            T::deserialize(Decoder::new(self.content(bytes)?, &Decoding { budget, trial: None }))
+        })
     }
 
     fn status(&self, body: &[u8]) -> Option<Status> {

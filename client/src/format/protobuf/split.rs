@@ -3,14 +3,14 @@
 use super::{
     MAGIC, abridge,
     table::Message,
-    wire::{Malformed, bytes_or_empty, first_fields, take_varint, text},
+    wire::{Malformed, bytes_or_empty, first_fields, take_varint},
 };
 use crate::{
     ApiError,
     format::{
         Emit, PageMeta, PageReader, WatchReader,
         oversize::{LARGEST_METADATA, check_length},
-        too_large,
+        text, too_large,
     },
 };
 

@@ -6,17 +6,21 @@ use serde::de::DeserializeOwned;
 
 use super::{
     content::Content,
-    decode::Decoder,
+    decode::{Decoder, Decoding},
     table::{Message, Shape, Type},
     wire::{put_bytes, put_varint},
 };
+use crate::format::budget::Budget;
 
 /// A type that rejects the sample's values cannot be followed to its end, so it does not suit either.
 pub(super) fn suits<T: DeserializeOwned>(message: &'static Message) -> bool {
     let try_it = || {
         let (sample, needs_json) = (sample(message), Cell::new(false));
         let content = Content::Message(message, &sample);
-        T::deserialize(Decoder { content, trial: Some(&needs_json) }).is_ok() && !needs_json.get()
+        let value = Budget::bound(&sample, |budget| {
+            T::deserialize(Decoder::new(content, &Decoding { budget, trial: Some(&needs_json) }))
+        });
+        value.is_ok() && !needs_json.get()
     };
     catch_unwind(try_it).unwrap_or(false)
 }

@@ -1,12 +1,19 @@
 //! The fields of a protobuf message, without their meaning.
 
-use std::borrow::Cow;
-
 use prost::encoding::{WireType, decode_varint, encode_key, encode_varint};
+
+use crate::format::error::Error;
 
 /// The bytes are not a protobuf message, or a field has another wire type than it should.
 #[derive(Debug)]
 pub(super) struct Malformed;
+
+impl From<Malformed> for Error {
+    #[cold]
+    fn from(_: Malformed) -> Self {
+        Self::new("not valid protobuf")
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(super) enum Payload<'a> {
@@ -87,20 +94,6 @@ pub(super) fn bytes_or_empty(field: Option<Payload<'_>>) -> Result<&[u8], Malfor
 
 pub(super) fn varint_or_zero(field: Option<Payload>) -> Result<u64, Malformed> {
     field.map_or(Ok(0), Payload::varint)
-}
-
-/// As Go's JSON has it: each byte that is not UTF-8 is one U+FFFD, where `from_utf8_lossy` joins some.
-#[inline]
-pub(super) fn text(bytes: &[u8]) -> Cow<'_, str> {
-    str::from_utf8(bytes).map_or_else(|_| replace_invalid(bytes).into(), Cow::Borrowed)
-}
-
-#[cold]
-fn replace_invalid(bytes: &[u8]) -> String {
-    let replaced = bytes.utf8_chunks().flat_map(|chunk| {
-        chunk.valid().chars().chain(chunk.invalid().iter().map(|_| char::REPLACEMENT_CHARACTER))
-    });
-    replaced.collect()
 }
 
 /// Appends a field that consists of these parts.

@@ -90,7 +90,8 @@ fn nesting_goes_no_deeper_than_the_table() {
     put_bytes(&mut metadata, 17, &[&entry]);
     put_bytes(&mut pod, 1, &[&metadata]);
     let problem = PROTOBUF.decode::<Pod>(&pod).unwrap_err();
-    assert_eq!(problem, "metadata.managedFields[0].fieldsV1: not a valid value");
+    let path = "metadata.managedFields[0].fieldsV1".to_owned() + &"[0]".repeat(127);
+    assert_eq!(problem, format!("{path:.200}: nested too deeply"));
 }
 
 #[test]

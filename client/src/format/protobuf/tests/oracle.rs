@@ -8,12 +8,14 @@ use serde_json::{Map, Value, value::RawValue};
 
 use super::super::{
     Schema,
-    access::{Entries, Fields, Items},
     content::Content,
-    decode::Decoder,
+    decode::{Decoder, Decoding, Entries, Fields, Items},
     table::Message,
 };
-use crate::{Encoding, Item, Kind, Object, format::invariants::split_page};
+use crate::{
+    Encoding, Item, Kind, Object,
+    format::{budget::Budget, invariants::split_page},
+};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -47,7 +49,7 @@ fn everything(decoder: Decoder) -> Value {
     let (mut object, mut array) = (Map::new(), Vec::new());
     match decoder.content {
         Content::Message(message, bytes) => {
-            let mut fields = Fields::new(message, bytes, None);
+            let mut fields = Fields::new(message, bytes, decoder.decoding);
             while fields.advance().unwrap() {
                 object.insert(fields.name.into(), everything(fields.value));
             }
@@ -57,13 +59,13 @@ fn everything(decoder: Decoder) -> Value {
             }
         }
         Content::Map(run) => {
-            let mut entries = Entries::new(run, None);
+            let mut entries = Entries::new(run, decoder.decoding);
             while let Some(key) = entries.advance().unwrap() {
                 object.insert(String::deserialize(key).unwrap(), everything(entries.value));
             }
         }
         Content::List(run) => {
-            let mut items = Items::new(run, None);
+            let mut items = Items::new(run, decoder.decoding);
             while let Some(item) = items.advance().unwrap() {
                 array.push(everything(item));
             }
@@ -90,8 +92,11 @@ fn every_field_of_every_kind_has_the_value_that_it_has_in_json() {
     for list in &*RECORDING {
         let message = Message::of_kind(&list.api_version, &list.kind).expect(&list.kind);
         for (json, protobuf) in list.objects(Encoding::Protobuf(Schema(message))) {
-            let ours =
-                everything(Decoder { content: Content::Message(message, &protobuf), trial: None });
+            let ours = Budget::bound(&protobuf, |budget| {
+                let content = Content::Message(message, &protobuf);
+                Ok(everything(Decoder::new(content, &Decoding { budget, trial: None })))
+            })
+            .unwrap();
             let theirs = without_nulls(serde_json::from_slice(&json).unwrap());
             assert!(ours == theirs, "{} {}:\n{ours}\n{theirs}", list.api_version, list.kind);
         }

@@ -133,7 +133,7 @@ fn json_of_small_maps_is_refused_before_it_fills_the_memory() {
     let boxes = r#"{"not":"#.repeat(20) + "{}" + &"}".repeat(20);
     for (case, problem) in [
         problem::<Pod>(Encoding::Json, pod("spec")),
-        // An escape in a field's name takes the slow path.
+        // An escape in a field's name leaves the list without a size hint.
         problem::<Pod>(Encoding::Json, pod(r"sp\u0065c")),
         problem::<Value>(Encoding::Json, &maps),
         problem::<DynamicObject>(Encoding::Json, &maps),

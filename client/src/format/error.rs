@@ -1,10 +1,8 @@
-//! Why a message could not be decoded. It never holds a value, which may be a Secret's.
+//! Why an object could not be decoded. It never holds a value, which may be a Secret's.
 
 use std::fmt::{self, Display};
 
 use serde::de::{self, Expected, Unexpected};
-
-use super::wire::Malformed;
 
 /// Boxed, as every step of a decoding returns a `Result` with room for it.
 #[derive(Debug)]
@@ -21,6 +19,11 @@ impl Error {
     #[cold]
     pub fn new(problem: impl Into<String>) -> Self {
         Self(Box::new(Details { path: String::new(), problem: problem.into() }))
+    }
+
+    /// For a failure whose own message may quote the value.
+    pub fn invalid() -> Self {
+        Self::new("not a valid value")
     }
 
     #[cold]
@@ -41,17 +44,11 @@ impl Error {
     }
 }
 
-impl From<Malformed> for Error {
-    #[cold]
-    fn from(_: Malformed) -> Self {
-        Self::new("not valid protobuf")
-    }
-}
-
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let path = self.0.path.strip_prefix('.').unwrap_or(".");
-        write!(f, "{path:.200}: {}", self.0.problem)
+        let Details { path, problem } = &*self.0;
+        let path = if path.is_empty() { "." } else { path.strip_prefix('.').unwrap_or(path) };
+        write!(f, "{path:.200}: {problem}")
     }
 }
 
@@ -59,7 +56,7 @@ impl std::error::Error for Error {}
 
 impl de::Error for Error {
     fn custom<T: Display>(_: T) -> Self {
-        Self::new("not a valid value")
+        Self::invalid()
     }
 
     fn invalid_type(_: Unexpected, expected: &dyn Expected) -> Self {
@@ -80,5 +77,9 @@ impl de::Error for Error {
 
     fn missing_field(name: &'static str) -> Self {
         Self::new(format!("missing field `{name}`"))
+    }
+
+    fn duplicate_field(name: &'static str) -> Self {
+        Self::new(format!("duplicate field `{name}`"))
     }
 }
