@@ -1,13 +1,14 @@
 use std::{error::Error, fmt, iter::successors, sync::Arc, time::Duration};
 
+use http::{Method, StatusCode, Uri};
 use kube::core::Status;
 
-use crate::{Key, Kind, Unreadable};
+use crate::{Key, Kind, Unreadable, resource::ResourcePath};
 
 /// A call to the API server that failed.
 ///
-/// It is safe to log. It never quotes a response body, and for a kind with "secret" in its name it
-/// withholds those messages of the server that can quote a value.
+/// It is safe to log. It never quotes a response body, and for a [confidential](crate::kinds::set_confidential)
+/// kind it withholds those messages of the server that can quote a value.
 #[derive(Clone, Debug)]
 pub struct ApiError(Arc<Failure>);
 
@@ -24,13 +25,19 @@ pub struct StatusCause {
 #[derive(Clone, Debug, Default)]
 struct Refusal {
     code: u16,
-    reason: String,
+    is_already_exists: bool,
     message: String,
     retry_after: Option<Duration>,
     causes: Vec<StatusCause>,
     /// The resource and name of the object that a 404 says is missing.
     missing: Option<(String, String)>,
     is_by_webhook: bool,
+}
+
+/// The request that a refusal answers.
+pub(crate) struct Asked {
+    pub method: Method,
+    pub uri: Uri,
 }
 
 #[derive(Debug)]
@@ -92,7 +99,7 @@ impl ApiError {
 
     /// The name is taken.
     pub fn is_already_exists(&self) -> bool {
-        self.has_reason("AlreadyExists")
+        self.refusal().is_some_and(|refusal| refusal.is_already_exists)
     }
 
     /// How long the server asked us to stay away, up to 10 minutes.
@@ -120,10 +127,6 @@ impl ApiError {
         }
     }
 
-    fn has_reason(&self, wanted: &str) -> bool {
-        self.refusal().is_some_and(|refusal| refusal.reason == wanted)
-    }
-
     /// The server sent nothing for as long as we would wait.
     pub fn is_timeout(&self) -> bool {
         matches!(*self.0, Failure::TimedOut(_))
@@ -134,10 +137,11 @@ impl ApiError {
         matches!(*self.0, Failure::TimedOut(_) | Failure::Transport(_))
     }
 
+    /// Without the request, the kind is not known, and so the server's message is withheld.
     pub(crate) fn refused(
         status: Status,
         retry_after: Option<Duration>,
-        confidential: bool,
+        asked: Option<&Asked>,
     ) -> Self {
         let details = status.details.as_ref();
         let hinted = details.map(|details| details.retry_after_seconds);
@@ -150,32 +154,30 @@ impl ApiError {
         let missing = details
             .filter(|details| status.reason == "NotFound" && !details.name.is_empty())
             .map(|details| (details.kind.clone(), details.name.clone()));
-
         let Status { code, reason, message, .. } = &status;
-        let withheld = confidential && may_quote_a_value(&status, &causes);
-        let mut message = match withheld {
-            true => format!("HTTP {code} {reason} (message withheld: it may quote a secret)"),
+        let mut refusal = Refusal {
+            code: *code,
+            is_already_exists: reason == "AlreadyExists",
+            message: String::new(),
+            retry_after: retry_after.or(hinted),
+            causes,
+            missing,
+            // A webhook chooses its own code and causes. Only this prefix is the server's.
+            is_by_webhook: message.starts_with("admission webhook \""),
+        };
+        let withheld = asked.is_none_or(|asked| asked.may_be_quoted_in(*code));
+        refusal.message = match withheld {
+            true => refusal.in_our_words(asked),
             false if message.is_empty() => format!("HTTP {code} {reason}"),
             false => cut(message, LONGEST_MESSAGE).into(),
         };
         // The server's own message names the fields, but not the types.
-        let shown = causes.iter().filter(|cause| withheld || !cause.type_.is_empty());
+        let shown = refusal.causes.iter().filter(|cause| withheld || !cause.type_.is_empty());
         let shown = Vec::from_iter(shown.map(ToString::to_string));
         if !shown.is_empty() {
-            message += &format!(" [{}]", shown.join(", "));
+            refusal.message += &format!(" [{}]", shown.join(", "));
         }
-        // A webhook chooses its own code and causes. Only this prefix is the server's.
-        let is_by_webhook = status.message.starts_with("admission webhook \"");
-        let (code, reason, retry_after) = (status.code, status.reason, retry_after.or(hinted));
-        Self::new(Failure::Refused(Refusal {
-            code,
-            reason,
-            message,
-            retry_after,
-            causes,
-            missing,
-            is_by_webhook,
-        }))
+        Self::new(Failure::Refused(refusal))
     }
 
     /// The error of a call about one object: a 404 that names anything else is no longer "not found".
@@ -248,8 +250,8 @@ impl ApiError {
 
     /// What the server would have answered to a write based on an old version.
     pub fn conflict(message: impl Into<String>) -> Self {
-        let (reason, message) = ("Conflict".into(), message.into());
-        Self::new(Failure::Refused(Refusal { code: 409, reason, message, ..Refusal::default() }))
+        let refusal = Refusal { code: 409, message: message.into(), ..Refusal::default() };
+        Self::new(Failure::Refused(refusal))
     }
 
     /// `problem` must not quote a credential, or a plugin's output.
@@ -266,17 +268,52 @@ impl ApiError {
     }
 }
 
-/// Validation, decoding and admission webhooks all quote what they were sent.
-fn may_quote_a_value(status: &Status, causes: &[StatusCause]) -> bool {
-    let plain = match status.code {
-        401 | 404 | 409 | 410 | 429 => true,
-        403 => {
-            status.message.contains("is forbidden: User \"")
-                || causes.iter().any(|cause| cause.type_ == NAMESPACE_TERMINATING)
+impl Asked {
+    /// Whether a refusal with this code may quote a confidential object.
+    ///
+    /// A write passes validation and admission, which quote what they were sent, and a webhook may pick any code. A read
+    /// passes neither, but its other failures may come from decoding or converting what is stored.
+    fn may_be_quoted_in(&self, code: u16) -> bool {
+        let is_plain = self.method.is_safe() && matches!(code, 401 | 403 | 404 | 410 | 429);
+        !is_plain && ResourcePath::parse(self.uri.path()).is_some_and(|path| path.is_confidential())
+    }
+
+    /// The verb, the resource and the object, as a role would have to allow them.
+    fn describe(&self) -> Option<String> {
+        let path = ResourcePath::parse(self.uri.path())?;
+        let is_apply = self.uri.query().is_some_and(|query| query.contains("force=true"));
+        let verb = match self.method {
+            Method::POST => "create",
+            Method::PUT => "update",
+            Method::PATCH if is_apply => "patch or create",
+            Method::PATCH => "patch",
+            Method::DELETE => "delete",
+            _ => "read",
+        };
+        let mut text = format!("{verb} {}", path.resource());
+        text.extend(path.name.map(|name| format!(" {name:?}")));
+        text.extend(path.namespace.map(|namespace| format!(" in the namespace {namespace:?}")));
+        Some(text)
+    }
+}
+
+impl Refusal {
+    /// Takes the place of a withheld message. The Status's reason is left out too, as a webhook may put any text there.
+    fn in_our_words(&self, asked: Option<&Asked>) -> String {
+        let phrase = StatusCode::from_u16(self.code).ok().and_then(|code| code.canonical_reason());
+        let mut text = format!("HTTP {} {}", self.code, phrase.unwrap_or("error"));
+        text.extend(asked.and_then(Asked::describe).map(|asked| format!(": cannot {asked}")));
+        if self.causes.iter().any(|cause| cause.type_ == NAMESPACE_TERMINATING) {
+            text += "; the namespace is being terminated";
+        } else if self.code == 403 {
+            text += "; no role grants that right, or admission has forbidden it";
+        } else if self.is_already_exists {
+            text += "; it already exists";
+        } else if let Some((resource, name)) = &self.missing {
+            text += &format!("; {resource:.256} \"{name:.256}\" not found");
         }
-        _ => false,
-    };
-    !plain || status.message.contains("denied")
+        text + " (message withheld: it may quote a secret)"
+    }
 }
 
 fn cut(text: &str, longest: usize) -> &str {
@@ -326,7 +363,7 @@ impl From<kube::Error> for ApiError {
             return Self::no_credentials("the kubeconfig's credentials could not be obtained");
         }
         match error {
-            kube::Error::Api(status) => Self::refused(*status, None, true),
+            kube::Error::Api(status) => Self::refused(*status, None, None),
             other => Self::new(Failure::Transport(other)),
         }
     }
@@ -374,16 +411,23 @@ mod tests {
 
     use super::*;
 
-    fn refusal(code: u16, message: &str, confidential: bool) -> ApiError {
-        let cause = json!({"field": "data[key]", "message": message});
-        let status = json!({"code": code, "message": message, "details": {"causes": [cause]}});
-        ApiError::refused(serde_json::from_value(status).unwrap(), None, confidential)
+    fn refusal(code: u16, message: &str, method: Method, plural: &str) -> ApiError {
+        let details = json!({"causes": [{"field": "data[key]", "message": message}]});
+        let status =
+            json!({"code": code, "reason": message, "message": message, "details": details});
+        let uri = format!("/api/v1/namespaces/a/{plural}/b").parse().unwrap();
+        ApiError::refused(
+            serde_json::from_value(status).unwrap(),
+            None,
+            Some(&Asked { method, uri }),
+        )
     }
 
     #[test]
     fn a_refused_secret_names_the_field_but_not_the_value() {
-        for code in [400, 403, 422, 500] {
-            let error = refusal(code, "bad value hunter2", true);
+        let writes = [400, 401, 403, 404, 409, 422, 429, 500].map(|code| (code, Method::PUT));
+        for (code, method) in writes.into_iter().chain([(500, Method::GET)]) {
+            let error = refusal(code, r#"it is forbidden: User "hunter2""#, method, "secrets");
             assert!(!format!("{error} {error:?}").contains("hunter2"));
             assert!(error.to_string().contains("data[key]"));
         }
@@ -391,9 +435,9 @@ mod tests {
 
     #[test]
     fn other_messages_are_kept() {
-        assert_eq!(refusal(422, "bad port", false).to_string(), "bad port");
+        assert_eq!(refusal(422, "bad port", Method::PUT, "services").to_string(), "bad port");
         let denial = r#"secrets is forbidden: User "a" cannot list resource "secrets""#;
-        assert_eq!(refusal(403, denial, true).to_string(), denial);
+        assert_eq!(refusal(403, denial, Method::GET, "secrets").to_string(), denial);
     }
 
     #[test]

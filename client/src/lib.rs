@@ -11,10 +11,12 @@ mod config;
 mod error;
 mod format;
 mod key;
+pub mod kinds;
 pub mod layers;
 pub mod name;
 mod object;
 mod query;
+mod reply;
 mod resource;
 mod selector;
 mod service;
@@ -23,7 +25,8 @@ mod transport;
 mod unreadable;
 
 pub use api::{
-    Call, Client, ClientBuilder, Collection, ListOptions, Listed, Received, Verb, Watch, WatchEvent,
+    Call, Client, ClientBuilder, Collection, ListOptions, Listed, OpenWatch, Received, Verb,
+    WatchEvent,
 };
 pub use config::{ConfigError, Limits, kubeconfig};
 pub use error::{ApiError, StatusCause, describe, describe_chain};

@@ -6,7 +6,7 @@ use kube::{
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::Key;
+use crate::{Key, kinds};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -17,8 +17,6 @@ pub struct Kind {
     pub resource: ApiResource,
     /// Whether the server is asked for the objects' metadata alone.
     pub metadata_only: bool,
-    /// Whether objects may hold credentials. That is assumed of any kind with "secret" in its name.
-    pub confidential: bool,
     /// False for a dynamic kind too, whose scope is not known.
     cluster_scoped: bool,
 }
@@ -26,13 +24,21 @@ pub struct Kind {
 impl Kind {
     /// The kind of `K`.
     pub fn of<K: Resource>(dynamic: &K::DynamicType) -> Self {
-        let resource = ApiResource::erase::<K>(dynamic);
         Self {
-            confidential: is_confidential(&resource.plural),
-            resource,
+            resource: ApiResource::erase::<K>(dynamic),
             metadata_only: K::metadata_api(),
             cluster_scoped: typeid::of::<K::Scope>() == typeid::of::<ClusterResourceScope>(),
         }
+    }
+
+    /// Whether its objects may hold credentials. See [`kinds::set_confidential`].
+    pub fn is_confidential(&self) -> bool {
+        kinds::is_confidential(&self.resource.group, &self.resource.plural)
+    }
+
+    /// Whether a CRD defines it. See [`kinds::set_custom`].
+    pub fn is_custom(&self) -> bool {
+        kinds::is_custom(&self.resource.group, &self.resource.plural)
     }
 
     /// Whether its objects are known to have no namespace. That is not known of a dynamic kind.
@@ -92,15 +98,6 @@ impl Kind {
     }
 }
 
-fn is_confidential(plural: &str) -> bool {
-    plural.contains("secret")
-}
-
-/// As [`Kind::confidential`], for a request that may come from `kube::Api`.
-pub(crate) fn is_confidential_path(path: &str) -> bool {
-    ResourcePath::parse(path).is_some_and(|path| path.is_confidential())
-}
-
 /// What the path of a request names.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct ResourcePath<'a> {
@@ -140,7 +137,15 @@ impl<'a> ResourcePath<'a> {
     }
 
     pub fn is_confidential(&self) -> bool {
-        is_confidential(self.plural)
+        kinds::is_confidential(self.group, self.plural)
+    }
+
+    /// As in `deployments.apps/scale`.
+    pub fn resource(&self) -> String {
+        let mut resource = self.plural.to_owned();
+        resource.extend((!self.group.is_empty()).then(|| format!(".{}", self.group)));
+        resource.extend(self.subresource.map(|subresource| format!("/{subresource}")));
+        resource
     }
 }
 

@@ -178,8 +178,9 @@ impl Client {
     /// Sends a call, which takes effect at most once. Cancelling a write may or may not stop it from taking effect.
     pub async fn call(&self, call: Call<'_>) -> Result<Received, ApiError> {
         let ((head, body), after_write) = (call.request()?, call.is_write());
-        let outcome = self.send(head, body, call.kind.confidential).await;
-        let reply = match outcome.map_err(|error| error.about(call.kind, &call.kind.key(call.key)))
+        let outcome = self.send(head, body).await;
+        let mut reply = match outcome
+            .map_err(|error| error.about(call.kind, &call.kind.key(call.key)))
         {
             // A CRD that lacks the subresource answers exactly as if the object were missing.
             Err(error)
@@ -191,7 +192,7 @@ impl Client {
             }
             outcome => outcome?,
         };
-        let body = reply.body(self.limits.max_object_size).await;
+        let body = reply.body().await;
         let body = body.map_err(|error| if after_write { error.after_write() } else { error })?;
         Ok(Received { reply: Arc::new((call.kind.clone(), body)), after_write })
     }
@@ -202,6 +203,8 @@ impl Client {
     }
 
     /// Whether the server has this version of a kind, or this subresource of it. It asks discovery, which needs no right.
+    ///
+    /// The answer is never cached, as callers act on a kind that has just come or gone.
     pub async fn serves(&self, kind: &Kind, subresource: Option<&str>) -> Result<bool, ApiError> {
         let served: APIResourceList = match self.get_path(&kind.discovery_url()).await {
             // The 404 is the API server's, and no proxy's, if the server answers another request.
@@ -216,8 +219,6 @@ impl Client {
     }
 
     async fn get_path<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
-        let reply = self.send(Request::get(path), Vec::new(), false).await?;
-        let body = reply.body(self.limits.max_object_size).await?;
-        body.decode().map_err(|_| ApiError::bad_reply(format!("{path} is malformed")))
+        self.send(Request::get(path), Vec::new()).await?.decode().await
     }
 }

@@ -13,11 +13,12 @@ use futures::{
     future::{BoxFuture, MaybeDone, maybe_done},
 };
 
-use super::{Client, Collection, Reply};
+use super::{Client, Collection};
 use crate::{
     ApiError, Encoding, Item, Key,
     format::PageMeta,
     layers::{ResponseTimeout, SLOWEST_RESPONSE},
+    reply::Reply,
 };
 
 /// How often one page is asked for when the connection goes silent. The pages before it are kept.
@@ -245,7 +246,7 @@ impl Lister<'_> {
             let head = self.client.collection(self.objects, true, parameters)?;
             let slow = ResponseTimeout(SLOWEST_RESPONSE.max(self.client.limits.response_timeout()));
             let head = if self.options.expect_slow_server { head.extension(slow) } else { head };
-            self.client.send(head, Vec::new(), self.objects.kind.confidential).await
+            self.client.send(head, Vec::new()).await
         };
         PageRequest { token, reply: maybe_done(reply.boxed()) }
     }
@@ -259,10 +260,10 @@ impl Lister<'_> {
         take: Take<'_, T>,
     ) -> Result<(PageMeta, Option<PageRequest<'_>>), ApiError> {
         let mut reply = request.reply().await?;
-        (pages.listed.pinged, pages.listed.encoding) = (reply.is_pinged(), reply.encoding());
+        (pages.listed.pinged, pages.listed.encoding) = (reply.is_pinged(), reply.encoding);
         // On a connection that is not ours, an unread reply could use up the window that this one needs.
         let mut may_ask = self.options.read_ahead && reply.is_pinged();
-        let (encoding, mut ahead) = (reply.encoding(), None::<PageRequest>);
+        let (encoding, mut ahead) = (reply.encoding, None::<PageRequest>);
         let mut items = encoding.format().page_reader(self.client.limits.max_object_size);
         loop {
             let chunk = match &mut ahead {

@@ -1,27 +1,24 @@
 //! The client, and the requests that it makes.
 
 mod call;
-mod gzip;
 mod list;
-mod reply;
 mod stream;
 mod watch;
 
-use std::num::NonZeroU32;
+use std::{num::NonZeroU32, sync::Arc};
 
 use http::{Extensions, HeaderValue, header, request};
-use kube::client::Body;
-use tower::{Layer as _, ServiceExt};
+use tower::Layer as _;
 
-use self::reply::Reply;
 pub use self::{
     call::{Call, Received, Verb},
     list::{ListOptions, Listed},
-    watch::{Watch, WatchEvent},
+    watch::{OpenWatch, WatchEvent},
 };
 use crate::{
     ApiError, ConfigError, Encoding, Kind, Limits, Query,
-    layers::{self, ClientMetrics, CredentialsProblem, DryRun, Layer},
+    layers::{self, ClientMetrics, DryRun, Layer, Outcomes},
+    reply::Reply,
     service::Service,
     transport,
 };
@@ -32,8 +29,7 @@ pub struct Client {
     service: Service,
     limits: Limits,
     default_namespace: String,
-    credentials_problem: CredentialsProblem,
-    successes: tokio::sync::watch::Sender<()>,
+    outcomes: Arc<Outcomes>,
     /// Whether lists may come as gzip.
     compression: bool,
     /// Added to each request.
@@ -52,7 +48,7 @@ pub struct Collection<'a> {
 }
 
 /// Describes a [`Client`]. Made by [`Client::builder`].
-#[derive(Debug)]
+#[derive(Debug, Default)]
 #[must_use]
 pub struct ClientBuilder {
     limits: Limits,
@@ -128,15 +124,13 @@ impl ClientBuilder {
     fn stack(self, transport: Service, host: Option<&str>, default_namespace: String) -> Client {
         let default_namespace =
             Some(default_namespace).filter(|name| !name.is_empty()).unwrap_or("default".into());
-        let (limits, credentials_problem) = (self.limits, CredentialsProblem::default());
-        let successes = tokio::sync::watch::Sender::new(());
+        let (limits, outcomes) = (self.limits, Arc::<Outcomes>::default());
         let outermost_first = std::iter::once(DryRun::layer(self.dry_run, limits))
             .chain(self.request_limit)
             .chain(self.own_layers)
             .chain([
                 layers::timeout(limits.response_timeout(), host.is_some()),
-                layers::watch_credentials(credentials_problem.clone()),
-                layers::note_successes(successes.clone()),
+                outcomes.clone().layer(),
                 layers::warnings(self.metrics.as_ref().map(|metrics| metrics.warnings.clone())),
             ])
             .chain(self.metrics.map(|metrics| metrics.layer(host.unwrap_or("unknown"))))
@@ -146,8 +140,7 @@ impl ClientBuilder {
             service,
             limits,
             default_namespace,
-            credentials_problem,
-            successes,
+            outcomes,
             compression: true,
             extensions: Extensions::new(),
         }
@@ -157,15 +150,7 @@ impl ClientBuilder {
 impl Client {
     /// Describes a client.
     pub fn builder(limits: Limits) -> ClientBuilder {
-        let own_layers = Vec::new();
-        ClientBuilder {
-            limits,
-            dry_run: None,
-            request_limit: None,
-            own_layers,
-            metrics: None,
-            user_agent: None,
-        }
+        ClientBuilder { limits, ..ClientBuilder::default() }
     }
 
     /// The limits that it was made with.
@@ -180,12 +165,12 @@ impl Client {
 
     /// Why credentials could not be had or were refused, until a later request gets past them.
     pub fn credentials_problem(&self) -> Option<String> {
-        self.credentials_problem.lock().clone()
+        self.outcomes.credentials_problem.lock().clone()
     }
 
     /// Changes each time that a later request of this client or a clone succeeds.
     pub fn successes(&self) -> tokio::sync::watch::Receiver<()> {
-        self.successes.subscribe()
+        self.outcomes.successes.subscribe()
     }
 
     /// The same client, but each of its requests carries `extension`, for a layer to see.
@@ -213,23 +198,15 @@ impl Client {
         let parameters = Vec::from_iter(query.parameters().into_iter().chain(parameters));
         let url = kind.url(query.only_namespace(), &[], &parameters).map_err(ApiError::not_sent)?;
         let accept = encoding.format().accept(kind, is_list);
-        // A compressed watch could hold an event back until more follow.
-        let coding = if is_list && self.compression { "gzip" } else { "identity" };
-        let head = http::Request::get(url).header(header::ACCEPT, accept);
-        Ok(head.header(header::ACCEPT_ENCODING, coding).extension(encoding))
+        let head = http::Request::get(url).header(header::ACCEPT, accept).extension(encoding);
+        let is_compressed = is_list && self.compression;
+        Ok(if is_compressed { head.header(header::ACCEPT_ENCODING, "gzip") } else { head })
     }
 
-    async fn send(
-        &self,
-        head: request::Builder,
-        body: Vec<u8>,
-        confidential: bool,
-    ) -> Result<Reply, ApiError> {
-        let request = head.body(Body::from(body));
-        let mut request = request.map_err(|error| ApiError::not_sent(error.to_string()))?;
-        request.extensions_mut().extend(self.extensions.clone());
-        let asked = request.extensions().get().copied().unwrap_or(Encoding::Json);
-        let response = self.service.clone().oneshot(request).await?;
-        Reply::check(response, asked, self.limits.response_timeout(), confidential).await
+    async fn send(&self, mut head: request::Builder, body: Vec<u8>) -> Result<Reply, ApiError> {
+        if let Some(extensions) = head.extensions_mut() {
+            extensions.extend(self.extensions.clone());
+        }
+        Reply::to(head, body, self.service.clone(), self.limits).await
     }
 }

@@ -9,7 +9,7 @@ use std::{
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{
-    Client, Collection, Listed, Watch, WatchEvent,
+    Client, Collection, Listed, OpenWatch, WatchEvent,
     list::{Pages, Take},
 };
 use crate::{ApiError, Item, service::StrictTimeout};
@@ -37,7 +37,7 @@ impl Client {
         objects: Collection<'_>,
         duration: Duration,
         take: Take<'_, T>,
-    ) -> Result<(Listed<T>, Watch), ApiError> {
+    ) -> Result<(Listed<T>, OpenWatch), ApiError> {
         let pause = LONGEST_PAUSE.min(self.limits.response_timeout());
         let start = [("sendInitialEvents", "true"), ("resourceVersionMatch", "NotOlderThan")];
         let (client, asked) = (self.clone().with_extension(StrictTimeout(pause)), Instant::now());
@@ -75,14 +75,14 @@ impl Client {
     }
 }
 
-impl Watch {
+impl OpenWatch {
     async fn initial_events<T>(
         &mut self,
         pause: Duration,
         take: Take<'_, T>,
     ) -> Result<Listed<T>, ApiError> {
         let (mut pages, mut deadline) = (Pages::new(), Instant::now() + pause);
-        let (mut is_complete, events) = (false, self.events);
+        let mut is_complete = false;
         // Only growth is progress: a server could repeat objects or delete them for ever.
         let (mut most_objects, mut sign) = (0, "it has gone quiet");
         while !is_complete {
@@ -98,7 +98,7 @@ impl Watch {
                 if is_complete {
                     self.unread.push(event.into());
                 } else {
-                    is_complete = gather(&mut pages, events.read(event)?, take)?;
+                    is_complete = gather(&mut pages, WatchEvent::read(event, &self.reply)?, take)?;
                 }
                 Ok(())
             })?;
@@ -117,7 +117,7 @@ impl Watch {
         }
         // Handlers hear of the objects in the same order as after a list.
         pages.listed.items.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
-        Ok(Listed { pinged: self.is_pinged(), encoding: events.encoding, ..pages.listed })
+        Ok(Listed { pinged: self.is_pinged(), encoding: self.reply.encoding, ..pages.listed })
     }
 }
 

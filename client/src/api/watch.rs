@@ -5,11 +5,12 @@ use std::{fmt, time::Duration};
 use bytes::Bytes;
 use http::header;
 
-use super::{Client, Collection, Reply};
+use super::{Client, Collection};
 use crate::{
-    ApiError, Encoding, Item,
+    ApiError, Item,
     format::{EventType, RawEvent, WatchReader},
     layers::ResponseTimeout,
+    reply::Reply,
 };
 
 /// One event of a watch. An `ERROR` event ends the watch with an [`ApiError`] instead.
@@ -24,34 +25,27 @@ pub enum WatchEvent<'a> {
 }
 
 /// An open watch. Made by [`Client::watch`] or [`Client::stream_list`].
-pub struct Watch {
+pub struct OpenWatch {
     pub(super) reply: Reply,
     pub(super) reader: Box<dyn WatchReader>,
-    pub(super) events: Events,
     /// Events that came in the same chunk as the end of a streaming list.
     pub(super) unread: Vec<Vec<u8>>,
 }
 
-/// How to read the events of one watch.
-#[derive(Clone, Copy)]
-pub(super) struct Events {
-    pub encoding: Encoding,
-    confidential: bool,
-}
-
-impl Events {
-    pub fn read(self, event: &[u8]) -> Result<WatchEvent<'_>, ApiError> {
+impl<'a> WatchEvent<'a> {
+    /// `event` is part of `reply`.
+    pub(super) fn read(event: &'a [u8], reply: &Reply) -> Result<Self, ApiError> {
         let malformed = || ApiError::bad_reply("part of the watch is not a watch event");
-        let format = self.encoding.format();
+        let format = reply.encoding.format();
         let RawEvent { type_, object } = format.watch_event(event).ok_or_else(malformed)?;
-        let item = || Item::read(self.encoding, object);
+        let item = || Item::read(reply.encoding, object);
         match type_ {
-            EventType::Changed => Ok(WatchEvent::Changed(item())),
-            EventType::Deleted => Ok(WatchEvent::Deleted(item())),
-            EventType::Bookmark => Ok(WatchEvent::Bookmark(item())),
+            EventType::Changed => Ok(Self::Changed(item())),
+            EventType::Deleted => Ok(Self::Deleted(item())),
+            EventType::Bookmark => Ok(Self::Bookmark(item())),
             EventType::Error => {
                 let status = format.status(object).ok_or_else(malformed)?;
-                Err(ApiError::refused(status, None, self.confidential))
+                Err(ApiError::refused(status, None, Some(&reply.asked)))
             }
         }
     }
@@ -67,7 +61,7 @@ impl Client {
         resource_version: &str,
         duration: Duration,
         keep_alive: bool,
-    ) -> Result<Watch, ApiError> {
+    ) -> Result<OpenWatch, ApiError> {
         self.open_watch(objects, &[("resourceVersion", resource_version)], duration, keep_alive)
             .await
     }
@@ -79,7 +73,7 @@ impl Client {
         start: &[(&'static str, &str)],
         duration: Duration,
         keep_alive: bool,
-    ) -> Result<Watch, ApiError> {
+    ) -> Result<OpenWatch, ApiError> {
         let seconds = duration.as_secs().to_string();
         let always =
             [("watch", "true"), ("allowWatchBookmarks", "true"), ("timeoutSeconds", &seconds)];
@@ -88,15 +82,13 @@ impl Client {
         // A proxy may hold the headers back until the first event, or until the watch ends.
         let head = head.extension(ResponseTimeout(self.limits.silence_timeout.mul_f64(0.96)));
         let head = if keep_alive { head } else { head.header(header::CONNECTION, "close") };
-        let confidential = objects.kind.confidential;
-        let reply = self.send(head, Vec::new(), confidential).await?;
-        let events = Events { encoding: reply.encoding(), confidential };
-        let reader = events.encoding.format().watch_reader(self.limits.max_object_size);
-        Ok(Watch { reply, reader, events, unread: Vec::new() })
+        let reply = self.send(head, Vec::new()).await?;
+        let reader = reply.encoding.format().watch_reader(self.limits.max_object_size);
+        Ok(OpenWatch { reply, reader, unread: Vec::new() })
     }
 }
 
-impl Watch {
+impl OpenWatch {
     /// Whether its connection is pinged, and so will fail if it goes silent.
     pub fn is_pinged(&self) -> bool {
         self.reply.is_pinged()
@@ -113,12 +105,12 @@ impl Watch {
         mut handle: impl FnMut(WatchEvent) -> Result<(), ApiError>,
     ) -> Result<(), ApiError> {
         for event in std::mem::take(&mut self.unread) {
-            handle(self.events.read(&event)?)?;
+            handle(WatchEvent::read(&event, &self.reply)?)?;
         }
         while let Some(chunk) = self.chunk().await? {
             self.reader.feed(&chunk, &mut |event| {
                 self.reply.note_progress();
-                handle(self.events.read(event)?)
+                handle(WatchEvent::read(event, &self.reply)?)
             })?;
         }
         Ok(())
@@ -133,8 +125,8 @@ impl Watch {
     }
 }
 
-impl fmt::Debug for Watch {
+impl fmt::Debug for OpenWatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Watch").finish_non_exhaustive()
+        f.debug_struct("OpenWatch").finish_non_exhaustive()
     }
 }

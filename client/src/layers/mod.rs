@@ -6,47 +6,52 @@
 mod dry_run;
 mod limit;
 mod metrics;
-mod refusal;
-mod successes;
+mod outcomes;
 mod timeout;
 mod warnings;
 
 use http::{HeaderValue, header};
+use serde::de::DeserializeOwned;
 use tower::{ServiceExt, layer::layer_fn, service_fn, util::BoxCloneSyncServiceLayer};
 
 pub use self::{dry_run::DryRun, limit::Unlimited, metrics::ClientMetrics};
 pub(crate) use self::{
     limit::limit,
-    refusal::{CredentialsProblem, watch_credentials},
-    successes::note_successes,
+    outcomes::Outcomes,
     timeout::{ResponseTimeout, SLOWEST_RESPONSE, timeout},
     warnings::warnings,
 };
 pub use crate::service::{Request, Response, Service};
-use crate::{ApiError, resource::ResourcePath};
+use crate::{ApiError, Limits, reply::Reply, resource::ResourcePath};
 
 /// One layer of a client. See [`ClientBuilder::layer`](crate::ClientBuilder::layer).
 pub type Layer = BoxCloneSyncServiceLayer<Service, Request, Response, ApiError>;
 
 /// The layers below a layer.
 #[derive(Clone, Debug)]
-pub struct Next(Service);
+pub struct NextLayer(Service);
 
-impl Next {
+impl NextLayer {
     /// Passes the request on. Nothing is sent until the future is polled.
     pub async fn send(self, request: Request) -> Result<Response, ApiError> {
         self.0.oneshot(request).await
     }
+
+    /// Reads the JSON at `uri`, for the layer's own use.
+    async fn get<T: DeserializeOwned>(&self, uri: &str, limits: Limits) -> Result<T, ApiError> {
+        let head = http::Request::get(uri).header(header::ACCEPT, "application/json");
+        Reply::to(head, Vec::new(), self.0.clone(), limits).await?.decode().await
+    }
 }
 
 /// A layer that calls `handle` with each request.
-pub fn from_fn<F>(handle: impl Fn(Request, Next) -> F + Clone + Send + Sync + 'static) -> Layer
+pub fn from_fn<F>(handle: impl Fn(Request, NextLayer) -> F + Clone + Send + Sync + 'static) -> Layer
 where
     F: Future<Output = Result<Response, ApiError>> + Send + 'static,
 {
     Layer::new(layer_fn(move |inner: Service| {
         let handle = handle.clone();
-        service_fn(move |request| handle(request, Next(inner.clone())))
+        service_fn(move |request| handle(request, NextLayer(inner.clone())))
     }))
 }
 

@@ -225,14 +225,14 @@ impl Informers {
     /// It may lack `apiVersion`, `kind` and `managedFields`. This is for an update, which changes the version, so each
     /// is handed out once. From the first call on, the informer keeps 1 MiB of its latest changes. Many misses in quick
     /// succession make it list its objects again, and keep 4 MiB of those. The first object from each of these sources
-    /// is checked against a GET. Nothing is kept of a [confidential](Kind::confidential) kind.
+    /// is checked against a GET. Nothing is kept of a [confidential](Kind::is_confidential) kind.
     pub async fn take_original(
         &self,
         kind: &Kind,
         key: &Key,
         version: &str,
     ) -> Result<Option<Encoded<'static>>, ApiError> {
-        if kind.confidential || kind.metadata_only {
+        if kind.is_confidential() || kind.metadata_only {
             return Ok(None);
         }
         let all = self.0.originals.lock().clone();

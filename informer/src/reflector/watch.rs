@@ -3,7 +3,7 @@
 use std::{future::pending, ops::RangeInclusive, time::Duration};
 
 use tokio::time::{Instant, sleep, sleep_until};
-use watchkeep_client::{ApiError, Limits, Watch, WatchEvent};
+use watchkeep_client::{ApiError, Limits, OpenWatch, WatchEvent};
 
 use super::{
     MOST_MISSES, Reflector, Sink, Step,
@@ -52,7 +52,7 @@ impl Timing {
 }
 
 pub(super) struct Opened {
-    pub watch: Watch,
+    pub watch: OpenWatch,
     pub timing: Timing,
 }
 
@@ -223,7 +223,7 @@ impl<S: Sink> Reflector<S> {
     /// Applies the events, and meanwhile checks the cache against the server whenever that is due.
     async fn follow(
         &mut self,
-        watch: &mut Watch,
+        watch: &mut OpenWatch,
         deadline: Instant,
         goal: Option<Goal>,
         delivered: &mut Delivered,

@@ -87,8 +87,7 @@ impl Authorizer {
     }
 
     async fn ask<K: Object<DynamicType = ()>>(&self, spec: Value) -> Result<K, ApiError> {
-        let mut kind = Kind::of::<K>(&());
-        kind.confidential = true;
+        let kind = Kind::of::<K>(&());
         let review = json!({"apiVersion": kind.resource.api_version, "kind": kind.resource.kind, "spec": spec});
         self.client.call(Call::new(&kind, &Key::named(""), Verb::Create(&review))).await?.whole()
     }

@@ -178,8 +178,9 @@ impl Webhook {
             "apiextensions.k8s.io" => {
                 Some(json!([server, format!("system:serviceaccount:{namespace}:{program}")]))
             }
-            group if group.is_empty() || group.ends_with(".k8s.io") => Some(json!([server])),
-            _ => None,
+            // The server writes nothing in these groups.
+            "apps" | "autoscaling" | "batch" | "policy" => None,
+            _ => (!self.kind.is_custom()).then(|| json!([server])),
         }
     }
 }

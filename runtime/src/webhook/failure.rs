@@ -36,7 +36,7 @@ impl Failure {
         }
         let safe = error.find::<ApiError>().map(ToString::to_string);
         let safe = safe.or(error.find::<CacheError>().map(ToString::to_string));
-        Self::Error(if kind.confidential {
+        Self::Error(if kind.is_confidential() {
             safe.unwrap_or(WITHHELD.into())
         } else {
             shortened(error.to_string())
@@ -55,7 +55,7 @@ pub(super) fn decode<'de, K: DeserializeOwned>(
     json: impl Deserializer<'de>,
 ) -> Result<K, Failure> {
     serde_path_to_error::deserialize(json).map_err(|error| {
-        let problem = if kind.confidential {
+        let problem = if kind.is_confidential() {
             format!("{}: {WITHHELD}", error.path())
         } else {
             error.to_string()

@@ -21,6 +21,7 @@ mod example;
 mod finalizers;
 mod fleet;
 mod isolation;
+mod kinds;
 mod leader_tasks;
 mod lifecycle;
 mod logs;

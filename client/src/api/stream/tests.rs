@@ -21,7 +21,7 @@ fn event(type_: &str, name: &str, version: u64) -> String {
 }
 
 /// Streams from a server that is at version 100, sends one of `chunks` each second, and then keeps quiet.
-async fn stream_of(chunks: Vec<String>) -> Result<(Listed<String>, Watch), ApiError> {
+async fn stream_of(chunks: Vec<String>) -> Result<(Listed<String>, OpenWatch), ApiError> {
     let serve = move |request: http::Request<_>| {
         let body = match request.uri().query().is_some_and(|query| query.contains("watch")) {
             true => (stream::iter(chunks.clone()))

@@ -11,18 +11,19 @@ use std::{
 
 use bytes::Bytes;
 use http::{Method, header};
-use http_body_util::{BodyExt, Full, Limited};
-use kube::{client::Body, core::Status};
+use http_body_util::{BodyExt, Full};
+use kube::client::Body;
 use lru::LruCache;
 use parking_lot::Mutex;
 use prometheus::{IntCounterVec, Registry, register_int_counter_vec_with_registry};
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::time::timeout;
 
 use self::{diff::Diff, support::Support};
-use super::{Layer, Next, Request, Response, from_fn, is_write};
-use crate::{ApiError, Encoding, Limits, resource::ResourcePath, service::has_parameter};
+use super::{Layer, NextLayer, Request, Response, from_fn, is_write};
+use crate::{
+    ApiError, Encoding, Limits, error::Asked, reply::Reply, resource::ResourcePath,
+    service::has_parameter,
+};
 
 /// A change is logged again once this many others have been seen since.
 const REMEMBERED: NonZeroUsize = NonZeroUsize::new(100_000).unwrap();
@@ -82,7 +83,7 @@ impl Stored {
 }
 
 impl Sender {
-    async fn send(&self, request: Request, next: Next) -> Result<Response, ApiError> {
+    async fn send(&self, request: Request, next: NextLayer) -> Result<Response, ApiError> {
         let uri = request.uri().clone();
         let path = ResourcePath::parse(uri.path());
         let refusal = || ApiError::not_sent(format!("{} cannot be sent as a dry run", uri.path()));
@@ -94,7 +95,7 @@ impl Sender {
             return next.send(request).await;
         }
         let (path, method) = (path.ok_or_else(refusal)?, request.method().clone());
-        let is_sent = self.support.covers(&path, &next, &self.limits).await?;
+        let is_sent = self.support.covers(&path, &next, self.limits).await?;
         let (request, was_dry_run) = as_dry_run(request).await?;
         // The program's own dry run would have changed nothing, and only the server's verdict is of use to it.
         if was_dry_run {
@@ -114,8 +115,10 @@ impl Sender {
             return Ok(response);
         }
         let (head, body) = response.into_parts();
-        let body = read(body, &self.limits).await?;
-        let after: Value = Encoding::Json.decode(&body).unwrap_or_default();
+        let asked = Asked { method: method.clone(), uri: uri.clone() };
+        let body =
+            Reply::new(asked, Encoding::Json, Response::new(body), self.limits).body().await?;
+        let after: Value = body.decode().unwrap_or_default();
         // Another writer's change in between must not show as ours.
         if is_sent && stored.is_other_version_than(&after) {
             stored = self.stored(&path, &next).await;
@@ -138,7 +141,7 @@ impl Sender {
         if verb != "update" || !diff.is_empty() {
             self.log(verb, &path, &after["metadata"], &diff, is_sent);
         }
-        Ok(with_body(http::Response::from_parts(head, body)))
+        Ok(with_body(http::Response::from_parts(head, body.bytes.into_owned().into())))
     }
 
     fn log(&self, verb: &str, path: &ResourcePath, metadata: &Value, diff: &Diff, is_sent: bool) {
@@ -150,9 +153,7 @@ impl Sender {
         if self.logged.lock().put(self.hasher.hash_one(change), ()).is_some() {
             return;
         }
-        let mut resource = path.plural.to_owned();
-        resource.extend((!path.group.is_empty()).then(|| format!(".{}", path.group)));
-        resource.extend(path.subresource.map(|subresource| format!("/{subresource}")));
+        let resource = path.resource();
         let object = path.namespace.map_or(name.into(), |namespace| format!("{namespace}/{name}"));
         changes.with_label_values(&[verb, &resource]).inc();
         let diff = (!diff.is_empty()).then(|| tracing::field::display(diff));
@@ -160,17 +161,17 @@ impl Sender {
         tracing::info!(resource, object, diff, sent, "dry run: would {verb}");
     }
 
-    async fn stored(&self, path: &ResourcePath<'_>, next: &Next) -> Stored {
+    async fn stored(&self, path: &ResourcePath<'_>, next: &NextLayer) -> Stored {
         let (collection, name) = (path.collection, path.name.unwrap_or_default());
         // Any other subresource answers with the whole object.
         let scale = if path.subresource == Some("scale") { "/scale" } else { "" };
-        match fetch(format!("{collection}/{name}{scale}"), next, &self.limits).await {
+        match next.get(&format!("{collection}/{name}{scale}"), self.limits).await {
             Ok(object) => Stored::Present(object),
             Err(error) if error.code() == Some(404) => Stored::Absent,
             // A controller that reads only through its cache may list, but not get.
             Err(error) if error.code() == Some(403) && scale.is_empty() => {
                 let by_name = format!("{collection}?fieldSelector=metadata.name%3D{name}");
-                match fetch::<Value>(by_name, next, &self.limits).await {
+                match next.get::<Value>(&by_name, self.limits).await {
                     Ok(list) => {
                         list["items"].get(0).cloned().map_or(Stored::Absent, Stored::Present)
                     }
@@ -203,31 +204,6 @@ async fn answer_unsent(request: Request, stored: &Stored) -> Result<Response, Ap
 
 fn with_body(response: http::Response<Bytes>) -> Response {
     response.map(|body| Full::new(body).map_err(|never| match never {}).boxed_unsync())
-}
-
-async fn fetch<T: DeserializeOwned>(
-    uri: String,
-    next: &Next,
-    limits: &Limits,
-) -> Result<T, ApiError> {
-    let request = http::Request::get(uri).header(header::ACCEPT, "application/json");
-    let request = request.body(Body::empty());
-    let request = request.map_err(|error| ApiError::not_sent(error.to_string()))?;
-    let response = next.clone().send(request).await?;
-    if !response.status().is_success() {
-        let code = response.status().as_u16();
-        let status = Status { code, ..Status::default() };
-        return Err(ApiError::refused(status, None, false));
-    }
-    let body = read(response.into_body(), limits).await?;
-    Encoding::Json.decode(&body).map_err(ApiError::bad_reply)
-}
-
-async fn read(body: impl BodyExt<Error = ApiError>, limits: &Limits) -> Result<Bytes, ApiError> {
-    let (deadline, body) = (limits.response_timeout(), Limited::new(body, limits.max_object_size));
-    let read =
-        timeout(deadline, body.collect()).await.map_err(|_| ApiError::timed_out(deadline))?;
-    Ok(read.map_err(ApiError::transport)?.to_bytes())
 }
 
 /// Also tells whether it was a dry run already.

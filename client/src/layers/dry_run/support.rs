@@ -6,8 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::fetch;
-use crate::{ApiError, Limits, layers::Next, resource::ResourcePath};
+use crate::{ApiError, Limits, layers::NextLayer, resource::ResourcePath};
 
 /// Besides `status` and `scale`. Any other subresource is an action, with code of its own.
 const SUBRESOURCES: [(&str, &str, &str); 6] = [
@@ -31,8 +30,8 @@ impl Support {
     pub async fn covers(
         &self,
         path: &ResourcePath<'_>,
-        next: &Next,
-        limits: &Limits,
+        next: &NextLayer,
+        limits: Limits,
     ) -> Result<bool, ApiError> {
         if let Some(subresource) = path.subresource
             && !matches!(subresource, "status" | "scale")
@@ -47,9 +46,8 @@ impl Support {
         }
         let unknown =
             |cause| ApiError::not_sent(format!("cannot tell if {resource} has dry runs: {cause}"));
-        let served: APIResourceList = fetch(path.discovery().into(), next, limits)
-            .await
-            .map_err(|error| unknown(error.to_string()))?;
+        let served: APIResourceList =
+            next.get(path.discovery(), limits).await.map_err(|error| unknown(error.to_string()))?;
         let found = served.resources.into_iter().find(|served| served.name == path.plural);
         let found = found.ok_or_else(|| unknown("the server does not serve it".into()))?;
         let is_covered = found.storage_version_hash.is_some_and(|hash| !hash.is_empty());

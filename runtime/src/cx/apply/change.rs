@@ -139,7 +139,7 @@ impl<D: Clone> Cx<D> {
     ) -> Result<bool, ApiError> {
         let Wanted { kind, key, marked, .. } = wanted;
         // A Secret's mark does not cover its values.
-        let may_have_changed = kind.confidential || !marked.is_on(current.object.meta());
+        let may_have_changed = kind.is_confidential() || !marked.is_on(current.object.meta());
         if !refusal.is_invalid() || !may_have_changed {
             return Ok(false);
         }

@@ -49,12 +49,11 @@ struct Comparison {
 
 impl Drift {
     pub fn between(kind: &Kind, wanted: &Value, current: &Value, owned: &FieldSet) -> Self {
-        let group = &kind.resource.group;
         let mut comparison = Comparison {
             severity: Severity::None,
             differences: Sha256::new(),
-            values_are_unmarked: kind.confidential,
-            leaves_are_ambiguous: group.contains('.') && !group.ends_with(".k8s.io"),
+            values_are_unmarked: kind.is_confidential(),
+            leaves_are_ambiguous: kind.is_custom(),
         };
         for (name, wanted) in fields_of(wanted, &UNOWNED_FIELDS) {
             let (current, owned) = (&current[name], owned.field(name));

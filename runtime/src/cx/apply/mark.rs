@@ -44,7 +44,7 @@ impl Marked {
             hash(&(serde_json::to_string(manifest).unwrap_or_default() + &earlier), 16)
         };
         let digest = digest_of(&manifest);
-        let mark = match kind.confidential {
+        let mark = match kind.is_confidential() {
             true => digest_of(&without_values(manifest.clone())),
             false => digest.clone(),
         };

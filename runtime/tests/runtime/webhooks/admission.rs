@@ -14,6 +14,7 @@ use watchkeep_testkit::{Check, ensure, ensure_eq, eventually};
 
 use super::{Rig, SECRET, limit_size};
 use crate::{
+    kinds::{LOGIN, Login, install_logins},
     logs::Logs,
     support::{CONFIG_MAP, GADGET, Gadget, Tally, offline, settings},
 };
@@ -316,6 +317,29 @@ async fn no_failure_shows_a_secrets_data() -> Check {
         .await?;
     ensure_eq!(logs.lines("failed to review").len(), 2);
     ensure_eq!((logs.lines(value), logs.lines("PRIVATE KEY")), (vec![], vec![]));
+    Ok(())
+}
+
+#[tokio::test]
+async fn no_failure_shows_the_data_of_a_kind_that_its_author_calls_confidential() -> Check {
+    let rig = Rig::new(|manager| {
+        manager.add_webhook(Webhook::validating("quote", async |login: Login, _| {
+            Err(login.spec.password.into())
+        }));
+    })
+    .await?;
+    install_logins(&rig.world).await?;
+    let _replica = rig.replica().await?;
+    rig.installation
+        .run(async {
+            for password in [json!("hunter2"), json!(["hunter2"])] {
+                let login = json!({"spec": {"password": password}});
+                let failed = rig.world.create(LOGIN, "a", login).await.unwrap_err().to_string();
+                ensure!(failed.contains("withheld") && !failed.contains("hunter2"), "{failed}");
+            }
+            Ok(())
+        })
+        .await?;
     Ok(())
 }
 
