@@ -3,9 +3,9 @@
 use std::{borrow::Cow, fmt};
 
 use kube::core::ObjectMeta;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 
-use super::{Encoding, Identity, oversize};
+use super::{Encoding, Identity, MetadataOnly, oversize};
 use crate::{ApiError, Key, Kind, Unreadable};
 
 /// A value in a wire format. Its bytes may be stored, but only this crate interprets them.
@@ -107,10 +107,6 @@ impl<'a> Item<'a> {
     }
 
     pub(crate) fn metadata(&self) -> Result<ObjectMeta, ApiError> {
-        #[derive(Deserialize)]
-        struct MetadataOnly {
-            metadata: ObjectMeta,
-        }
         let body = match oversize::with_whole_metadata(self.bytes) {
             Some(json) => Encoded { encoding: Encoding::Json, bytes: json.into() },
             None => self.body(false),

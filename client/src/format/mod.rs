@@ -13,7 +13,7 @@ use std::{borrow::Cow, ops::Range};
 
 use http::header::CONTENT_TYPE;
 use kube::core::{ObjectMeta, Status};
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 
 pub use self::{
     item::{Encoded, Item},
@@ -128,6 +128,11 @@ impl Identity<'_> {
     }
 }
 
+#[derive(Deserialize)]
+struct MetadataOnly {
+    metadata: ObjectMeta,
+}
+
 /// The wire format that an [`Encoded`] is in.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -201,6 +206,10 @@ fn replace_invalid(bytes: &[u8]) -> String {
         chunk.valid().chars().chain(chunk.invalid().iter().map(|_| char::REPLACEMENT_CHARACTER))
     });
     replaced.collect()
+}
+
+fn not_a_list() -> ApiError {
+    ApiError::bad_reply("the body is not a Kubernetes list")
 }
 
 pub(crate) fn too_large(limit: usize) -> ApiError {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer};
 use super::abridge::Abridger;
 use crate::{
     ApiError,
-    format::{Emit, PageMeta, PageReader, WatchReader, too_large},
+    format::{Emit, PageMeta, PageReader, WatchReader, not_a_list, too_large},
 };
 
 /// The start of an object or an event that a later chunk will finish.
@@ -155,10 +155,6 @@ impl Envelope {
             item_kind,
         })
     }
-}
-
-fn not_a_list() -> ApiError {
-    ApiError::bad_reply("the body is not a Kubernetes list")
 }
 
 impl Items {

@@ -1,7 +1,6 @@
 //! Reads the metadata from the start of an object that is over the size limit.
 
 use kube::core::ObjectMeta;
-use serde::Deserialize;
 
 use super::{
     MAGIC, Schema,
@@ -11,7 +10,7 @@ use super::{
 };
 use crate::{
     ApiError,
-    format::{Format, oversize::StandIn, text, too_large},
+    format::{Format, MetadataOnly, oversize::StandIn, text, too_large},
 };
 
 /// The stand-in for a listed object that begins like this.
@@ -31,10 +30,6 @@ pub(super) fn event(of: &Message, start: &[u8], limit: usize) -> Result<Vec<u8>,
 }
 
 fn stand_in(of: &Message, object: &[u8], limit: usize) -> Option<StandIn<ObjectMeta>> {
-    #[derive(Deserialize)]
-    struct MetadataOnly {
-        metadata: ObjectMeta,
-    }
     let (metadata, is_complete) = field(object, METADATA)?;
     // Fields are in order: the identity is first, and `managedFields` last.
     let starts_managed_fields = |mut rest: &[u8]| {

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     ApiError,
     format::{
-        Emit, PageMeta, PageReader, WatchReader,
+        Emit, PageMeta, PageReader, WatchReader, not_a_list,
         oversize::{LARGEST_METADATA, check_length},
         text, too_large,
     },
@@ -141,10 +141,6 @@ enum Place {
     ListHeader,
     List { left: u64 },
     After,
-}
-
-fn not_a_list() -> ApiError {
-    ApiError::bad_reply("the body is not a Kubernetes list")
 }
 
 impl From<Malformed> for ApiError {
