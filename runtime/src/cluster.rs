@@ -16,8 +16,8 @@ use watchkeep_informer::{InformerMetrics, Informers, Options};
 
 use crate::{
     Settings, SetupError,
-    election::Fence,
     events::{Recorder, register_dropped_events},
+    lease::Fence,
 };
 
 /// One cluster: its client and its shared informers. Clones share both.

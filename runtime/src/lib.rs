@@ -45,6 +45,7 @@ mod edit;
 mod election;
 mod error;
 mod events;
+mod lease;
 mod manager;
 pub mod manifests;
 mod partitions;
@@ -62,9 +63,9 @@ pub use cx::{
     Action, Addressable, Children, CleanUp, ConflictRetry, Cx, NotOwned, Outcome, RecordedEvent,
     SentWrite, Writable,
 };
-pub use election::Leadership;
 pub use error::{Error, Result, RunError, SetupError, StdError};
 pub use events::Severity;
+pub use lease::Leadership;
 pub use manager::{Addresses, Manager, ManagerBuilder, ManagerHandle, StepError, Stepper};
 pub use watchkeep_client as client;
 pub use watchkeep_informer as informer;

@@ -25,7 +25,7 @@ use super::{
     triggers::Trigger,
     worker::Workers,
 };
-use crate::{Cluster, Settings, election::Role, partitions::Gate};
+use crate::{Cluster, Settings, lease::Role, partitions::Gate};
 
 /// The most keys read from streams just before the workers start, so that an endless stream cannot delay them.
 const MOST_PENDING_KEYS: usize = 100_000;

@@ -10,7 +10,7 @@ use watchkeep_informer::EventType;
 
 use super::{QueueKey, metrics::Series, triggers::Trigger};
 use crate::{
-    election::Fence,
+    lease::Fence,
     partitions::{Gate, Partition, Permit, partition_of},
 };
 

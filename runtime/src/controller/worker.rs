@@ -33,8 +33,8 @@ use super::{
 use crate::{
     Cluster, Cx, Error, Result,
     cx::{AcceptedApplies, Journal, PendingWrites, SyncState},
-    election::Fence,
     error::RetryPolicy,
+    lease::Fence,
     partitions::Permit,
 };
 

@@ -39,8 +39,8 @@ pub use self::{
 };
 use crate::{
     Cluster, Severity,
-    election::Fence,
     events::{Guard, Occurrence},
+    lease::Fence,
 };
 
 /// A type that a [`Cx`] can write. It need not model the whole object.

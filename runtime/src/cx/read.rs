@@ -3,7 +3,7 @@ use watchkeep_client::{ApiError, Call, Key, Kind, Object, Query, Received, Verb}
 use watchkeep_informer::Listing;
 
 use super::Cx;
-use crate::election::Fence;
+use crate::lease::Fence;
 
 impl<D: Clone> Cx<D> {
     /// Reads an object from the server, not from a cache. `None` means that it does not exist.

@@ -10,8 +10,8 @@ use crate::{
     Connector, Settings, SetupError,
     config::{Install, logging},
     controller::{ControllerMetrics, Environment},
-    election::{ElectionMetrics, Fence, Role},
     kubeconfig,
+    lease::{ElectionMetrics, Fence, Role},
     partitions::Gate,
     server::{
         Checks, Endpoint, Listener,

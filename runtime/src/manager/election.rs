@@ -10,8 +10,9 @@ use super::{Manager, builder::DEFAULT_NAME};
 use crate::{
     Connector, RunError, SetupError,
     controller::Environment,
-    election::{Announcer, Elector, Readiness, Role, unfenced},
-    partitions::{Coordinator, Scheme},
+    election::Elector,
+    lease::{Candidate, Readiness, Role, Scheme},
+    partitions::Coordinator,
     server::Pages,
 };
 
@@ -22,15 +23,19 @@ pub(super) enum Election {
 }
 
 impl Election {
-    pub fn show_on(&self, pages: &mut Pages) {
+    fn candidate(&self) -> Option<&Candidate> {
         match self {
-            Self::Off => {}
-            Self::Single(elector, _) => pages.election = Some(elector.problem.clone()),
-            Self::Partitioned(coordinator) => {
-                (pages.election, pages.partitions) =
-                    (Some(coordinator.problem.clone()), Some(coordinator.report()));
-                pages.needs.push(("partitions".into(), coordinator.needs()));
-            }
+            Self::Off => None,
+            Self::Single(elector, _) => Some(&elector.us),
+            Self::Partitioned(coordinator) => Some(&coordinator.us),
+        }
+    }
+
+    pub fn show_on(&self, pages: &mut Pages) {
+        pages.election = self.candidate().map(|us| us.problem.clone());
+        if let Self::Partitioned(coordinator) = self {
+            pages.partitions = Some(coordinator.report());
+            pages.needs.push(("partitions".into(), coordinator.needs()));
         }
     }
 
@@ -59,19 +64,14 @@ impl Election {
     }
 
     /// Releases what is still ours, and writes the election's Events.
-    pub async fn end(self, has_lost: bool) {
-        match self {
+    pub async fn end(mut self) {
+        match &mut self {
             Self::Off => {}
-            Self::Single(mut elector, _) => {
-                if !has_lost || elector.outdone.is_cancelled() {
-                    elector.release().await;
-                }
-                elector.announcer.flush().await;
-            }
-            Self::Partitioned(mut coordinator) => {
-                coordinator.leave().await;
-                coordinator.announcer.flush().await;
-            }
+            Self::Single(elector, _) => elector.release().await,
+            Self::Partitioned(coordinator) => coordinator.leave().await,
+        }
+        if let Some(us) = self.candidate() {
+            us.flush().await;
         }
     }
 }
@@ -87,10 +87,8 @@ impl Manager {
 
     pub(super) fn election(&mut self) -> Result<Election, RunError> {
         let election = self.join_election()?;
-        let outdone = match &election {
-            Election::Off => return Ok(election),
-            Election::Single(elector, _) => elector.outdone.clone(),
-            Election::Partitioned(coordinator) => coordinator.outdone.clone(),
+        let Some(outdone) = election.candidate().map(|us| us.outdone.clone()) else {
+            return Ok(election);
         };
         // A task that fails stops the manager in order. Leader tasks cannot start again, so the process has to.
         self.tasks.push(Box::pin(async move {
@@ -113,28 +111,27 @@ impl Manager {
             settings.leader_election_namespace.as_deref().unwrap_or(client.default_namespace()),
             &id,
         );
-        let (recorder, metrics) =
-            (cluster.0.recorder.through(unfenced(client.clone())), &self.election_metrics);
-        let announcer = Announcer::new(&self.identity, &id, recorder, metrics);
+        let (recorder, metrics) = (&cluster.0.recorder, &self.election_metrics);
+        let us = Candidate::new(
+            &self.identity,
+            lease,
+            settings,
+            client,
+            recorder,
+            self.fence.clone(),
+            metrics,
+        );
         let Some(gate) = gate.clone() else {
-            let elector = Elector::new(
-                client,
-                lease,
-                announcer,
-                settings.clone(),
-                self.fence.clone(),
-                metrics,
-            );
+            let elector = Elector::new(us, metrics);
             return Ok(Election::Single(Box::new(elector), self.connector.clone()));
         };
         let scheme = Scheme { count: gate.count(), layout: self.layout().into() };
         let coordinator = Coordinator::new(
-            cluster,
+            us,
+            cluster.informers(),
             &self.connector,
-            lease,
             gate,
             scheme,
-            announcer,
             &self.registry,
         );
         Ok(Election::Partitioned(Box::new(coordinator.map_err(SetupError::from)?)))

@@ -29,7 +29,7 @@ use crate::{
         logging::FlushOnDrop,
     },
     controller::Environment,
-    election::{ElectionMetrics, Fence},
+    lease::{ElectionMetrics, Fence},
     manifests::Rule,
     server::{Checks, Endpoint, Listener},
 };

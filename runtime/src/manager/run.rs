@@ -86,7 +86,7 @@ impl Manager {
         };
         environment.stop.cancel();
         controller_tasks.shutdown().await;
-        election.end(matches!(outcome, Err(RunError::LeadershipLost))).await;
+        election.end().await;
         #[cfg(feature = "webhooks")]
         if let Some(drained) = drained {
             drained.cancelled().await;

@@ -13,7 +13,7 @@ use super::Manager;
 use crate::{
     Connector, QueueKey, RunError, Step,
     controller::{Running, Stepping},
-    election::Role,
+    lease::Role,
 };
 
 /// How long a cache may take to fill, or to catch up with the server.

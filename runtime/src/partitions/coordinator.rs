@@ -9,101 +9,64 @@ use tokio::{
     time::{Instant, sleep_until, timeout},
 };
 use tokio_util::sync::CancellationToken;
-use watchkeep_client::Key;
-use watchkeep_informer::{Registration, Source, diagnostics::Monitor};
+use watchkeep_informer::{Informers, Registration, Source, diagnostics::Monitor};
 
 use super::{
-    Gate, Scheme, SharedReport,
+    Gate, SharedReport,
     leases::Leases,
-    protocol::{Caches, Phase, Protocol, Timing, Write},
+    protocol::{Caches, Phase, Protocol, Write},
     report::Reporter,
 };
 use crate::{
-    Cluster, Connector,
-    election::{
-        Announcer, ElectionProblem, Fence, Problem, Readiness, Role, call_timeout, unfenced,
-    },
+    Connector,
+    lease::{Candidate, Readiness, Role, Scheme},
 };
 
 /// How long a handover waits for the Events that its syncs have recorded.
 const EVENT_WAIT: Duration = Duration::from_millis(500);
 
 pub(crate) struct Coordinator {
+    pub us: Candidate,
     protocol: Protocol,
-    scheme: Scheme,
-    timing: Timing,
     leases: Leases,
     changed: Arc<Notify>,
     _watch: Registration,
     relisted_at: Instant,
     gate: Gate,
     connector: Connector,
-    /// The leader's, for the work that is not split.
-    fence: Fence,
-    pub announcer: Announcer,
     reporter: Reporter,
-    pub problem: ElectionProblem,
     /// Each gives the time that the caches have then caught up with.
     catch_ups: FuturesOrdered<BoxFuture<'static, Instant>>,
     /// The time of the latest catch-up that has begun, and of the latest that has ended.
     asked_as_of: Option<Instant>,
     current_as_of: Option<Instant>,
-    /// Fires when this replica leads, and should stop so that a readier one does.
-    pub outdone: CancellationToken,
 }
 
 impl Coordinator {
     pub fn new(
-        cluster: &Cluster,
+        us: Candidate,
+        informers: &Informers,
         connector: &Connector,
-        lease: Key,
         gate: Gate,
         scheme: Scheme,
-        announcer: Announcer,
         registry: &Registry,
     ) -> prometheus::Result<Self> {
-        let settings = &connector.settings;
-        let timing = Timing {
-            // As the Leases store it.
-            lease_duration: Duration::from_secs(settings.leader_elect_lease_duration.as_secs()),
-            renew_deadline: settings.leader_elect_renew_deadline,
-            retry_period: settings.leader_elect_retry_period,
-        };
-        let (now, problem) =
-            (Instant::now(), Problem::Lease(format!("Lease {lease}: not read yet")));
-        let client = unfenced(cluster.0.client.clone());
-        let leases = Leases::new(
-            client,
-            cluster.informers(),
-            lease,
-            timing.lease_duration,
-            call_timeout(settings),
-        );
+        let (now, leases) = (Instant::now(), Leases::new(&us, informers));
         let changed = Arc::new(Notify::new());
         let notify = changed.clone();
         Ok(Self {
-            protocol: Protocol::new(now, announcer.identity.clone(), scheme.clone(), timing),
-            reporter: Reporter::register(
-                registry,
-                announcer.identity.clone(),
-                scheme.count,
-                timing.lease_duration,
-            )?,
+            reporter: Reporter::register(registry, us.identity.clone(), scheme.count)?,
+            protocol: Protocol::new(now, us.identity.clone(), scheme, us.timing),
             _watch: leases.informer.on_event(move |_| notify.notify_one()),
-            problem: Arc::new(Some(problem).into()),
-            fence: connector.fence.clone(),
             connector: connector.clone(),
             relisted_at: now,
             catch_ups: FuturesOrdered::new(),
             asked_as_of: None,
             current_as_of: None,
-            outdone: CancellationToken::new(),
-            scheme,
-            timing,
             leases,
             changed,
             gate,
-            announcer,
+            us,
         })
     }
 
@@ -123,15 +86,15 @@ impl Coordinator {
         readiness: impl Fn() -> Readiness,
         stop: &CancellationToken,
     ) {
-        tracing::info!(lease = %self.leases.leader, identity = &*self.announcer.identity, count = self.scheme.count, "joining");
-        while !self.protocol.has_lost() {
+        tracing::info!(lease = %self.us.key, identity = &*self.us.identity, count = self.gate.count(), "joining");
+        while !self.protocol.lock().has_lost() {
             let phase = if stop.is_cancelled() { Phase::Draining } else { Phase::Running };
             let has_written = self.step(readiness(), phase).await;
-            let now = if self.fence.is_open() { Role::Leader } else { Role::Standby };
+            let now = if self.us.fence.is_open() { Role::Leader } else { Role::Standby };
             role.send_if_modified(|role| {
                 *role != Role::Leader && std::mem::replace(role, now) != now
             });
-            if !has_written && !self.protocol.has_lost() {
+            if !has_written && !self.protocol.lock().has_lost() {
                 tokio::select! {
                     () = self.wait() => {}
                     () = stop.cancelled(), if phase == Phase::Running => {}
@@ -143,7 +106,7 @@ impl Coordinator {
 
     /// Gives up our Lease and the leader's, so that nobody need wait for them to expire. No sync may be running.
     pub async fn leave(&mut self) {
-        let deadline = self.timing.renew_deadline;
+        let deadline = self.us.timing.renew_deadline;
         let leave = async {
             loop {
                 match self.step(Readiness::Nothing, Phase::Finished).await {
@@ -183,13 +146,13 @@ impl Coordinator {
             self.catch_ups.push_back(self.connector.catch_up().map(move |()| now).boxed());
         }
         if self.protocol.is_outdone(now) {
-            self.outdone.cancel();
+            self.us.outdone.cancel();
         }
         self.reporter.acquisitions.inc_by(self.gate.apply(&grant.open, grant.until) as u64);
-        grant.leads_until.map_or_else(|| self.fence.close(), |until| self.fence.open_until(until));
-        self.announcer.announce(grant.leads_until.is_some(), || self.leases.reference());
-        self.reporter.update(now, &self.protocol, &self.scheme, &grant.open);
-        if self.protocol.is_behind(now) && now >= self.relisted_at + self.timing.lease_duration / 3
+        self.us.lead_until(grant.leads_until, || self.leases.uid());
+        self.reporter.update(now, &self.protocol, &grant.open);
+        if self.protocol.is_behind(now)
+            && now >= self.relisted_at + self.us.timing.lease_duration / 3
         {
             self.relisted_at = now;
             self.leases.informer.relist();
@@ -197,33 +160,20 @@ impl Coordinator {
 
         let drained = self.gate.drained();
         if !drained.is_empty() {
-            let _ = timeout(
-                EVENT_WAIT.min(self.timing.retry_period / 4),
-                self.connector.flush_events(),
-            )
-            .await;
+            let _ = timeout(EVENT_WAIT.min(self.us.timing.pause()), self.connector.flush_events())
+                .await;
         }
         let in_use = self.gate.release(&drained);
         let Some(write) = self.protocol.write(Instant::now(), &in_use) else { return false };
-        match self.leases.send(&write).await {
-            Ok(outcome) => {
-                if let Write::Member { identity, record, .. } = &write
-                    && record.is_gone
-                    && *identity != self.announcer.identity
-                {
-                    tracing::warn!(
-                        replica = &**identity,
-                        "evicting a replica that has stopped renewing its Lease"
-                    );
-                }
-                *self.problem.lock() = None;
-                self.protocol.written(Instant::now(), write, outcome);
+        if let Some(outcome) = self.us.report(self.leases.send(&write).await) {
+            if let Write::Member { identity, record, .. } = &write
+                && record.is_gone
+                && *identity != self.us.identity
+            {
+                let replica = &**identity;
+                tracing::warn!(replica, "evicting a replica that has stopped renewing its Lease");
             }
-            Err(error) => {
-                let error = format!("Lease {}: {error}", self.leases.leader);
-                tracing::warn!(error, "failed to write a Lease");
-                *self.problem.lock() = Some(Problem::Lease(error));
-            }
+            self.protocol.written(Instant::now(), write, outcome);
         }
         true
     }

@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use super::Partition;
-use crate::election::Fence;
+use crate::lease::Fence;
 
 #[derive(Clone)]
 pub(crate) struct Gate(Arc<Shared>);

@@ -11,7 +11,6 @@ use sha2::{Digest, Sha256};
 pub(crate) use self::{
     coordinator::Coordinator,
     gate::{Gate, Permit},
-    protocol::Scheme,
     report::SharedReport,
 };
 

@@ -1,6 +1,6 @@
 //! Who holds what, for the metrics and `/debug/partitions`.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc};
 
 use parking_lot::Mutex;
 use prometheus::{
@@ -10,11 +10,8 @@ use prometheus::{
 use serde::Serialize;
 use tokio::time::Instant;
 
-use super::{
-    Partition, Scheme,
-    protocol::{Identity, Leader, Protocol},
-};
-use crate::election::Readiness;
+use super::{Partition, protocol::Protocol};
+use crate::lease::{Identity, Leader, Readiness};
 
 pub(crate) type SharedReport = Arc<Mutex<Report>>;
 
@@ -48,8 +45,6 @@ pub(super) struct Reporter {
     held: IntGaugeVec,
     unserved: IntGauge,
     disagreement: IntGauge,
-    /// Our own. Whoever has not renewed for this long serves nothing, whatever duration it states.
-    lease_duration: Duration,
 }
 
 impl Reporter {
@@ -57,7 +52,6 @@ impl Reporter {
         registry: &Registry,
         replica: Identity,
         count: u16,
-        lease_duration: Duration,
     ) -> prometheus::Result<Self> {
         gauge!("watchkeep_partitions", "The value of --partitions.", registry)?.set(count.into());
         Ok(Self {
@@ -88,18 +82,13 @@ impl Reporter {
                 "1 while this replica holds nothing because its settings differ from the leader's.",
                 registry
             )?,
-            lease_duration,
         })
     }
 
-    pub fn update(
-        &self,
-        now: Instant,
-        protocol: &Protocol,
-        own: &Scheme,
-        held: &BTreeSet<Partition>,
-    ) {
-        let mut report = self.report.lock();
+    pub fn update(&self, now: Instant, protocol: &Protocol, held: &BTreeSet<Partition>) {
+        let (mut report, lock, own) = (self.report.lock(), protocol.lock(), &protocol.scheme);
+        // Whoever has not renewed for our own lease duration serves nothing, whatever duration it states.
+        let patience = lock.timing.lease_duration;
         if report.held != *held {
             for partition in report.held.difference(held) {
                 let _ = self.held.remove_label_values(&[partition.to_string()]);
@@ -118,7 +107,7 @@ impl Reporter {
                 layout: seen.record.scheme.layout.clone(),
                 readiness: seen.record.readiness,
                 claims: seen.record.claims.clone(),
-                has_expired: !seen.is_alive(now, self.lease_duration),
+                has_expired: !seen.is_alive(now, patience),
             }));
             let scheme = observed.scheme.as_ref().unwrap_or(own);
             if scheme != own && self.disagreement.get() == 0 {
@@ -129,19 +118,18 @@ impl Reporter {
             }
             self.disagreement.set((scheme != own).into());
             (report.leader, report.count) = (
-                observed.leader.holder().cloned(),
+                lock.leader().holder().cloned(),
                 observed.scheme.as_ref().map(|scheme| scheme.count),
             );
             // Our own claims count only if we act on them.
-            let serving = observed.others(&report.replica).filter(|seen| {
-                seen.is_alive(now, self.lease_duration) && seen.record.scheme == *scheme
-            });
+            let serving = observed
+                .others(&report.replica)
+                .filter(|seen| seen.is_alive(now, patience) && seen.record.scheme == *scheme);
             let served = BTreeSet::from_iter(
                 serving.flat_map(|seen| &seen.record.claims).chain(held).copied(),
             );
-            let serves_all = matches!(observed.leader, Leader::Single { .. })
-                && now
-                    < observed.leader_free_at.min(observed.leader_changed_at + self.lease_duration);
+            let serves_all = matches!(lock.leader(), Leader::Single { .. })
+                && now < lock.free_at().min(lock.changed_at() + patience);
             report.unserved = (0..scheme.count)
                 .filter(|partition| !serves_all && !served.contains(partition))
                 .collect();

@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     controller::QueueReport,
-    election::{ElectionProblem, Fence, Problem},
+    lease::{ElectionProblem, Fence, Problem},
     partitions::SharedReport,
 };
 

@@ -18,8 +18,8 @@ use super::{
 };
 use crate::{
     Cluster, Settings, SetupError,
-    election::unfenced,
     flags::Address,
+    lease::unfenced,
     manifests::workload::Names,
     server::{Endpoint, Listener, WebhookReadiness},
 };

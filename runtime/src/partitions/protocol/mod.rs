@@ -2,6 +2,7 @@
 //!
 //! **Invariant:** at no moment do two replicas both have a grant that covers one key and has not run out, and at most
 //! one has the grant to lead. A leader without partitions counts as having both, for every key.
+//! [`Lock`] sees to the leader, and these rules to the keys.
 //!
 //! 1. A replica writes a claim to its own Lease, and uses it once a view shows that write and no overlapping claim.
 //!    Of two rivals, the later writer sees the earlier one. It drops a claim only after its syncs have ended.
@@ -20,29 +21,17 @@ mod simulation;
 mod standing;
 mod writes;
 
-use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use tokio::time::Instant;
 
-pub(crate) use self::records::{
-    Identity, Leader, Member, Outcome, Scheme, Stored, Term, Version, View, Write,
-};
+pub(crate) use self::records::{Member, Outcome, Stored, View, Write};
 use self::{assignment::assign, observed::Observed, standing::Standing};
 use super::Partition;
-use crate::election::Readiness;
+use crate::lease::{Identity, Leader, Lock, Readiness, Scheme, Term, Timing, Version};
 
 /// The leader's Lease states this many lease durations, so that members work on while a new leader is elected.
 const PUBLISHED_DURATIONS: u32 = 3;
-
-#[derive(Clone, Copy)]
-pub(crate) struct Timing {
-    pub lease_duration: Duration,
-    pub renew_deadline: Duration,
-    pub retry_period: Duration,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub(crate) enum Phase {
@@ -75,7 +64,7 @@ pub(crate) struct Grant {
 
 pub(crate) struct Protocol {
     identity: Identity,
-    scheme: Scheme,
+    pub scheme: Scheme,
     timing: Timing,
     phase: Phase,
     standing: Standing,
@@ -83,7 +72,11 @@ pub(crate) struct Protocol {
     claims: BTreeMap<Partition, Claim>,
     target: BTreeSet<Partition>,
     own: OwnLease,
-    leadership: Leadership,
+    lock: Lock,
+    /// Our own Lease has been written while we lead. An earlier leader's eviction then fails, so the leader's is enough.
+    stands_for_own: bool,
+    /// When a view first showed us as the leader, and no claim under another scheme.
+    alone_since: Option<Instant>,
     /// When the write in flight was sent.
     sent_at: Instant,
     /// The limit of rule 2.
@@ -116,30 +109,15 @@ impl OwnLease {
     }
 }
 
-enum Leadership {
-    Follower { not_before: Instant },
-    Leading(Leading),
-    Lost,
-}
-
-struct Leading {
-    version: Option<Version>,
-    until: Instant,
-    renew_at: Instant,
-    /// Our own Lease has been written in this term. An earlier leader's eviction then fails, so this Lease is enough.
-    stands_for_own: bool,
-    /// When a view first showed us as the leader, and no claim under another scheme.
-    alone_since: Option<Instant>,
-}
-
 impl Protocol {
     pub fn new(now: Instant, identity: Identity, scheme: Scheme, timing: Timing) -> Self {
         Self {
+            lock: Lock::new(now, identity.clone(), timing),
             identity,
             scheme,
             timing,
             phase: Phase::Running,
-            standing: Standing::new(),
+            standing: Standing::default(),
             observed: None,
             claims: BTreeMap::new(),
             target: BTreeSet::new(),
@@ -150,7 +128,8 @@ impl Protocol {
                 renew_at: now,
                 not_before: now,
             },
-            leadership: Leadership::Follower { not_before: now },
+            stands_for_own: false,
+            alone_since: None,
             sent_at: now,
             alive_until: now,
             guarded_until: now,
@@ -160,10 +139,10 @@ impl Protocol {
 
     pub fn observe(&mut self, now: Instant, view: &View) {
         self.expire_claims(now);
-        let leads = matches!(self.leadership, Leadership::Leading(_));
-        let observed = self.observed.get_or_insert_with(|| Observed::new(now));
-        if observed.update(now, view, &self.identity, self.timing.lease_duration) {
-            match (&observed.leader, self.view_is_after) {
+        let leads = self.lock.leads();
+        let observed = self.observed.get_or_insert_default();
+        if observed.update(now, view, &mut self.lock) {
+            match (self.lock.leader(), self.view_is_after) {
                 // The last view had an older version, so this one was written later still.
                 (Leader::Partitioned(term), Some(earlier)) => {
                     let until = guard(earlier, term, self.timing);
@@ -182,16 +161,16 @@ impl Protocol {
         self.view_is_after = self.view_is_after.max(sent.map(|(_, at)| *at));
 
         let Some(term) =
-            observed.leader.term().filter(|term| !term.is_vacant && term.scheme == self.scheme)
+            self.lock.leader().term().filter(|term| !term.is_vacant && term.scheme == self.scheme)
         else {
             return;
         };
         let others = observed.others(&self.identity).map(|seen| &seen.record);
-        if let Leadership::Leading(leading) = &mut self.leadership
+        if leads
             && term.holder == self.identity
             && !others.clone().any(|other| other.claims_outside(&self.scheme))
         {
-            leading.alone_since.get_or_insert(now);
+            self.alone_since.get_or_insert(now);
         }
         let Some(ours) = ours.filter(|ours| !ours.is_gone) else { return };
         for (partition, claim) in &mut self.claims {
@@ -210,25 +189,20 @@ impl Protocol {
             self.own.not_before = now;
         }
         self.phase = phase;
-        self.expire_leadership(now);
+        self.lock.expire(now);
         self.expire_claims(now);
         self.observed.iter_mut().for_each(|observed| observed.forget_deleted(now));
         self.judge(now, caches.readiness);
         self.target = self.work_out_target(now);
-        let until = if self.has_lost() { now } else { self.until() };
+        let until = if self.lock.has_lost() { now } else { self.until() };
         let mut awaits = None;
         let mut is_caught_up = |since| {
             awaits = awaits.max(Some(since).filter(|_| caches.current_as_of < Some(since)));
             caches.current_as_of >= Some(since)
         };
-        let leads_until = match self.leadership {
-            Leadership::Leading(Leading { until, alone_since: Some(since), .. })
-                if phase != Phase::Finished && is_caught_up(since) =>
-            {
-                Some(until)
-            }
-            _ => None,
-        };
+        let leads_until = (self.lock.leads_until()).filter(|_| {
+            phase != Phase::Finished && self.alone_since.is_some_and(&mut is_caught_up)
+        });
         let is_open = |partition: &Partition| match self.claims.get(partition) {
             Some(Claim::Confirmed(since)) => now < until && is_caught_up(*since),
             _ => false,
@@ -246,12 +220,6 @@ impl Protocol {
         if now >= self.until() {
             let serial = self.own.next_serial();
             self.claims.values_mut().for_each(|claim| *claim = Claim::Written(serial));
-        }
-    }
-
-    fn expire_leadership(&mut self, now: Instant) {
-        if matches!(&self.leadership, Leadership::Leading(leading) if now >= leading.until) {
-            self.leadership = Leadership::Lost;
         }
     }
 
@@ -284,22 +252,9 @@ impl Protocol {
 
     /// The latest time at which to ask for a grant and a write again.
     pub fn wake_at(&self, now: Instant) -> Instant {
-        let leading = match &self.leadership {
-            Leadership::Leading(leading) => Some(leading.renew_at),
-            _ => None,
-        };
+        let leading = self.lock.leads().then(|| self.lock.write_at());
         let renewals = leading.into_iter().chain([self.own.renew_at]).filter(|at| *at > now);
-        renewals.fold(now + self.pause(), Instant::min)
-    }
-
-    /// Between looks at the clock, and after a write that failed.
-    fn pause(&self) -> Duration {
-        self.timing.retry_period / 4
-    }
-
-    /// It led, and no longer does. As without partitions, the process then exits.
-    pub fn has_lost(&self) -> bool {
-        matches!(self.leadership, Leadership::Lost)
+        renewals.fold(now + self.timing.pause(), Instant::min)
     }
 
     /// Whether the last view lacks one of our writes that was sent over a retry period ago.
@@ -308,12 +263,16 @@ impl Protocol {
         let is_old = |at: Instant| now >= at + self.timing.retry_period;
         let own = self.own.stored.is_some()
             && self.own.sent.iter().any(|(_, at)| Some(*at) > self.view_is_after && is_old(*at));
-        let as_leader = matches!(self.leadership, Leadership::Leading(_))
+        let as_leader = self.lock.leads()
             && observed
                 .members
                 .get(&self.identity)
                 .is_some_and(|seen| now >= seen.expires_at - self.timing.lease_duration / 2);
         own || as_leader
+    }
+
+    pub fn lock(&self) -> &Lock {
+        &self.lock
     }
 
     pub fn observed(&self) -> Option<&Observed> {

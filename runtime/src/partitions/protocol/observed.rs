@@ -1,18 +1,14 @@
-//! What a replica has seen of the Leases, and since when by its own clock.
+//! What a replica has seen of the members' Leases, and since when by its own clock.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{Identity, Leader, Member, Scheme, Version, View};
-use crate::election::is_sensible;
+use super::records::{Member, View};
+use crate::lease::{Identity, Leader, Lock, Scheme, Version};
 
+#[derive(Default)]
 pub(crate) struct Observed {
-    pub leader: Leader,
-    pub leader_version: Option<Version>,
-    pub leader_changed_at: Instant,
-    /// From then on, no holder that we have seen can still be leading.
-    pub leader_free_at: Instant,
     /// That of the last leader with partitions, until one without follows it.
     pub scheme: Option<Scheme>,
     pub members: BTreeMap<Identity, Seen>,
@@ -39,26 +35,13 @@ impl Seen {
 }
 
 impl Observed {
-    pub fn new(now: Instant) -> Self {
-        Self {
-            leader: Leader::Missing,
-            leader_version: None,
-            leader_changed_at: now,
-            leader_free_at: now,
-            scheme: None,
-            members: BTreeMap::new(),
-            has_looked: false,
-        }
-    }
-
-    /// Returns whether the leader's Lease has changed. `own` is our lease duration.
-    pub fn update(&mut self, now: Instant, view: &View, us: &Identity, own: Duration) -> bool {
+    /// Also shows the leader's Lease to `lock`, and returns whether that has changed.
+    pub fn update(&mut self, now: Instant, view: &View, lock: &mut Lock) -> bool {
         let was_seen_alive = std::mem::replace(&mut self.has_looked, true);
-        // Deleting or mending a Lease ends the wait for a duration that was a mistake.
-        let sensible = |duration| if is_sensible(duration, own) { duration } else { own };
         for (identity, seen) in &mut self.members {
             if seen.version.take_if(|_| !view.members.contains_key(identity)).is_some() {
-                seen.expires_at = seen.expires_at.min(now + sensible(seen.record.duration));
+                seen.expires_at =
+                    seen.expires_at.min(now + lock.timing.sensible(seen.record.duration));
             }
         }
         for (identity, stored) in &view.members {
@@ -82,32 +65,15 @@ impl Observed {
         }
         self.forget_deleted(now);
 
-        let version = view.leader.as_ref().map(|stored| stored.version.clone());
-        if version == self.leader_version {
+        if !lock.observe(now, &view.leader) {
             return false;
         }
-        (self.leader_version, self.leader_changed_at) = (version, now);
-        let record = view.leader.as_ref().map_or(Leader::Missing, |stored| stored.record.clone());
-        let before = std::mem::replace(&mut self.leader, record);
-        let is_rival = |leader: &Leader| leader.holder().is_some_and(|holder| holder != us);
-        // The former holder may have renewed just before an edit by hand, and goes on until it notices.
-        let former =
-            if is_rival(&before) { now + sensible(before.duration()) } else { self.leader_free_at };
-        self.leader_free_at = match &self.leader {
-            Leader::Released => now,
-            Leader::Partitioned(term) if term.holder == *us => self.leader_free_at.min(former),
-            Leader::Partitioned(_) => now + self.leader.duration(),
-            Leader::Single { holder, duration } if before.holder() == Some(holder) => {
-                now + *duration
-            }
-            Leader::Single { duration, .. } => former.max(now + *duration),
-            Leader::Missing => former,
-        };
-        if self.leader != Leader::Missing {
-            self.scheme = self.leader.term().map(|term| term.scheme.clone());
+        if *lock.leader() != Leader::Missing {
+            self.scheme = lock.leader().term().map(|term| term.scheme.clone());
         }
         // The leader renews only this Lease, which then stands for its own.
-        if let Some(seen) = self.leader.term().and_then(|term| self.members.get_mut(&term.holder)) {
+        if let Some(seen) = lock.leader().term().and_then(|term| self.members.get_mut(&term.holder))
+        {
             (seen.renewed_at, seen.expires_at) = (now, now + seen.record.duration);
             seen.was_seen_alive |= was_seen_alive;
         }
@@ -128,36 +94,27 @@ impl Observed {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{election::Readiness, partitions::protocol::Stored};
+    use crate::{
+        lease::{LeaderLease, Timing},
+        partitions::protocol::Stored,
+    };
 
     #[test]
     fn a_deleted_lease_counts_for_its_duration_unless_that_is_absurd() {
-        let (now, us, own) = (Instant::now(), Identity::from("us"), Duration::from_secs(15));
+        let (now, own) = (Instant::now(), Duration::from_secs(15));
+        let timing = Timing { lease_duration: own, renew_deadline: own / 2, retry_period: own / 8 };
         for (seconds, waited) in [(40, 40), (i32::MAX as u64, 15)] {
-            let (duration, version) = (Duration::from_secs(seconds), Version::from("1"));
-            let (scheme, claims) = (Scheme::default(), [0].into());
-            let member = Member {
-                serial: 1,
-                duration,
-                scheme,
-                readiness: Readiness::All,
-                claims,
-                is_gone: false,
-                is_capped: true,
-            };
-            let leader = Stored {
-                version: version.clone(),
-                record: Leader::Single { holder: "a".into(), duration },
-            };
-            let view = View {
-                leader: Some(leader),
-                members: [("b".into(), Stored { version, record: member })].into(),
-            };
-            let mut observed = Observed::new(now);
-            observed.update(now, &view, &us, own);
-            observed.update(now, &View::default(), &us, own);
+            let duration = Duration::from_secs(seconds);
+            let record = Leader::Single { holder: "a".into(), duration };
+            let leader = LeaderLease { record, ..LeaderLease::default() };
+            let record = Member { duration, claims: [0].into(), ..Member::default() };
+            let members = [("b".into(), Stored { version: "1".into(), record })].into();
+            let (mut observed, mut lock) =
+                (Observed::default(), Lock::new(now, "us".into(), timing));
+            observed.update(now, &View { leader, members }, &mut lock);
+            observed.update(now, &View::default(), &mut lock);
             let end = now + Duration::from_secs(waited);
-            assert_eq!((observed.leader_free_at, observed.members["b"].expires_at), (end, end));
+            assert_eq!((lock.free_at(), observed.members["b"].expires_at), (end, end));
             observed.forget_deleted(end);
             assert!(observed.members.is_empty());
         }

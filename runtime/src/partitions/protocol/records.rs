@@ -2,89 +2,60 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
     time::Duration,
 };
 
-use crate::{election::Readiness, partitions::Partition};
+use serde::{Deserialize, Serialize};
 
-pub(crate) type Identity = Arc<str>;
-/// A resource version, which is only ever compared for equality.
-pub(crate) type Version = Arc<str>;
+use crate::{
+    lease::{Identity, LeaderLease, Readiness, Scheme, Swap, Version},
+    partitions::Partition,
+};
 
-/// How keys map to partitions. Claims under different schemes may cover the same key.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Scheme {
-    pub count: u16,
-    /// A digest of which controllers are split, and by what, and of the namespaces and the selector.
-    pub layout: Arc<str>,
-}
-
-/// A replica's own Lease.
-#[derive(Clone, Debug, PartialEq)]
+/// A replica's own Lease. Serialized, it is the Lease's annotation, which is a stored format.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub(crate) struct Member {
     /// Counts the replica's writes, so that it can tell which one a view shows.
     pub serial: u64,
+    /// This one is in the Lease's spec.
+    #[serde(skip)]
     pub duration: Duration,
+    #[serde(flatten)]
     pub scheme: Scheme,
     /// `Nothing` if it wants no partitions.
     pub readiness: Readiness,
     pub claims: BTreeSet<Partition>,
     /// It has left, or the leader has evicted it.
+    #[serde(rename = "gone")]
     pub is_gone: bool,
     /// It counts on no more than three of its own lease durations, whatever the leader's Lease states.
+    #[serde(default, rename = "capped")]
     pub is_capped: bool,
 }
 
-/// The leader's Lease.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Leader {
-    /// Absent, or cleared by hand.
-    Missing,
-    Released,
-    /// Its holder serves every key, as a program without partitions does.
-    Single {
-        holder: Identity,
-        duration: Duration,
-    },
-    Partitioned(Term),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Term {
-    pub holder: Identity,
-    pub scheme: Scheme,
-    /// How long a replica with partitions waits for it.
-    pub duration: Duration,
-    /// The longer time in the Lease's spec, which any other program waits.
-    pub published: Duration,
-    /// The holder has left. Only a replica with partitions may take over at once, as others still hold theirs.
-    pub is_vacant: bool,
-}
-
 #[derive(Clone, Debug)]
-pub(crate) struct Stored<T> {
+pub(crate) struct Stored {
     pub version: Version,
-    pub record: T,
+    pub record: Member,
 }
 
 /// The Leases as they all were at one moment. A replica gets its views in the server's order.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct View {
-    pub leader: Option<Stored<Leader>>,
-    pub members: BTreeMap<Identity, Stored<Member>>,
+    pub leader: LeaderLease,
+    pub members: BTreeMap<Identity, Stored>,
 }
 
 /// A compare-and-swap. With no version to write over, it creates the Lease.
 #[derive(Clone, Debug)]
 pub(crate) enum Write {
     Member { identity: Identity, over: Option<Version>, record: Member },
-    Leader { over: Option<Version>, record: Leader },
+    Leader(Swap),
     Delete { identity: Identity, over: Version },
 }
 
 pub(crate) enum Outcome {
-    Stored(Version),
+    Stored(Option<Version>),
     /// The view has that one Lease as it is now, if it exists.
     Conflict(View),
     /// The write may have landed, or may yet.
@@ -108,30 +79,5 @@ impl Member {
 
     pub fn claims_outside(&self, scheme: &Scheme) -> bool {
         self.scheme != *scheme && !self.claims.is_empty()
-    }
-}
-
-impl Leader {
-    pub fn term(&self) -> Option<&Term> {
-        match self {
-            Self::Partitioned(term) => Some(term),
-            _ => None,
-        }
-    }
-
-    pub fn holder(&self) -> Option<&Identity> {
-        match self {
-            Self::Single { holder, .. } | Self::Partitioned(Term { holder, .. }) => Some(holder),
-            Self::Missing | Self::Released => None,
-        }
-    }
-
-    /// For how long after its last write the holder may go on.
-    pub fn duration(&self) -> Duration {
-        match self {
-            Self::Single { duration, .. }
-            | Self::Partitioned(Term { duration, is_vacant: false, .. }) => *duration,
-            _ => Duration::ZERO,
-        }
     }
 }

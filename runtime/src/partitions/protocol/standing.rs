@@ -2,12 +2,13 @@
 
 use tokio::time::Instant;
 
-use super::{Leadership, Phase, Protocol, observed::Seen};
-use crate::election::{GRACE, Readiness};
+use super::{Phase, Protocol, observed::Seen};
+use crate::lease::Readiness;
 
 /// A member that has not renewed for this many retry periods has probably crashed.
 const OVERDUE: u32 = 2;
 
+#[derive(Default)]
 pub(super) struct Standing {
     /// That of the caches now.
     pub actual: Readiness,
@@ -21,22 +22,9 @@ pub(super) struct Standing {
     outdone_since: Option<Instant>,
 }
 
-impl Standing {
-    pub fn new() -> Self {
-        Self {
-            actual: Readiness::Nothing,
-            settled: Readiness::Nothing,
-            worse_since: None,
-            ready_since: None,
-            has_joined: false,
-            outdone_since: None,
-        }
-    }
-}
-
 impl Protocol {
     pub(super) fn judge(&mut self, now: Instant, actual: Readiness) {
-        let (standing, grace) = (&mut self.standing, self.timing.retry_period * GRACE);
+        let (standing, grace) = (&mut self.standing, self.timing.grace());
         standing.actual = actual;
         if actual >= standing.settled
             || self.claims.is_empty()
@@ -48,7 +36,7 @@ impl Protocol {
             standing.ready_since.get_or_insert(now);
         }
         self.standing.has_joined |= self.offered(now) > Readiness::Nothing;
-        let is_outdone = matches!(self.leadership, Leadership::Leading(_))
+        let is_outdone = self.lock.leads()
             && self.renewing(now).any(|seen| seen.record.readiness > self.standing.settled);
         self.standing.outdone_since =
             is_outdone.then(|| self.standing.outdone_since.unwrap_or(now));
@@ -82,8 +70,7 @@ impl Protocol {
 
     /// Whether it leads, and should stop so that a readier member does.
     pub fn is_outdone(&self, now: Instant) -> bool {
-        let grace = self.timing.retry_period * GRACE;
-        self.standing.outdone_since.is_some_and(|since| now >= since + grace)
+        self.standing.outdone_since.is_some_and(|since| now >= since + self.timing.grace())
     }
 
     pub(super) fn others(&self) -> impl Iterator<Item = &Seen> {

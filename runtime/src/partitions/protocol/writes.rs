@@ -5,10 +5,13 @@ use std::{collections::BTreeSet, time::Duration};
 use tokio::time::Instant;
 
 use super::{
-    Claim, Leader, Leadership, Leading, Member, Outcome, PUBLISHED_DURATIONS, Phase, Protocol,
-    Term, View, Write, guard, observed::Seen,
+    Claim, Member, Outcome, PUBLISHED_DURATIONS, Phase, Protocol, View, Write, guard,
+    observed::Seen,
 };
-use crate::{election::Readiness, partitions::Partition};
+use crate::{
+    lease::{Leader, Readiness, Swap, Term},
+    partitions::Partition,
+};
 
 /// For how many writes a view may be behind, and still be dated.
 const DATED_WRITES: usize = 64;
@@ -18,14 +21,15 @@ impl Protocol {
     ///
     /// Until [`written`](Self::written) says otherwise, its outcome counts as unknown. So it may be cancelled.
     pub fn write(&mut self, now: Instant, in_use: &BTreeSet<Partition>) -> Option<Write> {
-        if self.has_lost() || self.observed.is_none() {
+        if self.lock.has_lost() || self.observed.is_none() {
             return None;
         }
         self.sent_at = now;
-        (self.renew_leadership(now))
+        (self.renew_leadership(now).map(Write::Leader))
             .or_else(|| self.write_own(now, in_use))
-            .or_else(|| self.take_over(now))
-            .or_else(|| self.leave_leadership(now))
+            .or_else(|| {
+                self.take_over(now).or_else(|| self.leave_leadership(now)).map(Write::Leader)
+            })
             .or_else(|| self.tidy(now))
     }
 
@@ -36,12 +40,10 @@ impl Protocol {
         };
         // After the release, a peer may delete our Lease before a view has shown our last write.
         let is_shown = observed.members.get(&self.identity).is_none_or(|seen| {
-            seen.record.is_gone || (seen.version.is_none() && observed.leader.term().is_none())
+            seen.record.is_gone || (seen.version.is_none() && self.lock.leader().term().is_none())
         });
         // A write that is due may be waiting out the pause after a conflict.
-        let owes_write =
-            matches!(self.leadership, Leadership::Leading(_)) || self.leaving_record().is_some();
-        self.has_lost() || (self.is_gone() && is_shown && !owes_write)
+        self.lock.has_lost() || (self.is_gone() && is_shown && self.leaving_record().is_none())
     }
 
     fn is_gone(&self) -> bool {
@@ -49,12 +51,12 @@ impl Protocol {
     }
 
     fn is_alone(&self) -> bool {
-        matches!(self.leadership, Leadership::Leading(Leading { alone_since: Some(_), .. }))
+        self.lock.leads() && self.alone_since.is_some()
     }
 
     /// The duration that the leader's Lease states, if that has partitions.
     fn published(&self) -> Option<Duration> {
-        Some(self.observed.as_ref()?.leader.term()?.published)
+        Some(self.lock.leader().term()?.published)
     }
 
     fn term(&self, is_vacant: bool) -> Leader {
@@ -79,13 +81,8 @@ impl Protocol {
         })
     }
 
-    fn renew_leadership(&mut self, now: Instant) -> Option<Write> {
-        let (record, pause, is_gone) = (self.term(false), self.pause(), self.is_gone());
-        let Leadership::Leading(leading) = &mut self.leadership else { return None };
-        (now >= leading.renew_at && !is_gone).then(|| {
-            leading.renew_at = now + pause;
-            Write::Leader { over: leading.version.clone(), record }
-        })
+    fn renew_leadership(&mut self, now: Instant) -> Option<Swap> {
+        if self.is_gone() { None } else { self.lock.renew(now, self.term(false)) }
     }
 
     fn write_own(&mut self, now: Instant, in_use: &BTreeSet<Partition>) -> Option<Write> {
@@ -117,25 +114,20 @@ impl Protocol {
             .members
             .get(&self.identity)
             .is_some_and(|seen| seen.version == self.own.version);
-        let is_due = match &self.leadership {
-            _ if record.is_gone => false,
-            _ if self
-                .claims
-                .values()
-                .any(|it| matches!(it, Claim::Written(at) if *at == serial)) =>
-            {
-                true
-            }
-            Leadership::Leading(leading) if !leading.stands_for_own => true,
-            Leadership::Leading(_) if is_shown => false,
+        let has_new_claim =
+            self.claims.values().any(|it| matches!(it, Claim::Written(at) if *at == serial));
+        let must_renew = match self.lock.leads() {
+            true if !self.stands_for_own => true,
+            true if is_shown => false,
             _ => now >= self.own.renew_at,
         };
+        let is_due = !record.is_gone && (has_new_claim || must_renew);
         if (is_same && !is_due) || (record.is_gone && self.own.sent.is_empty()) {
             return None;
         }
         self.own.sent.drain(..self.own.sent.len().saturating_sub(DATED_WRITES));
         self.own.sent.push_back((serial, now));
-        (self.own.stored, self.own.not_before) = (None, now + self.pause());
+        (self.own.stored, self.own.not_before) = (None, now + self.timing.pause());
         Some(Write::Member {
             identity: self.identity.clone(),
             over: self.own.version.clone(),
@@ -143,70 +135,46 @@ impl Protocol {
         })
     }
 
-    fn take_over(&mut self, now: Instant) -> Option<Write> {
-        let observed = self.observed.as_ref()?;
+    fn take_over(&mut self, now: Instant) -> Option<Swap> {
         let readiness = self.standing.actual;
         let is_better = |seen: &Seen| {
             seen.is_alive(now, self.timing.lease_duration) && seen.record.readiness > readiness
         };
         let stands = self.phase == Phase::Running
-            && now >= observed.leader_free_at
             && readiness > Readiness::Nothing
             && !self.is_on_probation(now)
             && !self.others().any(is_better);
-        if stands { self.write_as_follower(now, self.term(false)) } else { None }
+        if stands { self.lock.take(now, self.term(false)) } else { None }
     }
 
-    fn write_as_follower(&mut self, now: Instant, record: Leader) -> Option<Write> {
-        let (over, pause) = (self.observed.as_ref()?.leader_version.clone(), self.pause());
-        let Leadership::Follower { not_before } = &mut self.leadership else { return None };
-        (now >= *not_before).then(|| {
-            *not_before = now + pause;
-            Write::Leader { over, record }
-        })
+    fn leave_leadership(&mut self, now: Instant) -> Option<Swap> {
+        let record = self.is_gone().then(|| self.leaving_record())??;
+        self.lock.release(now, record)
     }
 
-    fn leave_leadership(&mut self, now: Instant) -> Option<Write> {
-        if !self.is_gone() {
-            return None;
-        }
-        if let Leadership::Leading(leading) = &self.leadership {
-            let over = leading.version.clone();
-            self.leadership = Leadership::Follower { not_before: now };
-            return Some(Write::Leader { over, record: self.term(true) });
-        }
-        self.write_as_follower(now, self.leaving_record()?)
-    }
-
-    /// What a replica that leaves must still write to the leader's Lease, by the last view.
+    /// What a replica that leaves must still write to the leader's Lease.
     fn leaving_record(&self) -> Option<Leader> {
-        let observed = self.observed.as_ref()?;
-        let is_needed =
-            |member: &Member| !member.claims.is_empty() || member.readiness > Readiness::Nothing;
-        match observed.leader.term()? {
-            Term { is_vacant: true, .. }
-                if !observed.others(&self.identity).any(|seen| is_needed(&seen.record)) =>
-            {
-                Some(Leader::Released)
-            }
-            Term { is_vacant: false, holder, .. } if *holder == self.identity => {
-                Some(self.term(true))
-            }
-            _ => None,
+        if self.lock.is_ours() {
+            return Some(self.term(true));
         }
+        let is_needed = |seen: &Seen| {
+            !seen.record.claims.is_empty() || seen.record.readiness > Readiness::Nothing
+        };
+        (self.lock.leader().term()?.is_vacant && !self.others().any(is_needed))
+            .then_some(Leader::Released)
     }
 
     /// Evicts a member that has expired, or deletes a Lease that no longer matters.
     fn tidy(&mut self, now: Instant) -> Option<Write> {
-        let (leads, is_gone) = (matches!(self.leadership, Leadership::Leading(_)), self.is_gone());
+        let (leads, is_gone) = (self.lock.leads(), self.is_gone());
         // By rule 3, a member's claims run out before this time has passed since its last write, whatever it states.
         let longest = self.published().filter(|_| self.is_alone());
         let observed = self.observed.as_mut()?;
         // Not before the release: whoever must write it would wait for a member that it never saw go.
         let is_last = is_gone
-            && observed.leader.term().is_none()
+            && self.lock.leader().term().is_none()
             && observed.members.values().all(|seen| seen.record.is_gone);
-        let is_unled = matches!(observed.leader, Leader::Single { .. });
+        let is_unled = matches!(self.lock.leader(), Leader::Single { .. });
         observed.members.iter_mut().find_map(|(identity, seen)| {
             let is_overdue = longest.is_some_and(|longest| now >= seen.renewed_at + longest);
             let has_expired = (now >= seen.expires_at || is_overdue) && *identity != self.identity;
@@ -230,20 +198,17 @@ impl Protocol {
 
     /// Takes the outcome of the last [`write`](Self::write).
     pub fn written(&mut self, now: Instant, write: Write, outcome: Outcome) {
-        self.expire_leadership(now);
+        self.lock.expire(now);
         self.expire_claims(now);
-        // On a slow server, one renewal after another must not keep all other writes waiting.
-        let renew_at = (self.sent_at + self.timing.retry_period).max(now + self.pause());
         match (write, outcome) {
             (Write::Member { identity, record, .. }, Outcome::Stored(version))
                 if identity == self.identity =>
             {
-                (self.own.version, self.own.stored) = (Some(version), Some(record));
-                (self.own.renew_at, self.own.not_before) = (renew_at, now);
+                (self.own.version, self.own.stored) = (version, Some(record));
+                (self.own.renew_at, self.own.not_before) =
+                    (self.timing.next_renewal(self.sent_at, now), now);
                 self.alive_until = self.sent_at + self.timing.renew_deadline;
-                if let Leadership::Leading(leading) = &mut self.leadership {
-                    leading.stands_for_own = true;
-                }
+                self.stands_for_own |= self.lock.leads();
             }
             (Write::Member { identity, .. }, Outcome::Conflict(View { mut members, .. }))
                 if identity == self.identity =>
@@ -255,37 +220,17 @@ impl Protocol {
                 }
                 (self.own.version, self.own.not_before) = (found.map(|found| found.version), now);
             }
-            (Write::Leader { record: Leader::Partitioned(term), .. }, Outcome::Stored(version))
-                if !term.is_vacant && !self.has_lost() =>
-            {
-                let until = self.sent_at + self.timing.renew_deadline;
-                let (stands_for_own, alone_since) = match &self.leadership {
-                    Leadership::Leading(leading) => (leading.stands_for_own, leading.alone_since),
-                    _ => (false, None),
+            (Write::Leader(Swap { record, .. }), Outcome::Stored(version)) => {
+                self.lock.stored(now, &record, version);
+                let Some((term, until)) = record.term().zip(self.lock.leads_until()) else {
+                    return;
                 };
-                self.leadership = Leadership::Leading(Leading {
-                    version: Some(version),
-                    until,
-                    renew_at,
-                    stands_for_own,
-                    alone_since,
-                });
-                self.guarded_until =
-                    self.guarded_until.max(guard(self.sent_at, &term, self.timing));
-                if stands_for_own {
+                self.guarded_until = self.guarded_until.max(guard(self.sent_at, term, self.timing));
+                if self.stands_for_own {
                     self.alive_until = until;
                 }
             }
-            (Write::Leader { .. }, Outcome::Conflict(View { leader, .. })) => {
-                let Leadership::Leading(leading) = &mut self.leadership else { return };
-                // A lost reply, or an edit by hand that named no other holder.
-                match leader.as_ref().map(|found| &found.record) {
-                    None | Some(Leader::Missing) => {}
-                    Some(record) if record.holder() == Some(&self.identity) => {}
-                    Some(_) => return self.leadership = Leadership::Lost,
-                }
-                (leading.version, leading.renew_at) = (leader.map(|found| found.version), now);
-            }
+            (Write::Leader(_), Outcome::Conflict(view)) => self.lock.refused(now, &view.leader),
             _ => {}
         }
     }

@@ -10,7 +10,11 @@ use fastrand::Rng;
 use tokio::time::Instant;
 
 use super::data::{Cache, Written};
-use crate::partitions::{Partition, protocol::*};
+use crate::{
+    election,
+    lease::*,
+    partitions::{Partition, protocol::*},
+};
 
 pub const TICK: Duration = Duration::from_millis(50);
 pub const TIMING: Timing = Timing {
@@ -54,8 +58,8 @@ impl Server {
                 (member(identity), over.as_ref(), Some(identity))
             }
             Write::Delete { identity, over } => (member(identity), Some(over), Some(identity)),
-            Write::Leader { over, .. } => {
-                (self.view.leader.as_ref().map(|stored| &stored.version), over.as_ref(), None)
+            Write::Leader(Swap { over, .. }) => {
+                (self.view.leader.version.as_ref(), over.as_ref(), None)
             }
         };
         if found != over {
@@ -70,17 +74,33 @@ impl Server {
                 record.is_capped &= !self.drops_capped;
                 drop(view.members.insert(identity, Stored { version: version.clone(), record }))
             }
-            Write::Leader { record, .. } => {
-                view.leader = Some(Stored { version: version.clone(), record })
+            Write::Leader(Swap { record, .. }) => {
+                // The version also stands for the time of the write.
+                let (now, before) = (Some(version.clone()), &view.leader);
+                let is_kept =
+                    record.holder().is_some() && record.holder() == before.record.holder();
+                let acquired = if is_kept { before.acquired.clone() } else { now.clone() };
+                view.leader = LeaderLease { version: now.clone(), record, acquired, renewed: now }
             }
             Write::Delete { identity, .. } => drop(view.members.remove(&identity)),
         }
-        Outcome::Stored(version)
+        Outcome::Stored(Some(version))
     }
 }
 
-/// A replica of a release without partitions: client-go's election, which reads only the Lease's spec.
-struct Single {
+/// The leader's Lease to a program that reads only its spec.
+fn spec_of(lease: &LeaderLease) -> LeaderLease {
+    let single =
+        |term: &Term| Leader::Single { holder: term.holder.clone(), duration: term.published };
+    LeaderLease {
+        record: lease.record.term().map_or(lease.record.clone(), single),
+        ..lease.clone()
+    }
+}
+
+/// A model of client-go's election.
+struct ClientGo {
+    /// The Lease's renew time, and when that was first seen.
     seen: (Option<Version>, Instant),
     /// The version that it wrote, if it leads.
     version: Option<Version>,
@@ -89,7 +109,8 @@ struct Single {
 
 enum Program {
     Partitioned(Box<Protocol>),
-    Single(Single),
+    Single(Box<Lock>),
+    ClientGo(ClientGo),
 }
 
 pub struct Replica {
@@ -151,6 +172,7 @@ impl Replica {
     /// As the coordinator and the gate do.
     fn step(&mut self, tick: u32, rng: &mut Rng, network: Network) -> Option<Write> {
         let Program::Partitioned(protocol) = &mut self.program else { return None };
+        self.view.iter().for_each(|view| protocol.observe(self.now, view));
         let phase = match self.is_stopping {
             false => Phase::Running,
             true if self.in_use.is_empty() => Phase::Finished,
@@ -171,50 +193,76 @@ impl Replica {
         self.in_use.retain(|_, ends| ends.is_none_or(|ends| tick < ends));
         (self.until, self.leads_until) = (grant.until, grant.leads_until);
         let write = protocol.write(self.now, &BTreeSet::from_iter(self.in_use.keys().copied()));
-        self.has_exited = protocol.has_lost()
+        self.has_exited = protocol.lock().has_lost()
             || (phase == Phase::Finished && write.is_none() && protocol.has_left());
         self.wake_at = if self.is_stopping { self.now } else { protocol.wake_at(self.now) };
         (self.keys, self.open_keys) = (self.keys_of(|_| true), self.keys_of(Option::is_none));
         write
     }
 
-    fn step_single(&mut self, leader: Option<&Stored<Leader>>) -> Option<Write> {
-        let Program::Single(single) = &mut self.program else { return None };
-        let (now, version) = (self.now, leader.map(|stored| stored.version.clone()));
-        self.wake_at = now + TIMING.retry_period;
-        if self.is_stopping || (single.version.is_some() && now >= self.until) {
-            (self.keys, self.open_keys, self.leads_until) = (0, 0, None);
-            let over = single.version.take().filter(|_| self.is_stopping);
-            self.has_exited = over.is_none();
-            return over.map(|over| Write::Leader { over: Some(over), record: Leader::Released });
-        }
-        if single.seen.0 != version {
-            single.seen = (version.clone(), now);
-        }
-        let wait = match leader.map(|stored| &stored.record) {
-            Some(Leader::Partitioned(term)) => term.published,
-            Some(Leader::Single { holder, duration }) if *holder != self.identity => *duration,
-            _ => Duration::ZERO,
+    /// As the elector does. A view stands for a read, which may have been slow.
+    fn step_single(&mut self, tick: u32) -> Option<Swap> {
+        let (Program::Single(lock), now) = (&mut self.program, self.now) else { return None };
+        lock.observe(now, &spec_of(&self.view.as_ref()?.leader));
+        let swap = match self.is_stopping {
+            true => lock.is_ours().then(|| lock.release(now, Leader::Released)).flatten(),
+            false => election::claim(lock, now, self.cache.state(tick).readiness),
         };
-        single.sent_at = now;
+        self.has_exited =
+            lock.has_lost() || (self.is_stopping && swap.is_none() && !lock.is_ours());
+        self.wake_at = if lock.leads() { lock.write_at() } else { now + lock.timing.retry_period };
+        let until = lock.leads_until();
+        self.serve_all(until);
+        swap
+    }
+
+    fn step_client_go(&mut self, lease: &LeaderLease) -> Option<Swap> {
+        let (Program::ClientGo(go), now) = (&mut self.program, self.now) else { return None };
+        self.wake_at = now + TIMING.retry_period;
+        if self.is_stopping || (go.version.is_some() && now >= self.until) {
+            let over = go.version.take().filter(|_| self.is_stopping);
+            self.has_exited = over.is_none();
+            self.serve_all(None);
+            return over.map(|over| Swap { over: Some(over), record: Leader::Released });
+        }
+        if go.seen.0 != lease.renewed {
+            go.seen = (lease.renewed.clone(), now);
+        }
+        let is_ours = lease.record.holder() == Some(&self.identity);
+        let wait = if is_ours { Duration::ZERO } else { spec_of(lease).record.duration() };
+        go.sent_at = now;
         let record =
             Leader::Single { holder: self.identity.clone(), duration: TIMING.lease_duration };
-        (now >= single.seen.1 + wait).then_some(Write::Leader { over: version, record })
+        (now >= go.seen.1 + wait).then(|| Swap { over: lease.version.clone(), record })
+    }
+
+    /// A leader without partitions has every key.
+    fn serve_all(&mut self, until: Option<Instant>) {
+        let keys = if until.is_some() { ALL_KEYS } else { 0 };
+        (self.keys, self.open_keys) = (keys, keys);
+        (self.until, self.leads_until) = (until.unwrap_or(self.now), until);
     }
 
     fn written(&mut self, write: Write, outcome: Outcome) {
-        match (&mut self.program, outcome) {
-            (Program::Partitioned(protocol), outcome) => {
+        match (&mut self.program, write, outcome) {
+            (Program::Partitioned(protocol), write, outcome) => {
                 protocol.written(self.now, write, outcome);
                 self.wake_at = self.now;
             }
-            (Program::Single(single), Outcome::Stored(version))
-                if !matches!(write, Write::Leader { record: Leader::Released, .. }) =>
+            (Program::Single(lock), Write::Leader(Swap { record, .. }), outcome) => {
+                match outcome {
+                    Outcome::Stored(version) => lock.stored(self.now, &record, version),
+                    Outcome::Conflict(view) => lock.refused(self.now, &spec_of(&view.leader)),
+                    Outcome::Unknown => {}
+                }
+                self.wake_at = self.now;
+            }
+            (Program::ClientGo(go), Write::Leader(swap), Outcome::Stored(version))
+                if swap.record != Leader::Released =>
             {
-                (single.version, self.until) =
-                    (Some(version), single.sent_at + TIMING.renew_deadline);
-                (self.keys, self.open_keys, self.leads_until) =
-                    (ALL_KEYS, ALL_KEYS, Some(self.until));
+                go.version = version;
+                let until = go.sent_at + TIMING.renew_deadline;
+                self.serve_all(Some(until));
             }
             _ => {}
         }
@@ -228,8 +276,10 @@ pub struct Cluster {
     pub replicas: Vec<Replica>,
     pub tick: u32,
     pub late: Vec<(u32, Write)>,
-    /// That of the replicas with partitions that start from now on.
+    /// That of our replicas that start from now on.
     pub timing: Timing,
+    /// The chance in a hundred that a replica without partitions is client-go's.
+    pub client_go: u8,
     written: Written,
     seed: u64,
 }
@@ -238,7 +288,7 @@ impl Cluster {
     pub fn new(seed: u64) -> Self {
         let (network, server, replicas, late, written) = Default::default();
         let (rng, timing) = (Rng::with_seed(seed), TIMING);
-        Self { rng, network, server, replicas, tick: 0, late, timing, written, seed }
+        Self { rng, network, server, replicas, tick: 0, late, timing, client_go: 50, written, seed }
     }
 
     /// Its clock starts anywhere, and runs up to `drift` percent fast or slow.
@@ -252,7 +302,10 @@ impl Cluster {
                 Scheme { count, ..Scheme::default() },
                 self.timing,
             ))),
-            None => Program::Single(Single { seen: (None, now), version: None, sent_at: now }),
+            None if self.rng.u8(..100) < self.client_go => {
+                Program::ClientGo(ClientGo { seen: (None, now), version: None, sent_at: now })
+            }
+            None => Program::Single(Box::new(Lock::new(now, identity.clone(), self.timing))),
         };
         self.replicas.push(Replica {
             pace: TICK * self.rng.u32(100 - drift..=100 + drift) / 100,
@@ -333,14 +386,25 @@ impl Cluster {
     fn store(&mut self, write: &Write) -> Outcome {
         let outcome = self.server.apply(write);
         if let Outcome::Stored(_) = outcome {
-            for replica in self.replicas.iter_mut().filter(|replica| replica.count.is_some()) {
-                replica.views.push_back((
-                    self.tick + self.rng.u32(..=self.network.longest_delay),
-                    self.server.view.clone(),
-                ));
-            }
+            self.publish();
         }
         outcome
+    }
+
+    /// Changes the leader's Lease by hand.
+    pub fn edit(&mut self, edit: impl FnOnce(&mut LeaderLease)) {
+        self.server.revision += 1;
+        let lease = &mut Rc::make_mut(&mut self.server.view).leader;
+        lease.version = lease.version.as_ref().map(|_| self.server.revision.to_string().into());
+        edit(lease);
+        self.publish();
+    }
+
+    fn publish(&mut self) {
+        for replica in &mut self.replicas {
+            let due = self.tick + self.rng.u32(..=self.network.longest_delay);
+            replica.views.push_back((due, self.server.view.clone()));
+        }
     }
 
     fn turn(&mut self, at: usize) {
@@ -392,16 +456,18 @@ impl Cluster {
         .last();
         let has_drained = replica.in_use.values().any(|ends| ends.is_some_and(|ends| ends <= tick));
         let is_told_to_stop = replica.is_stopping && replica.open_keys != 0;
-        if arrived.is_none() && !has_drained && !is_told_to_stop && replica.now < replica.wake_at {
+        // Only a replica with partitions has a watch to wake it.
+        let has_news = arrived.is_some() && replica.count.is_some();
+        replica.view = arrived.map(|(_, view)| view).or(replica.view.take());
+        if !has_news && !has_drained && !is_told_to_stop && replica.now < replica.wake_at {
             return;
         }
-        replica.view = arrived.map(|(_, view)| view).or(replica.view.take());
-        let write = match &mut replica.program {
-            Program::Partitioned(protocol) => {
-                replica.view.iter().for_each(|view| protocol.observe(replica.now, view));
-                replica.step(tick, &mut self.rng, network)
+        let write = match replica.program {
+            Program::Partitioned(_) => replica.step(tick, &mut self.rng, network),
+            Program::Single(_) => replica.step_single(tick).map(Write::Leader),
+            Program::ClientGo(_) => {
+                replica.step_client_go(&self.server.view.leader).map(Write::Leader)
             }
-            Program::Single(_) => replica.step_single(self.server.view.leader.as_ref()),
         };
         replica.sending = write.map(|write| {
             (write, tick + network.slowness + self.rng.u32(..=network.longest_delay), None)

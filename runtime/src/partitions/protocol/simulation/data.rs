@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use tokio::time::Instant;
 
-use crate::{election::Readiness, partitions::protocol::Caches};
+use crate::{lease::Readiness, partitions::protocol::Caches};
 
 /// A list of one object and a watch of a second, in ticks.
 const CATCH_UP: u32 = 22;

@@ -1,4 +1,4 @@
-//! The protocol under seeded schedules of faults. `WATCHKEEP_TEST_SCHEDULES` sets how many.
+//! The protocol and the single leader under seeded schedules of faults. `WATCHKEEP_TEST_SCHEDULES` sets how many.
 
 mod cluster;
 mod data;
@@ -6,8 +6,8 @@ mod data;
 use std::{collections::BTreeMap, time::Duration};
 
 use self::cluster::{ALL_KEYS, Cluster, Network, TICK, TIMING, ticks};
-use super::{Leader, PUBLISHED_DURATIONS, Timing};
-use crate::election::GRACE;
+use super::PUBLISHED_DURATIONS;
+use crate::lease::{Leader, LeaderLease, Timing};
 
 const COUNT: Option<u16> = Some(8);
 const SECOND: Duration = Duration::from_secs(1);
@@ -61,7 +61,7 @@ fn strike(cluster: &mut Cluster, counts: &[Option<u16>]) {
         cluster.tick + cluster.rng.u32(1..500),
     );
     let (fault, count, has_room) = (
-        cluster.rng.u8(..11),
+        cluster.rng.u8(..12),
         counts[cluster.rng.usize(..counts.len())],
         cluster.replicas.len() < 4,
     );
@@ -73,6 +73,8 @@ fn strike(cluster: &mut Cluster, counts: &[Option<u16>]) {
         (4, Some(replica)) => replica.stalled = until,
         (5, Some(replica)) => replica.cache.held_back = until,
         (6, Some(replica)) => replica.cache.failing = until,
+        // A new label changes the version, and is no renewal.
+        (7, _) => cluster.edit(|_| {}),
         _ if has_room => cluster.start(count, 10),
         _ => {}
     }
@@ -81,9 +83,10 @@ fn strike(cluster: &mut Cluster, counts: &[Option<u16>]) {
 #[tokio::test(start_paused = true)]
 async fn no_schedule_of_faults_puts_two_replicas_on_a_key_or_reverts_a_write_and_each_ends_with_all_keys_served()
  {
-    let schedules =
+    let schedules: u64 =
         std::env::var("WATCHKEEP_TEST_SCHEDULES").map_or(2000, |number| number.parse().unwrap());
-    for seed in 0..schedules {
+    // The last fifth have no partitions, so that single leaders compete only with each other and with client-go's.
+    for seed in 0..schedules + schedules / 4 {
         let mut cluster = Cluster::new(seed);
         let rng = &mut cluster.rng;
         cluster.network = Network {
@@ -94,7 +97,8 @@ async fn no_schedule_of_faults_puts_two_replicas_on_a_key_or_reverts_a_write_and
             slowness: 0,
         };
         let counts = &[COUNT, COUNT, Some(5), None][..cluster.rng.usize(2..=4)];
-        cluster.start(COUNT, 10);
+        let counts = if seed < schedules { counts } else { &[None][..] };
+        cluster.start(counts[0], 10);
         // In every other schedule the replicas differ in their durations, so that the stated one rises and falls.
         let timings = &[TIMING, HASTY][..=seed as usize % 2];
         for _ in 0..20 {
@@ -191,7 +195,7 @@ async fn at_rest_each_replica_renews_one_lease_and_those_of_replicas_that_are_go
         cluster.run_for(SECOND * 2);
         let view = &cluster.server.view;
         assert!(cluster.replicas.is_empty() && view.members.is_empty(), "seed {seed}: {view:?}");
-        assert_eq!(view.leader.as_ref().unwrap().record, Leader::Released, "seed {seed}");
+        assert_eq!(view.leader.record, Leader::Released, "seed {seed}");
     }
 }
 
@@ -227,14 +231,14 @@ async fn the_last_replica_releases_the_leaders_lease_also_when_its_view_lags_beh
         cluster.run_for(TIMING.renew_deadline);
         let view = &cluster.server.view;
         assert!(cluster.replicas.is_empty(), "seed {seed}: {view:?}");
-        assert_eq!(view.leader.as_ref().unwrap().record, Leader::Released, "seed {seed}");
+        assert_eq!(view.leader.record, Leader::Released, "seed {seed}");
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_replica_whose_cache_keeps_failing_gives_up_its_keys_and_a_short_failure_moves_none() {
     for seed in 0..30 {
-        let (mut cluster, grace) = (settled(seed, 3, COUNT), TIMING.retry_period * GRACE);
+        let (mut cluster, grace) = (settled(seed, 3, COUNT), TIMING.grace());
         let at = seed as usize % 3;
         let (identity, its_keys) =
             (cluster.replicas[at].identity.clone(), cluster.replicas[at].open_keys);
@@ -313,9 +317,8 @@ async fn the_stated_duration_stays_while_a_member_may_count_on_it() {
         cluster.run_for(SECOND);
         cluster.replicas[0].is_stopping = true;
         cluster.run_for(SECOND * 2);
-        let stated = |cluster: &Cluster| {
-            cluster.server.view.leader.as_ref().unwrap().record.term().unwrap().published
-        };
+        let stated =
+            |cluster: &Cluster| cluster.server.view.leader.record.term().unwrap().published;
         let counted_on = if is_capped { HASTY } else { TIMING };
         assert_eq!(stated(&cluster), counted_on.lease_duration * PUBLISHED_DURATIONS);
         cluster.server.drops_capped = false;
@@ -332,5 +335,27 @@ async fn partitions_move_also_when_each_write_takes_longer_than_the_retry_period
         cluster.start(COUNT, 0);
         cluster.run_for(SETTLING);
         assert_at_rest(&cluster, seed);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_that_is_deleted_or_cleared_by_hand_stays_with_its_leader() {
+    let edits: [fn(&mut LeaderLease); 3] = [
+        |lease| *lease = LeaderLease::default(),
+        |lease| lease.record = Leader::Missing,
+        // This one looks like a release, but for its acquire time.
+        |lease| lease.record = Leader::Released,
+    ];
+    for seed in 0..120 {
+        let mut cluster = Cluster::new(seed);
+        (cluster.client_go, cluster.network.longest_delay) = (0, 2);
+        (0..3).for_each(|_| cluster.start([COUNT, None][seed as usize % 2], 10));
+        let time = SECOND * 6 + TICK * cluster.rng.u32(..20);
+        cluster.run_for(time);
+        let leader = |cluster: &Cluster| cluster.replicas.iter().position(|it| it.leads());
+        let before = leader(&cluster);
+        cluster.edit(edits[seed as usize % 3]);
+        assert_eq!(gaps(&mut cluster, SETTLING).1, 0, "seed {seed}");
+        assert_eq!((leader(&cluster), cluster.replicas.len()), (before, 3), "seed {seed}");
     }
 }

@@ -2,7 +2,17 @@ use std::fmt;
 
 use tokio::sync::watch;
 
-use super::{Fence, Role};
+use super::fence::Fence;
+
+/// This replica's role. Without leader election it is the leader from the start.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Role {
+    /// It has seen no leader yet.
+    Candidate,
+    /// It has seen another replica lead.
+    Standby,
+    Leader,
+}
 
 /// Tells whether this replica leads. Made by [`Manager::leadership`](crate::Manager::leadership).
 ///
