@@ -1,21 +1,14 @@
 use std::{any::TypeId, fmt, sync::Arc, time::Duration};
 
-use futures::{
-    Stream, StreamExt,
-    future::BoxFuture,
-    stream::{self, BoxStream},
-};
+use futures::{Stream, StreamExt, future::BoxFuture, stream};
 use kube::core::{ClusterResourceScope, DynamicResourceScope, ObjectMeta};
-use watchkeep_informer::{Event, Key, Object, Source, diagnostics::Monitor};
+use watchkeep_informer::{Event, Key, Object, Source};
 
 use super::{
-    Feed, Next, QueueKey, Retry, Rights, Runnable, Syncer, Watch, split::Grouping,
+    Feed, Next, QueueKey, Retry, Rights, Runnable, Syncer, run::Spec, split::Grouping,
     triggers::Trigger,
 };
 use crate::{Cx, Error, Result, cx::annotated_owner, manifests::Rule};
-
-pub(super) type SyncFn<Q> = Box<dyn Fn(Q, Cx) -> BoxFuture<'static, Result<Next>> + Send + Sync>;
-pub(super) type DropHook<Q> = Box<dyn Fn(&Q, &Error) + Send + Sync>;
 
 /// Builds a controller: set its triggers and its retry policy, then finish it with its sync function.
 ///
@@ -25,26 +18,6 @@ pub(super) type DropHook<Q> = Box<dyn Fn(&Q, &Error) + Send + Sync>;
 pub struct Controller<Q = Key, P = ()> {
     spec: Spec<Q>,
     primary: P,
-}
-
-pub(super) struct Spec<Q> {
-    pub name: Arc<str>,
-    pub workers: usize,
-    /// `None` is the default.
-    pub retry: Option<Retry>,
-    pub backoff: (Duration, Duration),
-    pub bucket: (f64, u32),
-    pub client_go_retries: bool,
-    pub on_drop: Option<DropHook<Q>>,
-    pub feed: Feed<Q>,
-    pub watches: Vec<Watch>,
-    pub needs: Vec<Monitor>,
-    pub streams: Vec<BoxStream<'static, (Q, Trigger)>>,
-    pub start_keys: Vec<Q>,
-    pub timer_keys: Vec<Q>,
-    /// `None` if the leader syncs every key.
-    pub grouping: Option<Grouping<Q>>,
-    pub rights: Rights,
 }
 
 /// Marks a [`Controller`] on which [`reconciles`](Controller::reconciles) has been called, which `owns` requires.

@@ -1,6 +1,6 @@
 //! Runs a controller: waits for its caches and for leadership, queues the pending keys, then runs the workers.
 
-use std::{fmt, num::NonZeroU32, sync::Arc};
+use std::{fmt, num::NonZeroU32, sync::Arc, time::Duration};
 
 use futures::{
     FutureExt, StreamExt,
@@ -16,19 +16,39 @@ use watchkeep_informer::diagnostics::Monitor;
 use watchkeep_workqueue::Queue;
 
 use super::{
-    ControllerMetrics, Feed, QueueKey, QueueReport, Rights, Stepping,
-    builder::{Spec, SyncFn},
+    ControllerMetrics, Feed, QueueKey, QueueReport, Retry, Rights, Stepping, Watch,
     keys::Keys,
     readers::Readers,
     retries::Retries,
-    split::Split,
+    split::{Grouping, Split},
     triggers::Trigger,
-    worker::Workers,
+    worker::{DropHook, SyncFn, Workers},
 };
 use crate::{Cluster, Settings, lease::Role, partitions::Gate};
 
 /// The most keys read from streams just before the workers start, so that an endless stream cannot delay them.
 const MOST_PENDING_KEYS: usize = 100_000;
+
+/// What a [`Controller`](super::Controller) has been told so far.
+pub(super) struct Spec<Q> {
+    pub name: Arc<str>,
+    pub workers: usize,
+    /// `None` is the default.
+    pub retry: Option<Retry>,
+    pub backoff: (Duration, Duration),
+    pub bucket: (f64, u32),
+    pub client_go_retries: bool,
+    pub on_drop: Option<DropHook<Q>>,
+    pub feed: Feed<Q>,
+    pub watches: Vec<Watch>,
+    pub needs: Vec<Monitor>,
+    pub streams: Vec<BoxStream<'static, (Q, Trigger)>>,
+    pub start_keys: Vec<Q>,
+    pub timer_keys: Vec<Q>,
+    /// `None` if the leader syncs every key.
+    pub grouping: Option<Grouping<Q>>,
+    pub rights: Rights,
+}
 
 /// A finished [`Controller`](super::Controller), to be added to a [`Manager`](crate::Manager).
 #[must_use = "add it to a manager"]

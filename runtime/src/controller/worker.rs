@@ -22,7 +22,6 @@ use watchkeep_workqueue::{Queue, Work};
 
 use super::{
     Feed, Next, QueueKey,
-    builder::{DropHook, SyncFn},
     keys::Keys,
     metrics::Series,
     readers::Readers,
@@ -57,6 +56,9 @@ fn postponed(outcome: Result<Next>) -> Result<Next> {
         .context("in a dry run, which stored none of this sync's writes")),
     }
 }
+
+pub(super) type SyncFn<Q> = Box<dyn Fn(Q, Cx) -> BoxFuture<'static, Result<Next>> + Send + Sync>;
+pub(super) type DropHook<Q> = Box<dyn Fn(&Q, &Error) + Send + Sync>;
 
 pub(super) struct Workers<Q> {
     pub name: Arc<str>,
