@@ -64,14 +64,10 @@
 
 pub mod limiter;
 
-mod clock;
-mod ids;
-mod keys;
 mod metrics;
 mod queue;
 mod shared;
 mod state;
-mod stats;
 mod work;
 
 pub use limiter::RateLimiter;

@@ -1,18 +1,37 @@
-//! Exports the queues' statistics to Prometheus. They are read at each scrape.
+//! The queues' Prometheus metrics.
 
-use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use prometheus::Registry;
 use prometheus::core::{Collector, Desc};
-use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
+use prometheus::proto::MetricFamily;
+use prometheus::{
+    GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry,
+};
 
-use crate::stats::{Histogram, Reading};
+const LABELS: [&str; 2] = ["controller", "name"];
+const SECONDS: [f64; 12] = [1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2, 1e3];
+
+/// The series that a queue updates as it works.
+pub(crate) struct Series {
+    pub adds: IntCounter,
+    pub retries: IntCounter,
+    pub queue_duration: Histogram,
+    pub work_duration: Histogram,
+}
+
+/// The values of a queue's gauges.
+pub(crate) struct Reading {
+    /// The number of dirty keys for each value of the `priority` label.
+    pub depth: Vec<(&'static str, usize)>,
+    /// The age of each piece of work in progress.
+    pub running: Vec<Duration>,
+}
 
 /// A queue of any key type.
-pub(crate) trait Source: Send + Sync {
+pub(crate) trait Gauged: Send + Sync {
     fn read(&self) -> Reading;
 }
 
@@ -33,44 +52,76 @@ pub(crate) trait Source: Send + Sync {
 ///
 /// Every value is as of the scrape.
 #[derive(Clone)]
-pub struct QueueMetrics {
-    queues: Arc<Mutex<Vec<Named>>>,
-}
+pub struct QueueMetrics(Families);
 
-struct Named {
-    name: String,
-    queue: Weak<dyn Source>,
+type Queues = Vec<(String, Weak<dyn Gauged>)>;
+
+#[derive(Clone)]
+struct Families {
+    queues: Arc<Mutex<Queues>>,
+    adds: IntCounterVec,
+    retries: IntCounterVec,
+    queue_duration: HistogramVec,
+    work_duration: HistogramVec,
+    depth: GaugeVec,
+    unfinished: GaugeVec,
+    longest: GaugeVec,
 }
 
 impl QueueMetrics {
     /// Adds the metrics to `registry`. Fails if it has them already.
     pub fn register(registry: &Registry) -> prometheus::Result<Self> {
-        let metrics = Self { queues: Arc::default() };
-        let descs = FAMILIES.iter().map(Family::describe).collect::<Result<_, _>>()?;
-        registry.register(Box::new(Exporter { metrics: metrics.clone(), descs }))?;
-        Ok(metrics)
+        let counter = |name, help| IntCounterVec::new(Opts::new(name, help), &LABELS);
+        let gauge = |name, help| GaugeVec::new(Opts::new(name, help), &LABELS);
+        let histogram = |name, help| {
+            HistogramVec::new(HistogramOpts::new(name, help).buckets(SECONDS.into()), &LABELS)
+        };
+        let families = Families {
+            queues: Arc::default(),
+            adds: counter("workqueue_adds_total", "Adds that made a key need work.")?,
+            retries: counter("workqueue_retries_total", "Delayed and rate-limited adds requested.")?,
+            queue_duration: histogram(
+                "workqueue_queue_duration_seconds",
+                "Seconds from a key needing work to its delivery.",
+            )?,
+            work_duration: histogram(
+                "workqueue_work_duration_seconds",
+                "Seconds from a key's delivery to the end of the work on it.",
+            )?,
+            depth: GaugeVec::new(
+                Opts::new("workqueue_depth", "Keys that need work."),
+                &["controller", "name", "priority"],
+            )?,
+            unfinished: gauge(
+                "workqueue_unfinished_work_seconds",
+                "Summed ages of the work in progress. Steady growth means a stuck worker.",
+            )?,
+            longest: gauge(
+                "workqueue_longest_running_processor_seconds",
+                "Age of the oldest work in progress.",
+            )?,
+        };
+        registry.register(Box::new(families.clone()))?;
+        Ok(Self(families))
     }
 
-    pub(crate) fn attach(&self, name: String, queue: Weak<dyn Source>) {
-        let mut queues = self.queues.lock();
-        queues.retain(|named| named.queue.strong_count() > 0);
-        if !name.is_empty() {
-            queues.push(Named { name, queue });
-        }
-    }
-
-    fn read(&self) -> BTreeMap<String, Reading> {
-        let live: Vec<_> = self
-            .queues
-            .lock()
-            .iter()
-            .filter_map(|named| Some((named.name.clone(), named.queue.upgrade()?)))
-            .collect();
-        let mut readings = BTreeMap::<_, Reading>::new();
-        for (name, queue) in live {
-            readings.entry(name).or_default().merge(queue.read());
-        }
-        readings
+    /// Reports the queue that `make` builds around its series, for as long as that queue lives.
+    pub(crate) fn attach<Q: Gauged + 'static>(
+        &self,
+        name: String,
+        make: impl FnOnce(Series) -> Arc<Q>,
+    ) -> Arc<Q> {
+        let (families, labels) = (&self.0, &[&name, &name]);
+        let mut queues = families.queues.lock();
+        families.forget_dropped(&mut queues);
+        let queue = make(Series {
+            adds: families.adds.with_label_values(labels),
+            retries: families.retries.with_label_values(labels),
+            queue_duration: families.queue_duration.with_label_values(labels),
+            work_duration: families.work_duration.with_label_values(labels),
+        });
+        queues.push((name, Arc::<Q>::downgrade(&queue)));
+        queue
     }
 }
 
@@ -80,149 +131,48 @@ impl fmt::Debug for QueueMetrics {
     }
 }
 
-struct Exporter {
-    metrics: QueueMetrics,
-    descs: Vec<Desc>,
+impl Families {
+    fn all(&self) -> [&dyn Collector; 7] {
+        let Self { adds, retries, queue_duration, work_duration, .. } = self;
+        [adds, retries, queue_duration, work_duration, &self.depth, &self.unfinished, &self.longest]
+    }
+
+    fn forget_dropped(&self, queues: &mut Queues) {
+        let dropped = Vec::from_iter(queues.extract_if(.., |(_, queue)| queue.strong_count() == 0));
+        for (name, _) in dropped {
+            if queues.iter().all(|(other, _)| *other != name) {
+                // These fail only for a series that is gone already.
+                let labels = &[&name, &name];
+                let _ = self.adds.remove_label_values(labels);
+                let _ = self.retries.remove_label_values(labels);
+                let _ = self.queue_duration.remove_label_values(labels);
+                let _ = self.work_duration.remove_label_values(labels);
+            }
+        }
+    }
 }
 
-impl Collector for Exporter {
+impl Collector for Families {
     fn desc(&self) -> Vec<&Desc> {
-        self.descs.iter().collect()
+        self.all().into_iter().flat_map(Collector::desc).collect()
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
-        let readings = self.metrics.read();
-        FAMILIES.iter().map(|family| family.export(&readings)).collect()
-    }
-}
-
-struct Family {
-    name: &'static str,
-    help: &'static str,
-    value: Value,
-}
-
-enum Value {
-    Counter(fn(&Reading) -> u64),
-    Gauge(fn(&Reading) -> f64),
-    Histogram(fn(&Reading) -> &Histogram),
-    Depth,
-}
-
-const FAMILIES: [Family; 7] = [
-    Family {
-        name: "workqueue_adds_total",
-        help: "Adds that made a key need work.",
-        value: Value::Counter(|reading| reading.totals.adds),
-    },
-    Family {
-        name: "workqueue_retries_total",
-        help: "Delayed and rate-limited adds requested.",
-        value: Value::Counter(|reading| reading.totals.retries),
-    },
-    Family { name: "workqueue_depth", help: "Keys that need work.", value: Value::Depth },
-    Family {
-        name: "workqueue_queue_duration_seconds",
-        help: "Seconds from a key needing work to its delivery.",
-        value: Value::Histogram(|reading| &reading.totals.queue_duration),
-    },
-    Family {
-        name: "workqueue_work_duration_seconds",
-        help: "Seconds from a key's delivery to the end of the work on it.",
-        value: Value::Histogram(|reading| &reading.totals.work_duration),
-    },
-    Family {
-        name: "workqueue_unfinished_work_seconds",
-        help: "Summed ages of the work in progress. Steady growth means a stuck worker.",
-        value: Value::Gauge(|reading| reading.unfinished_seconds),
-    },
-    Family {
-        name: "workqueue_longest_running_processor_seconds",
-        help: "Age of the oldest work in progress.",
-        value: Value::Gauge(|reading| reading.longest_running_seconds),
-    },
-];
-
-/// In the order in which they are exported. Only `workqueue_depth` has `priority`.
-const LABELS: [&str; 3] = ["controller", "name", "priority"];
-
-impl Family {
-    fn describe(&self) -> prometheus::Result<Desc> {
-        let labels = if matches!(self.value, Value::Depth) { &LABELS[..] } else { &LABELS[..2] };
-        Desc::new(
-            self.name.into(),
-            self.help.into(),
-            labels.iter().map(|&label| label.into()).collect(),
-            HashMap::new(),
-        )
-    }
-
-    fn export(&self, readings: &BTreeMap<String, Reading>) -> MetricFamily {
-        let mut metrics = Vec::new();
-        for (name, reading) in readings {
-            match self.value {
-                Value::Counter(read) => metrics.push(counter(&[name, name], read(reading))),
-                Value::Gauge(read) => metrics.push(gauge(&[name, name], read(reading))),
-                Value::Histogram(read) => metrics.push(histogram(&[name, name], read(reading))),
-                Value::Depth => metrics.extend(
-                    reading
-                        .depth
-                        .iter()
-                        .map(|(priority, depth)| gauge(&[name, name, priority], *depth as f64)),
-                ),
+        let mut queues = self.queues.lock();
+        self.forget_dropped(&mut queues);
+        [&self.depth, &self.unfinished, &self.longest].into_iter().for_each(GaugeVec::reset);
+        for (name, queue) in queues.iter() {
+            let Some(Reading { depth, running }) = queue.upgrade().map(|queue| queue.read()) else {
+                continue;
+            };
+            for (priority, depth) in depth {
+                self.depth.with_label_values(&[name, name, priority]).add(depth as f64);
             }
+            let ages = running.iter().map(Duration::as_secs_f64);
+            self.unfinished.with_label_values(&[name, name]).add(ages.clone().sum());
+            let longest = self.longest.with_label_values(&[name, name]);
+            longest.set(ages.fold(longest.get(), f64::max));
         }
-        let mut family = MetricFamily::default();
-        family.set_name(self.name.into());
-        family.set_help(self.help.into());
-        family.set_field_type(match self.value {
-            Value::Counter(_) => MetricType::COUNTER,
-            Value::Gauge(_) | Value::Depth => MetricType::GAUGE,
-            Value::Histogram(_) => MetricType::HISTOGRAM,
-        });
-        family.set_metric(metrics);
-        family
+        self.all().into_iter().flat_map(Collector::collect).collect()
     }
-}
-
-fn labelled(values: &[&str]) -> Metric {
-    let pair = |(name, &value): (&str, &&str)| {
-        let mut pair = LabelPair::default();
-        pair.set_name(name.into());
-        pair.set_value(value.into());
-        pair
-    };
-    Metric::from_label(LABELS.into_iter().zip(values).map(pair).collect())
-}
-
-fn counter(labels: &[&str], value: u64) -> Metric {
-    let mut counter = proto::Counter::default();
-    counter.set_value(value as f64);
-    let mut metric = labelled(labels);
-    metric.set_counter(counter);
-    metric
-}
-
-fn gauge(labels: &[&str], value: f64) -> Metric {
-    let mut gauge = proto::Gauge::default();
-    gauge.set_value(value);
-    let mut metric = labelled(labels);
-    metric.set_gauge(gauge);
-    metric
-}
-
-fn histogram(labels: &[&str], observed: &Histogram) -> Metric {
-    let bucket = |(bound, count)| {
-        let mut bucket = proto::Bucket::default();
-        bucket.set_upper_bound(bound);
-        bucket.set_cumulative_count(count);
-        bucket
-    };
-    let mut histogram = proto::Histogram::default();
-    histogram.set_sample_count(observed.count());
-    histogram.set_sample_sum(observed.sum());
-    histogram.set_bucket(observed.cumulative().map(bucket).collect());
-    let mut metric = labelled(labels);
-    metric.set_histogram(histogram);
-    metric
 }

@@ -1,5 +1,5 @@
 use std::fmt;
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +16,6 @@ use crate::work::Work;
 pub struct Queue<K> {
     shared: Arc<Shared<K>>,
     limiter: Arc<dyn RateLimiter<K>>,
-    hasher: RandomState,
     lane: Lane,
 }
 
@@ -42,8 +41,7 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> Queue<K> {
     ///
     /// A key that is already waiting keeps its place. One that is being worked on is queued when that work is done.
     pub fn add(&self, key: K) {
-        let hash = self.hasher.hash_one(&key);
-        self.shared.with(|state, now| state.add(key, hash, self.lane, now));
+        self.shared.with(|state, now| state.add(key, self.lane, now));
     }
 
     /// Adds `key` once `delay` has passed, or before returning if it is zero. Ignored after shutdown.
@@ -51,16 +49,14 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> Queue<K> {
     /// A key has only one deadline: a second call keeps the earlier time and the faster lane. Adding, delivering or
     /// forgetting the key in the meantime does not cancel the deadline.
     pub fn add_after(&self, key: K, delay: Duration) {
-        let hash = self.hasher.hash_one(&key);
-        self.shared.with(|state, now| state.add_after(key, hash, self.lane, delay, now));
+        self.shared.with(|state, now| state.add_after(key, self.lane, delay, now));
     }
 
     /// Cancels the deadline of `key`, if it has one, and returns the time that was left. client-go lacks this.
     ///
     /// It has no other effect: a key that is already waiting or being worked on is still delivered or finished.
     pub fn cancel_delay(&self, key: &K) -> Option<Duration> {
-        let hash = self.hasher.hash_one(key);
-        self.shared.with(|state, now| state.cancel_delay(key, hash, now))
+        self.shared.with(|state, now| state.cancel_delay(key, now))
     }
 
     /// Records a failure of `key` with the rate limiter, adds the key after the limiter's delay, and returns the delay.
@@ -91,8 +87,8 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> Queue<K> {
     ///
     /// If it has to wait for a delay outside a tokio runtime with time enabled.
     pub async fn get(&self) -> Option<Work<K>> {
-        let (key, id, lane) = self.shared.take().await?;
-        Some(Work::new(self.shared.clone(), key, id, lane))
+        let (key, lane) = self.shared.take().await?;
+        Some(Work::new(self.shared.clone(), key, lane))
     }
 
     /// The number of keys that are ready for delivery. Delayed, running and held keys do not count.
@@ -141,13 +137,7 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> Default for Queue<K> {
 
 impl<K> Clone for Queue<K> {
     fn clone(&self) -> Self {
-        let Self { shared, limiter, hasher, lane } = self;
-        Self {
-            shared: shared.clone(),
-            limiter: limiter.clone(),
-            hasher: hasher.clone(),
-            lane: *lane,
-        }
+        Self { shared: self.shared.clone(), limiter: self.limiter.clone(), lane: self.lane }
     }
 }
 
@@ -201,12 +191,13 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> Builder<K> {
 
     /// Makes the queue and returns a handle that adds to the fast lane. It needs no runtime.
     pub fn build(self) -> Queue<K> {
-        let shared = Arc::new(Shared::new(self.lanes));
-        if let Some((metrics, name)) = self.metrics {
-            metrics.attach(name, Arc::<Shared<K>>::downgrade(&shared));
-        }
+        let make = |series| Arc::new(Shared::new(self.lanes, series));
+        let shared = match self.metrics.filter(|(_, name)| !name.is_empty()) {
+            Some((metrics, name)) => metrics.attach(name, |series| make(Some(series))),
+            None => make(None),
+        };
         let limiter = self.limiter.unwrap_or_else(|| Arc::new(limiter::default_controller()));
-        Queue { shared, limiter, hasher: RandomState::new(), lane: Lane::Fast }
+        Queue { shared, limiter, lane: Lane::Fast }
     }
 }
 

@@ -4,23 +4,20 @@
 //! are blocked in `get` then need a timer, and one of them at a time runs it for all.
 
 use std::convert::Infallible;
+use std::hash::Hash;
 use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Poll;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::timeout_at;
+use tokio::time::{Instant, timeout_at};
 
-use crate::clock::{Clock, Moment};
-use crate::keys::Id;
-use crate::metrics::Source;
+use crate::metrics::{Gauged, Reading, Series};
 use crate::state::{Lane, State};
-use crate::stats::Reading;
 
 pub(crate) struct Shared<K> {
     state: Mutex<State<K>>,
-    clock: Clock,
     pub lanes: bool,
     /// Notified once for each key that becomes deliverable. A `get` that is dropped passes its notification on.
     getters: Notify,
@@ -32,11 +29,10 @@ pub(crate) struct Shared<K> {
     shutdowns: AtomicU64,
 }
 
-impl<K> Shared<K> {
-    pub fn new(lanes: bool) -> Self {
+impl<K: Clone + Eq + Hash> Shared<K> {
+    pub fn new(lanes: bool, series: Option<Series>) -> Self {
         Self {
-            state: Mutex::new(State::new()),
-            clock: Clock::new(),
+            state: Mutex::new(State::new(series)),
             lanes,
             getters: Notify::new(),
             timer_lock: tokio::sync::Mutex::new(()),
@@ -47,9 +43,9 @@ impl<K> Shared<K> {
     }
 
     /// Adds the keys that are due, runs `access`, then wakes the tasks that the changes affect.
-    pub fn with<T>(&self, access: impl FnOnce(&mut State<K>, Moment) -> T) -> T {
+    pub fn with<T>(&self, access: impl FnOnce(&mut State<K>, Instant) -> T) -> T {
         // Read before locking, to hold the lock briefly. The state tolerates times that are slightly out of order.
-        let now = self.clock.now();
+        let now = Instant::now();
         let mut state = self.state.lock();
         state.add_due_keys(now);
         let result = access(&mut state, now);
@@ -70,10 +66,7 @@ impl<K> Shared<K> {
         result
     }
 
-    pub async fn take(&self) -> Option<(K, Id, Lane)>
-    where
-        K: Clone,
-    {
+    pub async fn take(&self) -> Option<(K, Lane)> {
         // A worker whose queue is never empty must still let other tasks run.
         tokio::task::coop::consume_budget().await;
         if let Poll::Ready(taken) = self.try_take() {
@@ -97,10 +90,7 @@ impl<K> Shared<K> {
         }
     }
 
-    fn try_take(&self) -> Poll<Option<(K, Id, Lane)>>
-    where
-        K: Clone,
-    {
+    fn try_take(&self) -> Poll<Option<(K, Lane)>> {
         self.with(|state, now| match state.take(now) {
             None if !state.shutting_down() => Poll::Pending,
             taken => Poll::Ready(taken),
@@ -112,8 +102,7 @@ impl<K> Shared<K> {
         let _turn = self.timer_lock.lock().await;
         loop {
             let moved = self.timer.notified();
-            match self.with(|state, _| state.next_deadline()).and_then(|at| self.clock.instant(at))
-            {
+            match self.with(|state, _| state.next_deadline()) {
                 Some(deadline) => _ = timeout_at(deadline, moved).await,
                 None => moved.await,
             }
@@ -146,7 +135,7 @@ impl<K> Shared<K> {
     }
 }
 
-impl<K: Send> Source for Shared<K> {
+impl<K: Clone + Eq + Hash + Send> Gauged for Shared<K> {
     fn read(&self) -> Reading {
         self.with(|state, now| state.reading(self.lanes, now))
     }
