@@ -41,15 +41,23 @@ mod subscribe;
 pub use diagnostics::{InformerMetrics, Status};
 pub use event::{Event, EventType};
 pub use handles::{
-    AnyInformer, Cached, DeclaredReads, Index, Informer, InformerBuilder, Informers, Lag,
-    NamespacedInformer, OWNER_ANNOTATION, OWNER_LABEL, Options, Registration, Source, Subscription,
-    Write,
+    Index, Informer, InformerBuilder, Informers, NamespacedInformer, Options, Registration, Source,
+    Subscription,
 };
 pub use listing::{CacheError, Listing};
 #[doc(no_inline)]
 pub use prometheus;
-pub use store::{Applied, DIGEST_ANNOTATION_PREFIX};
 #[doc(inline)]
 pub use watchkeep_client::{
     ApiError, AsObject, Key, Object, Query, Selector, SelectorError, StatusCause, Unreadable,
 };
+
+/// For a framework that is built on these informers, and handles them without knowing their types.
+pub mod untyped {
+    pub use crate::{
+        handles::{
+            AnyInformer, Cached, Factory, Hooks, OnRead, Read, Watched, WeakInformer, by_metadata,
+        },
+        store::{Attach, Attachment, VersionId},
+    };
+}

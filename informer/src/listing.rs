@@ -66,6 +66,19 @@ impl FromIterator<CacheError> for Gaps {
     }
 }
 
+impl<K> FromIterator<Result<K, Unreadable>> for Listing<K> {
+    fn from_iter<I: IntoIterator<Item = Result<K, Unreadable>>>(results: I) -> Self {
+        let mut listing = Self { objects: Vec::new(), gaps: Gaps::default() };
+        for result in results {
+            match result {
+                Ok(object) => listing.objects.push(Arc::new(object)),
+                Err(error) => listing.gaps.listed.push(error.into()),
+            }
+        }
+        listing
+    }
+}
+
 impl<K> Listing<K> {
     /// All the objects, or the first reason why some may be missing.
     pub fn complete(self) -> Result<Vec<Arc<K>>, CacheError> {

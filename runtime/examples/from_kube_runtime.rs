@@ -11,12 +11,12 @@ use std::{io::Write, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
-    Api, Client, CustomResource, CustomResourceExt, ResourceExt,
-    api::{Patch, PatchParams},
+    Api, Client, CustomResource, CustomResourceExt, Resource, ResourceExt,
+    api::{ObjectMeta, Patch, PatchParams},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use watchkeep::{Controller, Manager, Next, Retry, child_of};
+use watchkeep::{Controller, Manager, Next, Retry};
 
 /// A text to show.
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -34,11 +34,15 @@ struct Context {
 async fn reconcile(banner: Arc<Banner>, context: Arc<Context>) -> kube::Result<Next> {
     let (namespace, name) = (banner.namespace().unwrap_or_default(), banner.name_any());
     let map = ConfigMap {
-        metadata: child_of(&banner, &name),
+        metadata: ObjectMeta {
+            name: Some(name.clone()),
+            owner_references: banner.controller_owner_ref(&()).map(|owner| vec![owner]),
+            ..ObjectMeta::default()
+        },
         data: Some([("text".into(), banner.spec.text.clone())].into()),
         ..ConfigMap::default()
     };
-    // This writes at every sync. `cx.apply_if_changed(&map)` would not, and is the next step of a port.
+    // This writes at every sync. `cx.children_of(&banner).apply(&map)` would not, and is the next step of a port.
     let maps = Api::<ConfigMap>::namespaced(context.client.clone(), &namespace);
     maps.patch(&name, &PatchParams::apply("banner").force(), &Patch::Apply(&map)).await?;
     // Was: Action::requeue(..)

@@ -17,7 +17,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use watchkeep::{
-    Controller, Logging, Manager, Next, Retry, Settings, SetupError, child_of,
+    Controller, Logging, Manager, Next, Retry, Settings, SetupError,
     conditions::{Condition, Conditions, Timestamp},
     flags,
 };
@@ -56,7 +56,7 @@ fn deployment_for(site: &Site) -> serde_json::Result<Deployment> {
     // A name may be too long for a label.
     let labels = json!({"example.com/site": site.metadata.uid});
     serde_json::from_value(json!({
-        "metadata": child_of(site, site.name_any()),
+        "metadata": {"name": site.name_any()},
         "spec": {
             "replicas": site.spec.replicas,
             "selector": {"matchLabels": labels},
@@ -94,7 +94,7 @@ pub async fn operator(flags: Flags) -> Result<Manager, SetupError> {
                 if site.metadata.deletion_timestamp.is_some() {
                     return Ok(Next::Done);
                 }
-                let deployment = cx.apply_if_changed(&deployment_for(&site)?).await?;
+                let deployment = cx.children_of(&site).apply(&deployment_for(&site)?).await?;
                 let ready = readiness(&site, &deployment);
                 cx.update_status(&site, |site| {
                     site.status.get_or_insert_default().conditions.set(ready, Timestamp::now());

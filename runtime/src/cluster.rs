@@ -12,10 +12,11 @@ use watchkeep_client::{
     Client, ClientBuilder,
     layers::{ClientMetrics, DryRun},
 };
-use watchkeep_informer::{InformerMetrics, Informers, Options};
+use watchkeep_informer::{InformerMetrics, Informers, Options, untyped::Factory};
 
 use crate::{
     Settings, SetupError,
+    caches::HOOKS,
     events::{Recorder, register_dropped_events},
     lease::Fence,
 };
@@ -46,6 +47,10 @@ impl Cluster {
     /// controller does not wait for its caches to see writes made this way.
     pub fn client(&self) -> kube::Client {
         self.0.for_kube.clone()
+    }
+
+    pub(crate) fn factory(&self) -> &Factory {
+        Factory::of(&self.0.informers)
     }
 
     pub(crate) fn with_siblings(&self) -> Vec<Self> {
@@ -132,7 +137,7 @@ impl Connector {
                 .user_agent(&self.user_agent),
         )?;
         let parts = Arc::new(Parts {
-            informers: Informers::with_client(client.clone(), options),
+            informers: Factory::start(client.clone(), options, HOOKS),
             recorder: Recorder::new(client.clone(), self.dropped_events.clone()),
             for_kube: client.to_kube(),
             is_dry_run: self.settings.dry_run,
@@ -152,7 +157,7 @@ impl Connector {
 
     /// Has the caches of every cluster catch up with their servers as those are now.
     pub(crate) fn catch_up(&self) -> impl Future<Output = ()> + Send + use<> {
-        join_all(self.clusters().iter().map(|cluster| cluster.informers().catch_up())).map(drop)
+        join_all(self.clusters().iter().map(|cluster| cluster.factory().catch_up())).map(drop)
     }
 
     pub(crate) fn clusters(&self) -> Vec<Cluster> {

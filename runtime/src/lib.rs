@@ -35,7 +35,7 @@
 //! Your program also depends on `kube`, and on `k8s-openapi` with a version feature such as `v1_34`:
 //! this crate picks none. `watchkeep new` writes a whole operator with its test, and `docs/authors/guide.md` explains it.
 
-mod child;
+mod caches;
 mod cluster;
 pub mod conditions;
 mod config;
@@ -53,7 +53,6 @@ mod server;
 #[cfg(feature = "webhooks")]
 pub mod webhook;
 
-pub use child::child_of;
 pub use cluster::{Cluster, Connector};
 pub use config::{LogFormat, Logging, Settings, flags, kubeconfig};
 pub use controller::{

@@ -79,7 +79,10 @@ impl QueueMetrics {
         let families = Families {
             queues: Arc::default(),
             adds: counter("workqueue_adds_total", "Adds that made a key need work.")?,
-            retries: counter("workqueue_retries_total", "Delayed and rate-limited adds requested.")?,
+            retries: counter(
+                "workqueue_retries_total",
+                "Delayed and rate-limited adds requested.",
+            )?,
             queue_duration: histogram(
                 "workqueue_queue_duration_seconds",
                 "Seconds from a key needing work to its delivery.",

@@ -32,6 +32,8 @@ pub enum Verb<'a> {
     Apply(&'a Value, &'a str),
     /// Delete it.
     Delete(&'a DeleteParams),
+    /// Ask for its delete through the subresource `eviction`.
+    Evict(&'a DeleteParams),
 }
 
 /// A request about one object.
@@ -92,6 +94,15 @@ impl<'a> Call<'a> {
             Verb::Apply(manifest, manager) => {
                 parameters = vec![("fieldManager", manager.into()), ("force", "true".into())];
                 (Method::PATCH, "application/apply-patch+yaml", as_yaml(manifest))
+            }
+            Verb::Evict(options) => {
+                let eviction = json!({
+                    "apiVersion": "policy/v1",
+                    "kind": "Eviction",
+                    "metadata": {"name": self.key.name()},
+                    "deleteOptions": options,
+                });
+                (Method::POST, JSON, eviction.to_string())
             }
             // The server ignores the query of a delete that has a body.
             Verb::Delete(options) => {

@@ -7,11 +7,10 @@ mod status;
 use std::{
     fmt,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
     time::Duration,
 };
 
-use watchkeep_client::{Kind, Unreadable};
+use watchkeep_client::Unreadable;
 
 pub(crate) use self::{
     metrics::Counters,
@@ -65,38 +64,7 @@ pub struct ScopeReport {
 
 /// A running informer of any type.
 pub(crate) trait Reporting: fmt::Debug + Send + Sync {
-    fn kind(&self) -> &Kind;
-
-    fn scopes(&self) -> &Scopes;
-
     fn report(&self) -> Report;
-}
-
-/// Keeps an informer running and reports its state, without depending on the type of its objects.
-#[derive(Clone, Debug)]
-pub struct Monitor(pub(crate) Arc<dyn Reporting>);
-
-impl Monitor {
-    /// The kind of its objects.
-    pub fn kind(&self) -> &Kind {
-        self.0.kind()
-    }
-
-    /// As [`Informer::synced`](crate::Informer::synced).
-    pub async fn synced(&self) {
-        self.0.scopes().synced().await;
-    }
-
-    /// Whether it was started as [`triggers_only`](crate::InformerBuilder::triggers_only), and has been filled. Its
-    /// failures then hold no sync back.
-    pub fn may_lag(&self) -> bool {
-        self.0.scopes().triggers_only && self.0.scopes().has_synced()
-    }
-
-    /// The state of each of its watches.
-    pub fn scopes(&self) -> Vec<ScopeReport> {
-        self.0.scopes().reports()
-    }
 }
 
 /// Runs `log` and ignores a panic in it. The panic being logged may have come from the log subscriber itself.

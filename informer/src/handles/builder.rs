@@ -4,25 +4,41 @@ use std::{
     sync::Arc,
 };
 
-use kube::core::{DynamicObject, TypeMeta};
+use kube::core::{ApiResource, DynamicObject, TypeMeta};
 use watchkeep_client::Kind;
 
-use super::{informer::NamespacedInformer, running::Spec};
-use crate::{Informer, Informers, Object, Query, store::Decoder};
+use super::{
+    factory::{Factory, Informers},
+    informer::{Informer, NamespacedInformer},
+    running::Spec,
+};
+use crate::{Object, Query, store::Decoder};
 
 type Transform<K> = Box<dyn Fn(&mut K) + Send + Sync>;
 
 /// Describes an informer. Made by [`Informers::of`].
 #[must_use = "nothing is watched until `start` is called"]
 pub struct InformerBuilder<K> {
-    factory: Informers,
+    factory: Arc<Factory>,
     spec: Spec,
     transform: Option<Transform<K>>,
     shareable: bool,
 }
 
+impl Informers {
+    /// Describes an informer of `K`. With `PartialObjectMeta<K>`, the server sends metadata only.
+    pub fn of<K: Object<DynamicType = ()>>(&self) -> InformerBuilder<K> {
+        InformerBuilder::new(self.0.clone(), Kind::of::<K>(&()))
+    }
+
+    /// Describes an informer of a kind that is known only at run time.
+    pub fn dynamic(&self, resource: &ApiResource) -> InformerBuilder<DynamicObject> {
+        InformerBuilder::new(self.0.clone(), Kind::of::<DynamicObject>(resource))
+    }
+}
+
 impl<K: Object> InformerBuilder<K> {
-    pub(super) fn new(factory: Informers, kind: Kind) -> Self {
+    fn new(factory: Arc<Factory>, kind: Kind) -> Self {
         let (query, storage) = Default::default();
         let spec =
             Spec { kind, rust_type: TypeId::of::<K>(), query, storage, triggers_only: false };
@@ -85,7 +101,7 @@ impl<K: Object> InformerBuilder<K> {
     /// # Panics
     /// Outside a tokio runtime.
     pub fn start(self) -> Informer<K> {
-        let scopes = self.factory.scopes(&self.spec.kind, &self.spec.query);
+        let scopes = self.factory.namespaces(&self.spec.kind, &self.spec.query);
         let encoding = self.factory.encoding::<K>(&self.spec.kind);
         let decoder = decoder(&self.spec.kind, self.transform);
         let informer =

@@ -1,5 +1,4 @@
 use std::{
-    any::TypeId,
     collections::BTreeSet,
     fmt,
     sync::{Arc, Weak},
@@ -7,19 +6,20 @@ use std::{
 };
 
 use futures::{FutureExt, future::join_all};
-use kube::core::{ApiResource, DynamicObject};
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use watchkeep_client::{Client, Collection, Encoded, Encoding, Item, Kind, Limits};
+use watchkeep_client::{Client, Encoded, Encoding, Kind, Limits};
 
 use super::{
     any::AnyInformer,
     originals::Originals,
-    running::{Running, Spec},
+    running::{OnRead, Running, Spec},
 };
 use crate::{
-    ApiError, Applied, InformerBuilder, InformerMetrics, Key, Listing, Object, Query,
-    diagnostics::Counters, reflector::Target, store::Decoder,
+    ApiError, InformerMetrics, Key, Object, Query,
+    diagnostics::Counters,
+    reflector::Target,
+    store::{Attach, Decoder},
 };
 
 /// Settings for all the informers of one factory. Start from the default.
@@ -73,22 +73,23 @@ impl From<&Options> for Limits {
     }
 }
 
-/// What a cache holds of one object. Made by [`Informers::cached`].
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Cached<K> {
-    /// The object.
-    pub object: Arc<K>,
-    /// `None` unless it has the annotation of an apply.
-    pub applied: Option<Arc<Applied>>,
-}
-
 /// Starts the informers of one cluster, so that callers who want the same objects share one watch. It does not keep
 /// them running: an informer stops when its last handle is dropped.
 #[derive(Clone)]
-pub struct Informers(Arc<Factory>);
+pub struct Informers(pub(super) Arc<Factory>);
 
-struct Factory {
+/// How a framework takes part in the work of a factory's informers.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Hooks {
+    /// Makes a value that stays beside a version of an object. It is not called for metadata or for transformed objects.
+    pub attach: Option<Attach>,
+    /// Runs before each read.
+    pub on_read: Option<OnRead>,
+}
+
+/// What is behind an [`Informers`].
+pub struct Factory {
+    hooks: Hooks,
     client: Client,
     options: Options,
     /// Each informer, and whether it may be shared.
@@ -104,32 +105,35 @@ impl Informers {
 
     /// A factory with these options.
     pub fn with_options(client: kube::Client, options: Options) -> Self {
-        Self::with_client(Client::builder((&options).into()).wrap(client), options)
+        Factory::start(Client::builder((&options).into()).wrap(client), options, Hooks::default())
     }
 
+    /// The options that it was made with.
+    pub fn options(&self) -> &Options {
+        &self.0.options
+    }
+}
+
+impl Factory {
     /// A factory on watchkeep's own client, whose limits take the place of those in `options`.
-    pub fn with_client(client: Client, options: Options) -> Self {
+    pub fn start(client: Client, options: Options, hooks: Hooks) -> Informers {
         let (started, originals) = Default::default();
-        Self(Arc::new(Factory { client, options, started, originals }))
+        Informers(Arc::new(Self { hooks, client, options, started, originals }))
     }
 
-    /// Describes an informer of `K`. With `PartialObjectMeta<K>`, the server sends metadata only.
-    pub fn of<K: Object<DynamicType = ()>>(&self) -> InformerBuilder<K> {
-        InformerBuilder::new(self.clone(), Kind::of::<K>(&()))
+    /// The factory behind `informers`.
+    pub fn of(informers: &Informers) -> &Self {
+        &informers.0
     }
 
-    /// Describes an informer of a kind that is known only at run time.
-    pub fn dynamic(&self, resource: &ApiResource) -> InformerBuilder<DynamicObject> {
-        InformerBuilder::new(self.clone(), Kind::of::<DynamicObject>(resource))
-    }
-
-    pub(super) fn encoding<K: Object>(&self, kind: &Kind) -> Encoding {
-        if self.options().protobuf { Encoding::best_for::<K>(kind) } else { Encoding::Json }
+    /// The format in which its informers of `K` list and watch.
+    pub fn encoding<K: Object>(&self, kind: &Kind) -> Encoding {
+        if self.options.protobuf { Encoding::best_for::<K>(kind) } else { Encoding::Json }
     }
 
     /// The namespaces in which to run `query`. `None` is the whole cluster.
-    pub(super) fn scopes(&self, kind: &Kind, query: &Query) -> BTreeSet<Option<String>> {
-        let confined = &self.options().namespaces;
+    pub fn namespaces(&self, kind: &Kind, query: &Query) -> BTreeSet<Option<String>> {
+        let confined = &self.options.namespaces;
         match query.only_namespace() {
             None if !confined.is_empty()
                 && !kind.is_cluster_scoped()
@@ -148,18 +152,17 @@ impl Informers {
         decoder: Decoder,
         shareable: bool,
     ) -> Arc<Running> {
-        let mut started = self.0.started.lock();
+        let mut started = self.started.lock();
         started.retain(|(running, _)| running.strong_count() > 0);
         let candidates = started.iter().filter(|(_, shared)| shareable && *shared);
         let mut candidates = candidates.filter_map(|(running, _)| running.upgrade());
         if let Some(running) = candidates.find(|running| running.spec == spec) {
             return running;
         }
-        let Options { metrics, cluster_name, watch_max_delay, streaming_lists, .. } =
-            self.options();
+        let Options { metrics, cluster_name, watch_max_delay, streaming_lists, .. } = &self.options;
         let counters = Counters::new(metrics.as_ref(), cluster_name, &spec.kind);
         let target = Target {
-            client: self.0.client.clone(),
+            client: self.client.clone(),
             cluster: cluster_name.clone(),
             kind: spec.kind.clone(),
             query: spec.query.clone(),
@@ -168,8 +171,9 @@ impl Informers {
             max_delay: *watch_max_delay,
         };
         let (originals, decoder) = Originals::behind(decoder);
-        let running = Arc::new(Running::new(spec, target, counters, decoder));
-        let mut all_originals = self.0.originals.lock();
+        let running = Arc::new(Running::new(spec, target, counters, decoder, self.hooks.attach));
+        self.hooks.on_read.into_iter().for_each(|hook| AnyInformer(running.clone()).on_read(hook));
+        let mut all_originals = self.originals.lock();
         all_originals.retain(|(running, _)| running.strong_count() > 0);
         all_originals.push((Arc::downgrade(&running), originals));
         metrics.iter().for_each(|metrics| metrics.track(Arc::<Running>::downgrade(&running)));
@@ -179,12 +183,12 @@ impl Informers {
 
     /// The informers that are running.
     pub fn all(&self) -> Vec<AnyInformer> {
-        let started = self.0.started.lock();
+        let started = self.started.lock();
         started.iter().filter_map(|(running, _)| running.upgrade().map(AnyInformer)).collect()
     }
 
     /// Has each cache catch up with the server as it is now. The future ends when each has, apart from those that are
-    /// failing, still filling, or [`triggers_only`](InformerBuilder::triggers_only).
+    /// failing, still filling, or [`triggers_only`](crate::InformerBuilder::triggers_only).
     ///
     /// For each watch it costs a list of one object and, unless the cache is at that list's version, a watch of a second.
     pub fn catch_up(&self) -> impl Future<Output = ()> + Send + use<> {
@@ -198,26 +202,11 @@ impl Informers {
         join_all(Vec::from_iter(waits)).map(drop)
     }
 
-    pub(super) fn running(&self, kind: &Kind) -> Vec<Arc<Running>> {
-        let started = self.0.started.lock();
-        let running = started.iter().filter_map(|(running, _)| running.upgrade());
-        running.filter(|running| running.spec.kind.same_objects(kind)).collect()
-    }
-
-    /// The object, if it is in the cache of a synced informer of `K` that has no transform.
-    pub fn cached<K: Object>(&self, kind: &Kind, key: &Key) -> Option<Cached<K>> {
-        self.running(kind).into_iter().find_map(|running| {
-            let Running { spec, shared, .. } = &*running;
-            let is_whole = spec.rust_type == TypeId::of::<K>()
-                && spec.kind == *kind
-                && spec.storage.transform.is_none();
-            shared.scopes.of(key.namespace()).filter(|s| is_whole && s.is_current())?;
-            let cache = shared.store.cache.read();
-            let kept = cache.get(key).ok()??.clone();
-            let applied = cache.version_id(key)?.1.applied.clone();
-            drop(cache);
-            Some(Cached { object: shared.store.codec.open(&kept).ok()?, applied })
-        })
+    /// The running informers of this kind, in any version and of any type.
+    pub fn of_kind(&self, kind: &Kind) -> Vec<AnyInformer> {
+        let mut all = self.all();
+        all.retain(|informer| informer.kind().same_objects(kind));
+        all
     }
 
     /// The JSON of a cached object at `version`, with the fields that the cache lacks, if it is at hand.
@@ -235,7 +224,7 @@ impl Informers {
         if kind.is_confidential() || kind.metadata_only {
             return Ok(None);
         }
-        let all = self.0.originals.lock().clone();
+        let all = self.originals.lock().clone();
         let found = all.iter().find_map(|(running, originals)| {
             let running = running.upgrade()?;
             let Running { spec, shared, .. } = &*running;
@@ -246,49 +235,18 @@ impl Informers {
             has_it.then_some((running, originals.upgrade()?))
         });
         let Some((running, originals)) = found else { return Ok(None) };
-        originals.find(&self.0.client, &running, (kind, key, version)).await
-    }
-
-    /// Whether a filled cache has no object under `key`, although `selects` says that its query would match it.
-    /// The cache need not be current.
-    pub fn lacks(&self, kind: &Kind, key: &Key, selects: impl Fn(&Query) -> bool) -> bool {
-        self.running(kind).iter().any(|running| {
-            let Running { spec, shared, .. } = &**running;
-            shared.scopes.of(key.namespace()).is_some_and(|scope| scope.unlisted().is_none())
-                && shared.store.cache.read().version_id(key).is_none()
-                && selects(&spec.query)
-        })
-    }
-
-    /// Lists objects from the server once, without caching them.
-    pub async fn list_uncached<K: Object>(
-        &self,
-        kind: &Kind,
-        query: &Query,
-    ) -> Result<Listing<K>, ApiError> {
-        let mut take = |item: &Item| Ok((item.key(), item.decode(kind).map(Arc::new)));
-        let mut items = Vec::new();
-        for namespace in self.scopes(kind, query) {
-            let query = &namespace.into_iter().fold(query.clone(), Query::namespace);
-            let objects = Collection { kind, query, encoding: self.encoding::<K>(kind) };
-            items.extend(self.0.client.list(objects, Default::default(), &mut take).await?.items);
-        }
-        items.sort_by(|(a, _), (b, _)| a.cmp(b));
-        let gaps = items
-            .iter()
-            .filter_map(|(_, item)| Some(item.as_ref().err()?.clone().into()))
-            .collect();
-        Ok(Listing { objects: items.into_iter().filter_map(|(_, item)| item.ok()).collect(), gaps })
-    }
-
-    /// The options that it was made with.
-    pub fn options(&self) -> &Options {
-        &self.0.options
+        originals.find(&self.client, &running, (kind, key, version)).await
     }
 }
 
 impl fmt::Debug for Informers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Informers").field("options", self.options()).finish_non_exhaustive()
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Debug for Factory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Informers").field("options", &self.options).finish_non_exhaustive()
     }
 }

@@ -8,12 +8,15 @@ use std::{
     sync::Arc,
 };
 
+use kube::core::ObjectMeta;
+
 use super::{
-    declared,
-    running::{Running, Shared, next_id},
+    informer::Informer,
+    running::{Running, next_id},
+    shared::Shared,
 };
 use crate::{
-    Informer, Key, Listing, Object,
+    CacheError, Key, Listing, Object,
     store::{AnyObject, Cache, IndexFunction, IndexId, IndexValues, Indexer},
 };
 
@@ -69,7 +72,7 @@ impl<V: Clone + Eq + Hash + Send + Sync + 'static> Indexer for Table<V> {
 }
 
 /// Builds an index, which stays until its id is removed from the cache.
-pub(super) fn install<K: Object, V: Clone + Eq + Hash + Send + Sync + 'static>(
+fn install<K: Object, V: Clone + Eq + Hash + Send + Sync + 'static>(
     shared: &Shared,
     values_of: ValuesOf<K, V>,
 ) -> IndexId {
@@ -104,33 +107,78 @@ fn table<V: 'static>(cache: &Cache, id: IndexId) -> &Table<V> {
     table.downcast_ref().expect("an index has the table that it made")
 }
 
-pub(super) fn look_up<K: Object, V: Borrow<Q> + Eq + Hash + 'static, Q: Eq + Hash + ?Sized>(
-    shared: &Shared,
+fn look_up<K: Object, V: Borrow<Q> + Eq + Hash + 'static, Q: Eq + Hash + ?Sized>(
+    running: &Running,
     id: IndexId,
     values: &[&Q],
 ) -> Listing<K> {
+    let (shared, is_strict) = (&running.shared, running.read(true));
     let cache = shared.store.cache.read();
     let table = table::<V>(&cache, id);
     let keys = values.iter().filter_map(|&value| table.keys.get(value)).flatten();
     let kept = BTreeSet::from_iter(keys).into_iter().filter_map(|key| cache.get(key).ok()?);
-    let (kept, gaps) = (kept.cloned().collect(), shared.gaps(&cache, None));
+    let (kept, gaps) = (kept.cloned().collect(), shared.gaps(&cache, None, is_strict));
     drop(cache);
     shared.store.listing(kept, gaps)
 }
 
-impl<K: Object, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
-    pub(super) fn new(informer: Informer<K>, values_of: ValuesOf<K, V>) -> Self {
-        let id = install(informer.shared(), values_of);
-        Self {
-            registered: Arc::new(Registered { running: informer.running, id }),
-            types: Default::default(),
-        }
-    }
+/// The name of an index, and the function that gives an object's values.
+type MetadataIndex = (&'static str, fn(&ObjectMeta) -> Vec<String>);
 
+/// The objects that have `value` in an index of their metadata. The first call builds that index, which then stays.
+///
+/// An unreadable object is a gap only if it has the value too.
+pub fn by_metadata<K: Object>(
+    informer: &Informer<K>,
+    (name, values): MetadataIndex,
+    value: &str,
+) -> Listing<K> {
+    let running @ Running { shared, named_indexes, .. } = &*informer.running;
+    let known = named_indexes.lock().get(name).copied();
+    // Built without the lock: building waits for the handlers, and a handler may be calling this.
+    let id = known.unwrap_or_else(|| {
+        let built = install(shared, Box::new(move |object: &K| values(object.meta())));
+        let first = *named_indexes.lock().entry(name).or_insert(built);
+        if first != built {
+            shared.store.cache.write().indexes.remove(&built);
+        }
+        first
+    });
+    look_up::<K, String, str>(running, id, &[value]).retain_gaps(|gap| match gap {
+        CacheError::Unreadable(object) => values(object.metadata()).iter().any(|of| of == value),
+        CacheError::NotListed { .. } | CacheError::Behind { .. } => true,
+    })
+}
+
+impl<K: Object> Informer<K> {
+    /// Indexes every object, present and future, under the values that `values` returns for it.
+    ///
+    /// `values` runs on the informer's task when an object changes. It may read any cache, but is not run
+    /// again when that other cache changes. If it panics, that object is left out of the index.
+    ///
+    /// ```no_run
+    /// # use {k8s_openapi::api::core::v1::Pod, watchkeep_informer::Informer};
+    /// # fn example(pods: Informer<Pod>) {
+    /// let by_node = pods.index(|pod| pod.spec.as_ref()?.node_name.clone());
+    /// let on_first = by_node.get("node-1").readable();
+    /// # }
+    /// ```
+    pub fn index<V, I>(&self, values: impl Fn(&K) -> I + Send + Sync + 'static) -> Index<K, V>
+    where
+        V: Clone + Eq + Hash + Send + Sync + 'static,
+        I: IntoIterator<Item = V>,
+    {
+        let id = install(self.shared(), Box::new(move |object| Vec::from_iter(values(object))));
+        let registered = Arc::new(Registered { running: self.running.clone(), id });
+        Index { registered, types: Default::default() }
+    }
+}
+
+impl<K: Object, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
     /// For the reads whose result cannot say that the cache is incomplete.
     fn read<T>(&self, read: impl FnOnce(&Table<V>) -> T) -> T {
         let Registered { running, id } = &*self.registered;
-        declared::check_unguarded(running);
+        running.read(false);
         read(table(&running.shared.store.cache.read(), *id))
     }
 
@@ -151,8 +199,7 @@ impl<K: Object, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
         V: Borrow<Q>,
     {
         let Registered { running, id } = &*self.registered;
-        declared::check(running);
-        look_up::<K, V, Q>(&running.shared, *id, &Vec::from_iter(values))
+        look_up::<K, V, Q>(running, *id, &Vec::from_iter(values))
     }
 
     /// The keys of the objects indexed under `value`, sorted. A controller's mapper can return them as they are.

@@ -1,16 +1,10 @@
-use std::{fmt, hash::Hash, marker::PhantomData, sync::Arc, time::Duration};
+use std::{fmt, marker::PhantomData, sync::Arc};
 
 use futures::{Stream, stream};
 use kube::core::ApiResource;
 
-use super::{
-    any::AnyInformer,
-    declared,
-    running::{Running, Shared},
-};
-use crate::{
-    CacheError, Event, Index, Key, Listing, Object, Registration, Source, Status, Subscription,
-};
+use super::{running::Running, shared::Shared};
+use crate::{CacheError, Key, Listing, Object, Status};
 
 /// A cache of one kind of object, kept current in the background. Reads never wait for the network. Clones share the
 /// cache. The informer stops when its last clone, index, registration and subscription are dropped.
@@ -33,19 +27,15 @@ impl<K: Object> Informer<K> {
         &self.running.spec.kind.resource
     }
 
-    /// The same informer, for code that does not know `K`.
-    pub fn as_any(&self) -> AnyInformer {
-        AnyInformer(self.running.clone())
-    }
-
     /// The object, or `None` if it does not exist or lies outside the informer's query and namespaces.
     ///
     /// Fails if the object cannot be decoded, or its namespace has not been listed yet. In a sync it also fails
     /// while that namespace's watch is failing. A cluster-scoped kind ignores a namespace in the key.
     pub fn get(&self, key: &Key) -> Result<Option<Arc<K>>, CacheError> {
-        declared::check(&self.running);
         let shared = self.shared();
-        declared::outdated(|| shared.scopes.of(key.namespace())).map_or(Ok(()), Err)?;
+        if self.running.read(true) {
+            shared.scopes.of(key.namespace()).and_then(|s| s.outdated()).map_or(Ok(()), Err)?;
+        }
         let cache = shared.store.cache.read();
         match cache.get(&cache.resolve(key))?.cloned() {
             Some(kept) => {
@@ -69,32 +59,12 @@ impl<K: Object> Informer<K> {
     }
 
     fn listing(&self, namespace: Option<&str>) -> Listing<K> {
-        declared::check(&self.running);
+        let is_strict = self.running.read(true);
         let cache = self.shared().store.cache.read();
         let kept = cache.readable(namespace).map(|(_, kept)| kept.clone()).collect();
-        let gaps = self.shared().gaps(&cache, namespace);
+        let gaps = self.shared().gaps(&cache, namespace, is_strict);
         drop(cache);
         self.shared().store.listing(kept, gaps)
-    }
-
-    /// Indexes every object, present and future, under the values that `values` returns for it.
-    ///
-    /// `values` runs on the informer's task when an object changes. It may read any cache, but is not run
-    /// again when that other cache changes. If it panics, that object is left out of the index.
-    ///
-    /// ```no_run
-    /// # use {k8s_openapi::api::core::v1::Pod, watchkeep_informer::Informer};
-    /// # fn example(pods: Informer<Pod>) {
-    /// let by_node = pods.index(|pod| pod.spec.as_ref()?.node_name.clone());
-    /// let on_first = by_node.get("node-1").readable();
-    /// # }
-    /// ```
-    pub fn index<V, I>(&self, values: impl Fn(&K) -> I + Send + Sync + 'static) -> Index<K, V>
-    where
-        V: Clone + Eq + Hash + Send + Sync + 'static,
-        I: IntoIterator<Item = V>,
-    {
-        Index::new(self.clone(), Box::new(move |object| values(object).into_iter().collect()))
     }
 
     /// Whether the cache has been filled. To learn whether it is still current, use [`status`](Self::status).
@@ -138,36 +108,6 @@ impl<K: Object> Informer<K> {
     /// As [`relist`](Self::relist), for the watch that covers one namespace.
     pub fn relist_in(&self, namespace: &str) {
         self.shared().scopes.of(Some(namespace)).inspect(|scope| scope.relist.notify_one());
-    }
-
-    /// See [`Source::on_event`].
-    pub fn on_event(&self, handler: impl Fn(&Event<K>) + Send + Sync + 'static) -> Registration {
-        Source::from(self).on_event(handler)
-    }
-
-    /// See [`Source::subscribe`].
-    pub fn subscribe(&self) -> Subscription<K> {
-        Source::from(self).subscribe()
-    }
-
-    /// See [`Source::when`].
-    pub fn when(&self, predicate: impl Fn(&K, &K) -> bool + Send + Sync + 'static) -> Source<K> {
-        Source::from(self).when(predicate)
-    }
-
-    /// See [`Source::only`].
-    pub fn only(&self, filter: impl Fn(&K) -> bool + Send + Sync + 'static) -> Source<K> {
-        Source::from(self).only(filter)
-    }
-
-    /// See [`Source::resync`].
-    pub fn resync(&self, period: Duration) -> Source<K> {
-        Source::from(self).resync(period)
-    }
-
-    /// See [`Source::optional`].
-    pub fn optional(&self) -> Source<K> {
-        Source::from(self).optional()
     }
 }
 

@@ -2,29 +2,27 @@
 
 mod any;
 mod builder;
-mod declared;
 mod factory;
 mod index;
 mod informer;
 #[cfg(test)]
 mod model;
 mod originals;
-mod own_writes;
-mod owners;
 mod running;
+mod shared;
 mod sink;
 mod source;
 mod subscription;
+mod watched;
 
 pub use self::{
-    any::AnyInformer,
+    any::{AnyInformer, Cached, WeakInformer},
     builder::InformerBuilder,
-    declared::DeclaredReads,
-    factory::{Cached, Informers, Options},
-    index::Index,
+    factory::{Factory, Hooks, Informers, Options},
+    index::{Index, by_metadata},
     informer::{Informer, NamespacedInformer},
-    own_writes::{Lag, Write},
-    owners::{OWNER_ANNOTATION, OWNER_LABEL},
-    source::{Registration, Source},
+    running::{OnRead, Read, Registration},
+    source::Source,
     subscription::Subscription,
+    watched::Watched,
 };

@@ -201,7 +201,7 @@ impl Originals {
         drop(cache);
         if self.demand.lock().miss(objects, Instant::now()) {
             // The informer's own query, so that the list needs no further right.
-            let query = scope.namespace.iter().fold(informer.spec.query.clone(), Query::namespace);
+            let query = informer.query_of(&scope);
             let (originals, client, kind, from) =
                 (self.clone(), client.clone(), kind.clone(), key.clone());
             informer.runtime.spawn(async move {

@@ -2,7 +2,7 @@
 
 use std::{
     any::TypeId,
-    collections::BTreeSet,
+    collections::{BTreeSet, HashMap},
     fmt,
     sync::{
         Arc, OnceLock, Weak,
@@ -10,16 +10,17 @@ use std::{
     },
 };
 
-use tokio::{runtime::Handle, task::yield_now};
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio_util::task::AbortOnDropHandle;
 use watchkeep_client::{Kind, Query};
 
-use super::{declared, sink::ScopeSink};
+use super::{shared::Shared, sink::ScopeSink};
 use crate::{
-    diagnostics::{Counters, Report, Reporting, Scopes},
-    listing::Gaps,
+    diagnostics::{Counters, Report, Reporting, Scope, Scopes},
     reflector::{Reflector, Target},
-    store::{Cache, Codec, Decoder, IndexId, Storage, Store},
-    subscribe::{BATCH, Dispatcher, Handler},
+    store::{Attach, Codec, Decoder, IndexId, Storage, Store},
+    subscribe::{Dispatcher, Handler},
 };
 
 const UNREADABLE_SHOWN: usize = 100;
@@ -40,30 +41,28 @@ pub(super) struct Spec {
     pub triggers_only: bool,
 }
 
-/// The parts that the handles share with background tasks. Holding it does not keep the informer running.
-pub(super) struct Shared {
-    pub storage: Storage,
-    pub store: Store,
-    pub dispatcher: Dispatcher,
-    pub scopes: Scopes,
-    pub counters: Arc<Counters>,
-}
-
 /// What every handle holds. Dropping it stops the reflectors.
 pub(super) struct Running {
     pub id: u64,
     pub spec: Spec,
     pub shared: Arc<Shared>,
     pub runtime: Handle,
-    /// Made by the first call of `Informer::owned_by`.
-    pub by_owner: OnceLock<IndexId>,
+    /// The indexes of `by_metadata`, which stay as long as the informer.
+    pub named_indexes: Mutex<HashMap<&'static str, IndexId>>,
+    pub on_read: OnceLock<OnRead>,
     pub target: Target,
 }
 
 impl Running {
-    pub fn new(spec: Spec, target: Target, counters: Counters, decoder: Decoder) -> Self {
+    pub fn new(
+        spec: Spec,
+        target: Target,
+        counters: Counters,
+        decoder: Decoder,
+        attach: Option<Attach>,
+    ) -> Self {
         let (kind, storage, panics) = (&spec.kind, spec.storage, &counters.panics);
-        let codec = Arc::new(Codec::new(kind.clone(), storage, decoder, panics.clone()));
+        let codec = Arc::new(Codec::new(kind.clone(), storage, decoder, attach, panics.clone()));
         let shared = Arc::new(Shared {
             storage,
             store: Store { codec, cache: Default::default() },
@@ -71,8 +70,18 @@ impl Running {
             scopes: Scopes::new(spec.triggers_only),
             counters: Arc::new(counters),
         });
-        let (id, runtime, by_owner) = (next_id(), Handle::current(), OnceLock::new());
-        Self { id, spec, shared, runtime, by_owner, target }
+        let (named_indexes, on_read) = Default::default();
+        let (id, runtime) = (next_id(), Handle::current());
+        Self { id, spec, shared, runtime, named_indexes, on_read, target }
+    }
+
+    /// Shows a read to the hook, and returns whether it must fail where a watch is failing.
+    pub fn read(&self, reports_gaps: bool) -> bool {
+        self.on_read.get().is_some_and(|hook| hook(Read { informer: self, reports_gaps }))
+    }
+
+    pub fn query_of(&self, scope: &Scope) -> Query {
+        scope.namespace.iter().fold(self.spec.query.clone(), Query::namespace)
     }
 
     /// Starts and stops reflectors so that each of these namespaces has one. `None` is the whole cluster.
@@ -91,8 +100,7 @@ impl Running {
                 cache.retain(namespace.as_deref(), [], notifications);
             }
             for scope in added {
-                let query = scope.namespace.iter().fold(self.spec.query.clone(), Query::namespace);
-                let target = Target { query, ..self.target.clone() };
+                let target = Target { query: self.query_of(&scope), ..self.target.clone() };
                 let sink = ScopeSink { shared: self.shared.clone(), scope: scope.clone() };
                 self.runtime.spawn(Reflector::new(target, sink, scope, counters.clone()).run());
             }
@@ -110,14 +118,6 @@ impl Drop for Running {
 }
 
 impl Reporting for Running {
-    fn kind(&self) -> &Kind {
-        &self.spec.kind
-    }
-
-    fn scopes(&self) -> &Scopes {
-        &self.shared.scopes
-    }
-
     fn report(&self) -> Report {
         let Shared { store, dispatcher, scopes, .. } = &*self.shared;
         let backlogs = Vec::from_iter(dispatcher.backlogs.lock().iter().filter_map(Weak::upgrade));
@@ -144,47 +144,49 @@ impl fmt::Debug for Running {
     }
 }
 
-impl Shared {
-    /// What a listing of one namespace, or of all, may be missing.
-    pub fn gaps(&self, cache: &Cache, namespace: Option<&str>) -> Gaps {
-        if namespace.is_some() {
-            let unlisted = self.scopes.of(namespace).and_then(|scope| declared::gap(&scope));
-            let unreadable = cache.unreadable(namespace).map(|(_, error)| error.clone().into());
-            return unlisted.into_iter().chain(unreadable).collect();
-        }
-        let mut gaps = Gaps::from_iter(self.scopes.all().iter().filter_map(declared::gap));
-        gaps.unreadable = Some(cache.all_unreadable()).filter(|all| !all.is_empty());
-        gaps
+/// Runs before each read of a cache. If it returns true, the read fails where a watch is failing.
+pub type OnRead = fn(Read) -> bool;
+
+/// A read that is about to be made.
+#[derive(Debug)]
+pub struct Read<'a> {
+    informer: &'a Running,
+    reports_gaps: bool,
+}
+
+impl Read<'_> {
+    /// The informer's [id](super::AnyInformer::id).
+    pub fn id(&self) -> u64 {
+        self.informer.id
     }
 
-    /// Sends `handler` a resync event for every object, except in namespaces whose watch is not synced.
-    pub async fn resync(&self, handler: &Arc<Handler>) {
-        let cache = &self.store.cache;
-        for scope in self.scopes.all().iter().filter(|scope| scope.status().is_synced()) {
-            let keys = Vec::from_iter(cache.read().keys(scope.namespace.as_deref()).cloned());
-            for keys in keys.chunks(BATCH) {
-                self.dispatcher.send_to(handler, || {
-                    let cache = cache.read();
-                    keys.iter().filter_map(|key| cache.resync(key.clone())).collect()
-                });
-                yield_now().await;
-            }
-        }
+    /// The kind of its objects.
+    pub fn kind(&self) -> &Kind {
+        &self.informer.spec.kind
     }
 
-    /// Sends `handler` an add for every object, and lets other tasks run between batches.
-    pub async fn replay(&self, handler: &Arc<Handler>) {
-        let mut last = None;
-        loop {
-            self.dispatcher.send_to(handler, || {
-                let notifications = self.store.cache.read().replay(last.as_ref(), BATCH);
-                last = notifications.last().map(|notification| notification.key.clone());
-                notifications
-            });
-            if last.is_none() {
-                return;
-            }
-            yield_now().await;
-        }
+    /// Whether the cache has not been filled, and the read's result has no way to say so.
+    pub fn may_mislead(&self) -> bool {
+        !self.reports_gaps && !self.informer.shared.scopes.has_synced()
+    }
+}
+
+/// Keeps a handler subscribed and its informer running. Dropping it does not wait for a running call to end.
+#[must_use = "the handler is removed when this is dropped"]
+pub struct Registration {
+    pub(super) running: Arc<Running>,
+    pub(super) handler: Arc<Handler>,
+    pub(super) _timer: Option<AbortOnDropHandle<()>>,
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.running.shared.dispatcher.remove(&self.handler);
+    }
+}
+
+impl fmt::Debug for Registration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Registration").field(&self.running).finish()
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::task::consume_budget;
 use watchkeep_client::{Item, Key};
 
-use super::running::Shared;
+use super::shared::Shared;
 use crate::{
     diagnostics::Scope,
     reflector::Sink,

@@ -5,10 +5,12 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::running::Running;
+use super::{
+    informer::{Informer, NamespacedInformer},
+    running::Registration,
+};
 use crate::{
-    Event, Informer, NamespacedInformer, Object, Subscription,
-    diagnostics::Monitor,
+    Event, Object,
     store::{AnyObject, Notification},
     subscribe::{Handler, SubscriberFilter},
 };
@@ -38,6 +40,33 @@ impl<K> From<&Informer<K>> for Source<K> {
 impl<K> From<&NamespacedInformer<K>> for Source<K> {
     fn from(informer: &NamespacedInformer<K>) -> Self {
         Self::from(&informer.0)
+    }
+}
+
+impl<K: Object> Informer<K> {
+    /// See [`Source::on_event`].
+    pub fn on_event(&self, handler: impl Fn(&Event<K>) + Send + Sync + 'static) -> Registration {
+        Source::from(self).on_event(handler)
+    }
+
+    /// See [`Source::when`].
+    pub fn when(&self, predicate: impl Fn(&K, &K) -> bool + Send + Sync + 'static) -> Source<K> {
+        Source::from(self).when(predicate)
+    }
+
+    /// See [`Source::only`].
+    pub fn only(&self, filter: impl Fn(&K) -> bool + Send + Sync + 'static) -> Source<K> {
+        Source::from(self).only(filter)
+    }
+
+    /// See [`Source::resync`].
+    pub fn resync(&self, period: Duration) -> Source<K> {
+        Source::from(self).resync(period)
+    }
+
+    /// See [`Source::optional`].
+    pub fn optional(&self) -> Source<K> {
+        Source::from(self).optional()
     }
 }
 
@@ -73,9 +102,9 @@ impl<K: Object> Source<K> {
         &self.informer
     }
 
-    /// The informer, if a controller must wait for it.
-    pub fn required(&self) -> Option<Monitor> {
-        (!self.optional).then(|| Monitor(self.informer.running.clone()))
+    /// Whether it was marked as [`optional`](Self::optional).
+    pub fn is_optional(&self) -> bool {
+        self.optional
     }
 
     /// Calls `handler` with an add for each cached object before returning, then with every change.
@@ -109,11 +138,6 @@ impl<K: Object> Source<K> {
         );
         let handler = registration.handler.clone();
         (registration, Box::pin(async move { shared.replay(&handler).await }))
-    }
-
-    /// A stream of an add for each cached object, then every change. It may be read at any pace.
-    pub fn subscribe(self) -> Subscription<K> {
-        Subscription::new(self)
     }
 
     /// Adds a handler, and calls it at once for up to `replayed` cached objects.
@@ -152,33 +176,5 @@ impl<K> Clone for Source<K> {
 impl<K> fmt::Debug for Source<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Source").field("informer", &self.informer).finish_non_exhaustive()
-    }
-}
-
-/// Keeps a handler subscribed and its informer running. Dropping it does not wait for a running call to end.
-#[must_use = "the handler is removed when this is dropped"]
-pub struct Registration {
-    running: Arc<Running>,
-    handler: Arc<Handler>,
-    _timer: Option<AbortOnDropHandle<()>>,
-}
-
-impl Registration {
-    /// Adds a handler that hears of changes from now on.
-    pub(super) fn without_replay(running: Arc<Running>, handler: Arc<Handler>) -> Self {
-        running.shared.dispatcher.add(&handler, Vec::new);
-        Self { running, handler, _timer: None }
-    }
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        self.running.shared.dispatcher.remove(&self.handler);
-    }
-}
-
-impl fmt::Debug for Registration {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Registration").field(&self.running).finish()
     }
 }

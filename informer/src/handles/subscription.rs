@@ -9,8 +9,9 @@ use std::{
 use futures::Stream;
 use parking_lot::Mutex;
 
+use super::{informer::Informer, running::Registration, source::Source};
 use crate::{
-    Event, Object, Registration, Source,
+    Event, Object,
     store::{Codec, Decoded},
     subscribe::Backlog,
 };
@@ -28,16 +29,24 @@ pub struct Subscription<K> {
     objects: PhantomData<fn() -> K>,
 }
 
-impl<K: Object> Subscription<K> {
-    pub(crate) fn new(source: Source<K>) -> Self {
+impl<K: Object> Informer<K> {
+    /// See [`Source::subscribe`].
+    pub fn subscribe(&self) -> Subscription<K> {
+        Source::from(self).subscribe()
+    }
+}
+
+impl<K: Object> Source<K> {
+    /// A stream of an add for each cached object, then every change. It may be read at any pace.
+    pub fn subscribe(self) -> Subscription<K> {
         let backlog = Arc::<Mutex<Backlog>>::default();
         {
-            let mut all = source.informer().shared().dispatcher.backlogs.lock();
+            let mut all = self.informer().shared().dispatcher.backlogs.lock();
             all.retain(|other| other.strong_count() > 0);
             all.push(Arc::downgrade(&backlog));
         }
-        let (unread, codec) = (backlog.clone(), source.informer().shared().store.codec.clone());
-        let registration = source.add_handler(
+        let (unread, codec) = (backlog.clone(), self.informer().shared().store.codec.clone());
+        let registration = self.add_handler(
             move |notification, event| {
                 let mut unread = unread.lock();
                 unread.push(&notification.key, event);
@@ -47,7 +56,7 @@ impl<K: Object> Subscription<K> {
             },
             usize::MAX,
         );
-        Self { backlog, codec, _registration: registration, objects: PhantomData }
+        Subscription { backlog, codec, _registration: registration, objects: PhantomData }
     }
 }
 

@@ -13,7 +13,6 @@ use super::{
 const MOST_FAILURES: u8 = 2;
 /// How often a stream is tried on a busy server, which would pay more for pages.
 const TRIES_WHEN_BUSY: u8 = 3;
-const GROW_HEAP_EVERY: usize = 256;
 
 /// What has been learnt about streaming lists of this kind.
 #[derive(Default)]
@@ -114,19 +113,8 @@ fn stager<S: Sink>(
     reuse: bool,
     position: &mut Position,
 ) -> impl FnMut(&Item) -> Result<(Key, S::Staged), ApiError> {
-    let mut count = 0_usize;
     move |item| {
-        count += 1;
-        if count.is_multiple_of(GROW_HEAP_EVERY) {
-            grow_heap();
-        }
         position.saw(item.named()?);
         Ok(sink.stage(item, reuse))
     }
-}
-
-/// On a worker thread, glibc grows the heap with a system call for each page. A large block that is freed untouched makes
-/// that one call, and takes no memory.
-fn grow_heap() {
-    drop(std::hint::black_box(Vec::<u8>::with_capacity(8 << 20)));
 }

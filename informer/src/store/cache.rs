@@ -9,15 +9,14 @@ use std::{
     sync::Arc,
 };
 
-use watchkeep_client::{Item, Key, Unreadable};
+use watchkeep_client::{Key, Unreadable};
 
 use super::{
-    Applied,
-    codec::{Decoded, Version},
+    codec::Decoded,
+    version::{AnyObject, IndexId, IndexValues, Version, VersionId},
 };
 use crate::Event;
 
-pub(crate) type AnyObject = dyn Any + Send + Sync;
 pub(crate) type Notifications = Vec<Notification>;
 
 /// An event for the handlers. Its objects are in their stored form, which is compressed in a compact cache.
@@ -33,48 +32,14 @@ impl Notification {
     }
 }
 
-/// Identifies one version of an object.
-pub(crate) struct VersionId {
-    /// The UID and then the resource version, in one allocation.
-    text: Box<str>,
-    uid_length: u32,
-    pub terminating: bool,
-    pub applied: Option<Arc<Applied>>,
-}
-
-impl VersionId {
-    pub fn of(item: &Item, applied: Option<Arc<Applied>>) -> Self {
-        let uid_length = u32::try_from(item.uid().len()).unwrap_or(0);
-        let text = [item.uid(), item.resource_version()].concat().into();
-        Self { text, uid_length, terminating: item.is_terminating(), applied }
-    }
-
-    pub fn uid(&self) -> &str {
-        &self.text[..self.uid_length as usize]
-    }
-
-    pub fn resource_version(&self) -> &str {
-        &self.text[self.uid_length as usize..]
-    }
-
-    /// Whether `item` is this version. Always false if it has no resource version.
-    pub fn is_of(&self, item: &Item) -> bool {
-        let version = self.resource_version();
-        self.uid() == item.uid() && version == item.resource_version() && !version.is_empty()
-    }
-}
-
 struct Entry {
     version_id: VersionId,
     /// The last version that could be decoded. It is current unless the key is in `Cache::unreadable`.
     object: Option<Arc<AnyObject>>,
 }
 
-/// What one index's function returned for one object.
-pub(crate) type IndexValues = Box<dyn Any + Send + Sync>;
 /// Runs with no cache locked, so it may read any cache. Returning `None` leaves the object out of the index.
 pub(crate) type IndexFunction = Arc<dyn Fn(&Key, &AnyObject) -> Option<IndexValues> + Send + Sync>;
-pub(crate) type IndexId = u64;
 
 pub(crate) trait Indexer: Any + Send + Sync {
     fn function(&self) -> IndexFunction;

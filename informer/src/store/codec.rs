@@ -3,6 +3,7 @@
 //! caches and backlogs need not know which they hold.
 
 use std::{
+    any::TypeId,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
 };
@@ -11,27 +12,18 @@ use prometheus::IntCounter;
 use watchkeep_client::{Encoded, Item, Kind, Object, Unreadable};
 
 use super::{
-    Applied, DIGEST_ANNOTATION_PREFIX, Storage,
-    cache::{AnyObject, IndexId, IndexValues, VersionId},
     compress::{Compressed, Compressor},
+    version::{AnyObject, Attach, Attachment, Body, Version, VersionId},
 };
 use crate::Event;
 
 pub(crate) type Decoder = Box<dyn Fn(&Encoded) -> Result<Arc<AnyObject>, String> + Send + Sync>;
 
-/// One version of an object, as the server sent it.
-pub(crate) struct Version {
-    pub version_id: VersionId,
-    pub body: Result<Body, Unreadable>,
-    /// The results of the index functions, computed just before the version enters the cache.
-    pub indexed: Vec<(IndexId, IndexValues)>,
-}
-
-/// A readable version in its stored and decoded forms. They are the same unless the cache is compact.
-pub(crate) struct Body {
-    pub kept: Arc<AnyObject>,
-    /// `None` if it was freed, as nobody seemed to need it.
-    pub decoded: Option<Arc<AnyObject>>,
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Storage {
+    pub managed_fields: bool,
+    pub compact: bool,
+    pub transform: Option<TypeId>,
 }
 
 /// An object from a list, held until the last page has arrived.
@@ -39,7 +31,7 @@ pub(crate) enum Staged {
     Unchanged,
     Decoded(Version),
     /// Decoded only when it enters the cache, so that indexes and handlers can share that one decoding.
-    Compressed(Compressed, Option<Arc<Applied>>),
+    Compressed(Compressed, Option<Attachment>),
 }
 
 /// The objects of one event that have been decoded so far, so that its handlers do not each decode them. Each follows its stored form.
@@ -62,6 +54,7 @@ pub(crate) struct Codec {
     kind: Kind,
     storage: Storage,
     decoder: Decoder,
+    attach: Option<Attach>,
     compressor: Option<Compressor>,
     panics: IntCounter,
 }
@@ -71,8 +64,23 @@ fn typed<K: Object>(object: Arc<AnyObject>) -> Arc<K> {
 }
 
 impl Codec {
-    pub fn new(kind: Kind, storage: Storage, decoder: Decoder, panics: IntCounter) -> Self {
-        Self { kind, storage, decoder, compressor: storage.compact.then(Compressor::new), panics }
+    pub fn new(
+        kind: Kind,
+        storage: Storage,
+        decoder: Decoder,
+        attach: Option<Attach>,
+        panics: IntCounter,
+    ) -> Self {
+        // An attachment could hold what a transform is there to remove.
+        let attach = attach.filter(|_| storage.transform.is_none() && !kind.metadata_only);
+        Self {
+            kind,
+            storage,
+            decoder,
+            attach,
+            compressor: storage.compact.then(Compressor::new),
+            panics,
+        }
     }
 
     pub fn version(&self, item: &Item) -> Version {
@@ -83,15 +91,15 @@ impl Codec {
             }
             None => Body { kept: decoded.clone(), decoded: Some(decoded) },
         });
-        Version { version_id: VersionId::of(item, self.applied(item)), body, indexed: Vec::new() }
+        Version {
+            version_id: VersionId::of(item, self.attachment(item)),
+            body,
+            indexed: Vec::new(),
+        }
     }
 
-    /// `None` for a transformed or metadata-only object, which cannot be compared with an applied manifest.
-    fn applied(&self, item: &Item) -> Option<Arc<Applied>> {
-        let is_whole = self.storage.transform.is_none() && !self.kind.metadata_only;
-        let entries =
-            is_whole.then(|| item.managed_fields_containing(DIGEST_ANNOTATION_PREFIX))??;
-        Some(Arc::new(Applied { entries, up_to_date_for: Default::default() }))
+    fn attachment(&self, item: &Item) -> Option<Attachment> {
+        self.attach?(item)
     }
 
     /// `is_observed` tells whether an index or a handler is going to want the decoded object.
@@ -105,7 +113,7 @@ impl Codec {
         }
         Staged::Compressed(
             compressor.compress(&item.body(self.storage.managed_fields)),
-            self.applied(item),
+            self.attachment(item),
         )
     }
 
@@ -113,11 +121,11 @@ impl Codec {
         match staged {
             Staged::Unchanged => None,
             Staged::Decoded(version) => Some(version),
-            Staged::Compressed(compressed, applied) => {
+            Staged::Compressed(compressed, attachment) => {
                 let (encoded, kept) = (self.decompress(&compressed), Arc::new(compressed));
                 let body =
                     self.decode(&encoded).map(|decoded| Body { kept, decoded: Some(decoded) });
-                let version_id = VersionId::of(&encoded.identify(), applied);
+                let version_id = VersionId::of(&encoded.identify(), attachment);
                 Some(Version { version_id, body, indexed: Vec::new() })
             }
         }

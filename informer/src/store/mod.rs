@@ -3,40 +3,20 @@
 mod cache;
 mod codec;
 mod compress;
+mod version;
 
-use std::{any::TypeId, sync::Arc};
+use std::sync::Arc;
 
 use parking_lot::RwLock;
 use watchkeep_client::{Item, Key, Object};
 
+pub use self::version::{Attach, Attachment, VersionId};
 pub(crate) use self::{
-    cache::{
-        AnyObject, Cache, IndexFunction, IndexId, IndexValues, Indexer, Notification, Notifications,
-    },
-    codec::{Codec, Decoded, Decoder, Staged, Version},
+    cache::{Cache, IndexFunction, Indexer, Notification, Notifications},
+    codec::{Codec, Decoded, Decoder, Staged, Storage},
+    version::{AnyObject, IndexId, IndexValues, Version},
 };
 use crate::{Listing, listing::Gaps};
-
-/// The prefix of the annotations in which `apply_if_changed` records a digest of the manifest that it applied. A cache
-/// keeps the `managedFields` entries that own such an annotation: see [`Cached`](crate::Cached).
-pub const DIGEST_ANNOTATION_PREFIX: &str = "watchkeep/applied-";
-
-/// What a cache keeps of the applies to one version of an object.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Applied {
-    /// The `managedFields` entries that own an annotation with the [`DIGEST_ANNOTATION_PREFIX`].
-    pub entries: watchkeep_client::Encoded<'static>,
-    /// A field manager and the digest of a manifest, once its apply has been found to change nothing in this version.
-    pub up_to_date_for: std::sync::OnceLock<(Arc<str>, String)>,
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) struct Storage {
-    pub managed_fields: bool,
-    pub compact: bool,
-    pub transform: Option<TypeId>,
-}
 
 pub(crate) struct Store {
     pub codec: Arc<Codec>,

@@ -9,7 +9,7 @@ use hyper::body::Frame;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
-use watchkeep_informer::{Informers, Key, Options};
+use watchkeep_informer::{Informers, Key, Options, untyped::Factory};
 use watchkeep_testkit::{Fault, Match};
 
 use crate::support::*;
@@ -24,7 +24,7 @@ async fn a_stuck_watch_is_passed_by_a_list_of_one_object_and_a_short_watch() -> 
     rig.delete("w001").await?;
     // The server's version moves on, and no Widget will ever have it.
     rig.plane.fresh_namespace().await?;
-    rig.informers.catch_up().await;
+    Factory::of(&rig.informers).catch_up().await;
     assert_eq!(names(widgets.list().complete()?), ["w000", "w002"]);
     assert_eq!(widgets.get(&rig.key("w000"))?.ok_or("absent")?.spec.size, 7);
     assert_eq!((rig.lists().len(), rig.version_checks().len()), (1, 1));
@@ -40,7 +40,7 @@ async fn a_stuck_watch_is_passed_by_a_list_of_one_object_and_a_short_watch() -> 
 async fn a_cache_that_only_triggers_is_not_asked_to_catch_up() -> Outcome {
     let rig = Rig::shared().await?;
     let _widgets = synced(rig.widgets().triggers_only().start()).await;
-    rig.informers.catch_up().await;
+    Factory::of(&rig.informers).catch_up().await;
     assert_eq!((rig.version_checks().len(), rig.watches().len()), (0, 1));
     Ok(())
 }
@@ -87,7 +87,7 @@ async fn catch_up_with(backlog: u32) -> (Duration, usize) {
     let widgets = synced(all.of::<Widget>().start()).await;
     sleep(Duration::from_secs(1)).await;
     let began = Instant::now();
-    all.catch_up().await;
+    Factory::of(&all).catch_up().await;
     assert_eq!(widgets.get(&Key::new("n", "a")).unwrap().unwrap().spec.size, 1 + backlog);
     let lists = requests.lock().iter().filter(|query| query.contains("limit=500")).count();
     (began.elapsed(), lists)

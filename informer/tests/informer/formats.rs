@@ -13,7 +13,7 @@ use kube::core::{ApiResource, PartialObjectMeta};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use watchkeep_client::Client;
-use watchkeep_informer::{Informers, Key, Object, Query};
+use watchkeep_informer::{Key, Object, Query, untyped::Factory};
 use watchkeep_testkit::{Answer, Fault, Match, Pool, ensure, ensure_eq, eventually};
 
 use crate::support::*;
@@ -225,8 +225,11 @@ async fn a_list_comes_compressed_unless_the_kubeconfig_forbids_it() -> Outcome {
     let (mut config, options) =
         (rig.plane.access().via(&rig.tcp).config(), rig.informers.options());
     config.disable_compression = true;
-    let plain =
-        Informers::with_client(Client::builder(options.into()).connect(config)?, options.clone());
+    let plain = Factory::start(
+        Client::builder(options.into()).connect(config)?,
+        options.clone(),
+        Default::default(),
+    );
     let error = failure(&plain.of::<core::ConfigMap>().matching(rig.query()).start()).await;
     assert!(error.to_string().contains("truncated"), "{error}");
     Ok(())

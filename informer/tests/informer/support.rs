@@ -19,7 +19,7 @@ use tokio::{task::coop::unconstrained, time::timeout};
 use watchkeep_client::Client;
 use watchkeep_informer::{
     ApiError, Event, Informer, InformerBuilder, InformerMetrics, Informers, Key, Object, Options,
-    Query, Registration, Source, Subscription,
+    Query, Registration, Source, Subscription, untyped::Factory,
 };
 use watchkeep_testkit::{
     Access, ControlPlane, DEADLINE, HttpProxy, Kind, Lease, Match, Metrics, Pool, Seen, TcpProxy,
@@ -166,7 +166,7 @@ impl Rig {
         adjust(&mut options);
         let config = self.plane.access().via(&self.tcp).config();
         let client = Client::builder((&options).into()).connect(config)?;
-        self.informers = Informers::with_client(client, options);
+        self.informers = Factory::start(client, options, Default::default());
         Ok(())
     }
 

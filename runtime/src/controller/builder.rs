@@ -2,13 +2,13 @@ use std::{any::TypeId, fmt, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt, future::BoxFuture, stream};
 use kube::core::{ClusterResourceScope, DynamicResourceScope, ObjectMeta};
-use watchkeep_informer::{Event, Key, Object, Source};
+use watchkeep_informer::{Event, Key, Object, Source, untyped::AnyInformer};
 
 use super::{
     Feed, Next, QueueKey, Retry, Rights, Runnable, Syncer, run::Spec, split::Grouping,
     triggers::Trigger,
 };
-use crate::{Cx, Error, Result, cx::annotated_owner, manifests::Rule};
+use crate::{Cx, Error, Result, caches::required, cx::annotated_owner, manifests::Rule};
 
 /// Builds a controller: set its triggers and its retry policy, then finish it with its sync function.
 ///
@@ -55,7 +55,7 @@ impl Controller {
             let namespace = child.namespace.as_deref().filter(|_| !cluster_scoped);
             Some(namespace.map_or(bare, |namespace| Key::new(namespace, &owner.name)))
         };
-        let primary = source.informer().as_any();
+        let primary = AnyInformer::of(source.informer());
         let mut spec = self.watches(source, |event| [event.key()]).spec;
         spec.rights.primary = Some(primary);
         Controller { spec, primary: Primary(Arc::new(owner_of)) }
@@ -76,7 +76,7 @@ impl Controller<Key, Primary> {
     /// child that is [held by label](crate::Children::held_by_label) or was restored. Call [`reconciles`](Controller::reconciles) first.
     pub fn owns<K: Object>(mut self, source: impl Into<Source<K>>) -> Self {
         let (owner_of, source) = (self.primary.0.clone(), source.into());
-        self.spec.rights.children.push(source.informer().as_any());
+        self.spec.rights.children.push(AnyInformer::of(source.informer()));
         self.watches(source, move |event| Vec::from_iter(event.metadata().filter_map(&*owner_of)))
     }
 }
@@ -130,7 +130,7 @@ impl<Q: QueueKey, P> Controller<Q, P> {
         mapper: impl Fn(&Event<K>) -> I + Send + Sync + 'static,
     ) -> Self {
         let source = source.into();
-        self.spec.needs.extend(source.required());
+        self.spec.needs.extend(required(&source));
         self.spec.watches.push(self.spec.feed.watch(source, mapper));
         self
     }
@@ -140,8 +140,8 @@ impl<Q: QueueKey, P> Controller<Q, P> {
     /// A sync's read of an informer that its controller was not given is logged as a warning.
     pub fn reads<K: Object>(mut self, source: impl Into<Source<K>>) -> Self {
         let source = source.into();
-        self.spec.feed.declared().declare(&source.informer().as_any());
-        self.spec.needs.extend(source.required());
+        self.spec.feed.declared().declare(&AnyInformer::of(source.informer()));
+        self.spec.needs.extend(required(&source));
         self
     }
 

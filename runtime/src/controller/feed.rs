@@ -10,11 +10,11 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use prometheus::IntCounter;
 use tokio::task::consume_budget;
-use watchkeep_informer::{DeclaredReads, Event, Key, Object, Registration, Source};
+use watchkeep_informer::{Event, Key, Object, Registration, Source, untyped::AnyInformer};
 use watchkeep_workqueue::{Lane, Queue};
 
 use super::{QueueKey, keys::Keys, split::Split, triggers::Trigger};
-use crate::partitions::Partition;
+use crate::{caches::DeclaredReads, partitions::Partition};
 
 const MOST_STANDBY_KEYS: usize = 100_000;
 
@@ -131,7 +131,7 @@ impl<Q: QueueKey> Feed<Q> {
         mapper: impl Fn(&Event<K>) -> I + Send + Sync + 'static,
     ) -> Watch {
         let (source, feed) = (source.into(), self.clone());
-        self.0.declared.declare(&source.informer().as_any());
+        self.0.declared.declare(&AnyInformer::of(source.informer()));
         let kind = Arc::<str>::from(&*source.informer().resource().kind);
         let mapper = Arc::new(mapper);
         let replay = self.add_replay(source.clone(), mapper.clone());

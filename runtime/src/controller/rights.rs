@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::Event;
 use watchkeep_client::{Kind, Query};
-use watchkeep_informer::AnyInformer;
+use watchkeep_informer::untyped::AnyInformer;
 
 use crate::manifests::{Rule, Verb::*};
 

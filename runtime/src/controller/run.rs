@@ -12,7 +12,7 @@ use tokio::{
     task::{JoinSet, consume_budget, unconstrained},
 };
 use tokio_util::sync::CancellationToken;
-use watchkeep_informer::diagnostics::Monitor;
+use watchkeep_informer::untyped::AnyInformer;
 use watchkeep_workqueue::Queue;
 
 use super::{
@@ -41,7 +41,7 @@ pub(super) struct Spec<Q> {
     pub on_drop: Option<DropHook<Q>>,
     pub feed: Feed<Q>,
     pub watches: Vec<Watch>,
-    pub needs: Vec<Monitor>,
+    pub needs: Vec<AnyInformer>,
     pub streams: Vec<BoxStream<'static, (Q, Trigger)>>,
     pub start_keys: Vec<Q>,
     pub timer_keys: Vec<Q>,
@@ -72,7 +72,7 @@ pub(crate) struct Environment {
 }
 
 pub(crate) struct Running {
-    pub needs: Vec<Monitor>,
+    pub needs: Vec<AnyInformer>,
     pub report: Box<dyn Fn() -> QueueReport + Send + Sync>,
     pub stepping: Arc<dyn Stepping>,
     /// Ends once `stop` has fired and the running syncs are done. Dropping it cancels them.
@@ -157,7 +157,7 @@ fn prepare<Q: QueueKey>(spec: Spec<Q>, sync: SyncFn<Q>, environment: &Environmen
                 {
                     shared.feed.stand_by(shared.series.standby_drops.clone());
                 }
-                join_all(awaited.iter().map(Monitor::synced)).await;
+                join_all(awaited.iter().map(AnyInformer::synced)).await;
                 // It fails only if the manager is gone, which also stops this task.
                 if shared.feed.split().is_none()
                     && role.wait_for(|role| *role == Role::Leader).await.is_err()

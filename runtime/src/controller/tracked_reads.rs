@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use tokio_util::task::AbortOnDropHandle;
-use watchkeep_informer::{AnyInformer, EventType, Key, Registration};
+use watchkeep_informer::{EventType, Key, Registration, untyped::AnyInformer};
 use watchkeep_workqueue::Lane;
 
 use super::{

@@ -17,7 +17,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
 use watchkeep_client::Kind;
-use watchkeep_informer::diagnostics::Monitor;
+use watchkeep_informer::untyped::AnyInformer;
 use watchkeep_workqueue::{Queue, Work};
 
 use super::{
@@ -72,7 +72,7 @@ pub(super) struct Workers<Q> {
     pub on_drop: Option<DropHook<Q>>,
     pub series: Series,
     pub cluster: Cluster,
-    pub needs: Vec<Monitor>,
+    pub needs: Vec<AnyInformer>,
     pub applies: Arc<AcceptedApplies>,
     pub timeout: Duration,
     /// Set once the first triggers are in the queue.

@@ -24,6 +24,7 @@ impl Default for ConflictRetry {
     }
 }
 
+/// # Conflicts
 impl<D: Clone> Cx<D> {
     /// Runs `attempt` on `object` and, after each conflict, on a fresh read of it.
     ///

@@ -7,7 +7,7 @@ use kube::{
 use serde_json::json;
 use watchkeep_informer::{ApiError, AsObject, Object};
 
-use super::{Addressable, Cx, write::version_read};
+use super::{Addressable, Cx, send::version_read};
 use crate::Result;
 
 /// Keeps a clean-up that asks for no delay from running in a tight loop.
@@ -24,6 +24,7 @@ pub enum CleanUp {
     After(Duration),
 }
 
+/// # Finalizers
 impl<D: Clone> Cx<D> {
     /// Adds `finalizer` to a live object. If the object is being deleted, runs `clean_up` and then removes `finalizer`.
     ///

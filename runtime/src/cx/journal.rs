@@ -15,7 +15,7 @@ pub(crate) struct Journal {
 impl Journal {
     pub(super) fn note_write(&mut self, call: &Call<'_>) {
         let verb = match call.verb {
-            Verb::Create(_) => "create",
+            Verb::Create(_) | Verb::Evict(_) => "create",
             Verb::Replace(_) => "update",
             Verb::Apply(..) => "apply",
             Verb::Delete(_) => "delete",

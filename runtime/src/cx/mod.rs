@@ -5,13 +5,15 @@ mod children;
 mod conflict;
 mod finalizer;
 mod journal;
+mod json;
 mod outcome;
 mod pending_writes;
 mod read;
+mod send;
 mod subresource;
 mod track;
 mod update;
-mod write;
+mod verbs;
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -71,14 +73,24 @@ impl<K: Resource> Addressable<K::DynamicType> for K {}
 /// - No request is repeated if the server may have processed it. If the server answers with `Retry-After`, the key waits that long.
 /// - Cancelling a write may or may not stop it from taking effect. Cancelling a read changes nothing.
 ///
-/// There are three ways to write, each for an object and for its status. By default, use
-/// [`children_of`](Self::children_of) for the objects that yours owns, and [`update_status`](Self::update_status).
+/// # The four writes that most syncs need
 ///
-/// | | Object | Status |
-/// |---|---|---|
-/// | Edit what you read; a concurrent change is a conflict | [`update`](Self::update) | [`update_status`](Self::update_status) |
-/// | Declare your fields, and leave the rest to others | [`apply_if_changed`](Self::apply_if_changed) | [`apply_status`](Self::apply_status) |
-/// | Send a merge patch of your own | [`patch`](Self::patch) | [`patch_status`](Self::patch_status) |
+/// | To | Call |
+/// |---|---|
+/// | Make the objects that yours owns, keep them as wanted, and prune them | [`children_of`](Self::children_of) |
+/// | Report on your object | [`update_status`](Self::update_status) |
+/// | Edit an object that you have read | [`update`](Self::update) |
+/// | Clean up before your object goes | [`with_finalizer`](Self::with_finalizer) |
+///
+/// # Other writes
+///
+/// | To | Call |
+/// |---|---|
+/// | Declare your fields of an object that you do not own | [`apply_if_changed`](Self::apply_if_changed), [`apply_status`](Self::apply_status) |
+/// | Send a patch of your own | [`patch`](Self::patch), [`patch_status`](Self::patch_status), [`json_patch`](Self::json_patch), [`strategic_patch`](Self::strategic_patch) |
+/// | Create or delete once | [`create`](Self::create), [`delete`](Self::delete), [`delete_with`](Self::delete_with) |
+/// | Use another subresource | [`scale`](Self::scale), [`evict`](Self::evict) |
+/// | Take a finalizer's steps yourself | [`with_clean_up`](Self::with_clean_up), [`add_finalizer`](Self::add_finalizer), [`remove_finalizer`](Self::remove_finalizer) |
 ///
 /// `D` is `()`, except in a context made by [`dynamic`](Self::dynamic).
 #[derive(Clone)]
@@ -129,6 +141,7 @@ impl Cx {
     }
 }
 
+/// # Events, and other contexts
 impl<D: Clone> Cx<D> {
     fn with_dynamic<T>(&self, dynamic: T) -> Cx<T> {
         let Self { cluster, field_manager, dry_run, sync, .. } = self.clone();

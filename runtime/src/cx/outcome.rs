@@ -32,6 +32,7 @@ pub enum Action {
     Deleted,
 }
 
+/// # What a sync has done
 impl<D: Clone> Cx<D> {
     /// What this sync's applies and prunes have done so far, in order. One that failed is left out.
     pub fn outcomes(&self) -> Vec<Outcome> {

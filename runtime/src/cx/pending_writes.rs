@@ -10,7 +10,8 @@ use futures::future::{BoxFuture, join_all};
 use kube::core::ObjectMeta;
 use tokio::time::{Instant, sleep_until};
 use watchkeep_client::{Key, Kind, Received};
-use watchkeep_informer::Lag;
+
+use crate::caches::Lag;
 
 use super::Outcome;
 use crate::Cluster;

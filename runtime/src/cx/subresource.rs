@@ -1,7 +1,10 @@
 //! Eviction, scale, and the apply of a status.
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::core::ObjectMeta;
+use kube::core::{
+    ObjectMeta,
+    params::{DeleteParams, Preconditions},
+};
 use serde::Serialize;
 use serde_json::{Value, json};
 use watchkeep_client::{ApiError, AsObject, Call, Key, Kind, Object, Received, Verb};
@@ -9,9 +12,12 @@ use watchkeep_client::{ApiError, AsObject, Call, Key, Kind, Object, Received, Ve
 use super::{
     Addressable, Cx,
     apply::ATTEMPTS,
-    write::{STATUS, manifest, to_json},
+    json::{manifest, to_json},
+    send::STATUS,
+    verbs::unless_gone,
 };
 
+/// # Other writes: subresources
 impl<D: Clone> Cx<D> {
     /// Deletes a Pod if its PodDisruptionBudgets allow that. It needs `create` on `pods/eviction`.
     ///
@@ -22,19 +28,11 @@ impl<D: Clone> Cx<D> {
         if !kind.same_objects(&Kind::of::<Pod>(&())) {
             return Err(ApiError::not_sent(format!("only pods can be evicted, not {kind}")));
         }
-        let eviction = json!({
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": meta.name},
-            "deleteOptions": {"preconditions": {"uid": meta.uid}},
-        });
-        let key = Key::from(meta);
-        match self.call(Call::new(&kind, &key, Verb::Create(&eviction)).on(Some("eviction"))).await
-        {
-            Err(error) if !error.is_not_found() => return Err(error),
-            _ => self.note_deleted(&kind, meta),
-        }
-        Ok(())
+        let precondition = Preconditions { uid: meta.uid.clone(), resource_version: None };
+        let (key, options) = (Key::from(meta), DeleteParams::default().preconditions(precondition));
+        unless_gone(
+            self.write(Call::new(&kind, &key, Verb::Evict(&options)).on(Some("eviction"))).await,
+        )
     }
 
     /// Sets the number of replicas through the scale subresource, on which it needs `patch`.
@@ -88,7 +86,7 @@ impl<D: Clone> Cx<D> {
             body["metadata"]["uid"] = json!(read.uid);
             body["metadata"]["resourceVersion"] = json!(version);
             match self
-                .store(Call::new(kind, &key, verb(&body, &self.field_manager)).on(subresource))
+                .write(Call::new(kind, &key, verb(&body, &self.field_manager)).on(subresource))
                 .await
             {
                 Err(error) if error.is_conflict() && attempts.next().is_some() => {}
@@ -97,7 +95,7 @@ impl<D: Clone> Cx<D> {
             // A dry run shows which object it is now, and needs no `get` right.
             let look =
                 Call::new(kind, &key, verb(&unconditional, &self.field_manager)).on(subresource);
-            let now = self.dry_run().call(look).await?.metadata()?;
+            let now = self.dry_run().write(look).await?.metadata()?;
             if read.uid.is_some() && now.uid != read.uid {
                 return Err(ApiError::conflict(format!(
                     "{kind} {key:?} is another object than the one that was read"

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use watchkeep_client::Kind;
-use watchkeep_informer::{AnyInformer, CacheError, Informer, Key, Object};
+use watchkeep_informer::{CacheError, Informer, Key, Object, untyped::AnyInformer};
 
 use super::Cx;
 
@@ -13,6 +13,7 @@ pub(crate) trait Tracker: Send + Sync {
     fn track(&self, informer: &AnyInformer, key: &Key);
 }
 
+/// # Reads from a cache
 impl<D: Clone> Cx<D> {
     /// As [`Informer::get`], and this key is synced again when that object appears, changes or goes.
     ///
@@ -31,7 +32,7 @@ impl<D: Clone> Cx<D> {
         key: &Key,
     ) -> Result<Option<Arc<K>>, CacheError> {
         // First, so that a change which the read does not show is reported.
-        self.tracker().iter().for_each(|tracker| tracker.track(&informer.as_any(), key));
+        self.tracker().iter().for_each(|tracker| tracker.track(&AnyInformer::of(informer), key));
         informer.get(key)
     }
 
@@ -42,10 +43,12 @@ impl<D: Clone> Cx<D> {
 
     /// Tracks an object in every informer of its kind.
     pub(super) fn track_in_all(&self, kind: &Kind, key: &Key) {
-        let all = self.cluster.informers().all();
-        let of_kind = all.iter().filter(|informer| informer.kind().same_objects(kind));
         if let Some(tracker) = self.tracker() {
-            of_kind.for_each(|informer| tracker.track(informer, key));
+            self.cluster
+                .factory()
+                .of_kind(kind)
+                .iter()
+                .for_each(|informer| tracker.track(informer, key));
         }
     }
 }

@@ -7,10 +7,12 @@ use watchkeep_client::{ApiError, AsObject, Call, Encoded, Key, Kind, Received, V
 
 use super::{
     Addressable, Cx, Writable,
-    write::{STATUS, manifest, to_json, version_read},
+    json::{manifest, to_json},
+    send::{STATUS, version_read},
 };
 use crate::edit::{carry_over, is_same, view};
 
+/// # Updates
 impl<D: Clone> Cx<D> {
     /// Applies `edit` to a copy of `object` and, if that changes anything, writes it with a PUT.
     ///
@@ -80,7 +82,7 @@ impl<D: Clone> Cx<D> {
         }
         let body = carry_over(view::<K>, &stored.json, &before, &after)
             .map_err(|unclear| refusal(&unclear))?;
-        match self.store(Call::new(&kind, &key, Verb::Replace(&body)).on(subresource)).await {
+        match self.write(Call::new(&kind, &key, Verb::Replace(&body)).on(subresource)).await {
             // A PUT of an object that is gone can be a conflict over its UID. A read tells which it is.
             Err(conflict) if conflict.is_conflict() && stored.is_from_informer => {
                 let gone = self.fetch(&kind, &key).await.err().filter(ApiError::is_not_found);
@@ -93,9 +95,9 @@ impl<D: Clone> Cx<D> {
     /// Whether a cache has just this object, or has moved on. In that case a write is a conflict, and another sync follows.
     fn is_as_cached<K: Writable>(&self, kind: &Kind, key: &Key, object: &K, json: &Value) -> bool {
         let number = |object: &K| object.meta().resource_version.as_ref()?.parse::<u64>().ok();
-        let informers = self.cluster.informers().all();
-        let of_kind = informers.iter().filter(|informer| informer.kind() == kind);
-        of_kind.filter_map(|informer| informer.get::<K>(key)).any(|cached| {
+        let informers = self.cluster.factory().of_kind(kind);
+        let of_version = informers.iter().filter(|informer| informer.kind() == kind);
+        of_version.filter_map(|informer| Some(informer.get::<K>(key)?.object)).any(|cached| {
             std::ptr::eq(&*cached, object)
                 || number(&cached) > number(object)
                 || reads_as(&*cached, json)
@@ -113,7 +115,7 @@ impl<D: Clone> Cx<D> {
         if let Some(stored) = last_reply {
             return Stored::received(&stored);
         }
-        let original = self.cluster.informers().take_original(kind, key, version).await;
+        let original = self.cluster.factory().take_original(kind, key, version).await;
         if let Some(stored) =
             self.obey_retry_after(original)?.and_then(|json| Stored::kept(kind, &json))
         {

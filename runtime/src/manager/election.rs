@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use futures::{FutureExt, future::join_all};
 use sha2::{Digest, Sha256};
-use watchkeep_informer::{Key, Selector, diagnostics::Monitor};
+use watchkeep_informer::{Key, Selector, untyped::AnyInformer};
 
 use super::{Manager, builder::DEFAULT_NAME};
 use crate::{
@@ -43,7 +43,7 @@ impl Election {
     pub async fn run(
         &mut self,
         Environment { role, stop, .. }: &Environment,
-        needs: &[(Arc<str>, Vec<Monitor>)],
+        needs: &[(Arc<str>, Vec<AnyInformer>)],
     ) {
         match self {
             Self::Off => {
@@ -52,7 +52,7 @@ impl Election {
             }
             Self::Single(elector, connector) => {
                 let synced =
-                    join_all(needs.iter().flat_map(|(_, needs)| needs).map(Monitor::synced))
+                    join_all(needs.iter().flat_map(|(_, needs)| needs).map(AnyInformer::synced))
                         .map(drop);
                 let catch_up = async { connector.catch_up().await };
                 elector.lead(role, || readiness(needs), synced, catch_up).await;
@@ -152,14 +152,14 @@ impl Manager {
 }
 
 /// A controller can work if each informer that it needs is current in at least one namespace.
-fn readiness(controllers: &[(Arc<str>, Vec<Monitor>)]) -> Readiness {
-    let of_informer = |informer: &Monitor| {
+fn readiness(controllers: &[(Arc<str>, Vec<AnyInformer>)]) -> Readiness {
+    let of_informer = |informer: &AnyInformer| {
         if informer.may_lag() {
             return Readiness::All;
         }
         let of_scope = |is_synced| if is_synced { Readiness::All } else { Readiness::Nothing };
         Readiness::of_parts(
-            informer.scopes().iter().map(|scope| of_scope(scope.status.is_synced())),
+            informer.reports().iter().map(|scope| of_scope(scope.status.is_synced())),
         )
     };
     Readiness::of_parts(

@@ -153,7 +153,7 @@ impl Manager {
     }
 
     fn rules(&self, namespace: &str) -> Vec<Rule> {
-        let (settings, informers) = (&self.environment.settings, self.informers().all());
+        let (settings, informers) = (&self.environment.settings, self.cluster().factory().all());
         let mut rules = Vec::new();
         for informer in &informers {
             let rule = |query| Rule::on_watched(informer.kind(), &query, &[List, Watch]);

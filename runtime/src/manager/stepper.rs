@@ -1,17 +1,18 @@
 //! A manager whose syncs a test runs.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, iter::repeat, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use tokio::{
     task::JoinSet,
     time::{sleep, timeout},
 };
-use watchkeep_informer::diagnostics::Monitor;
+use watchkeep_informer::untyped::AnyInformer;
 
 use super::Manager;
 use crate::{
     Connector, QueueKey, RunError, Step,
+    caches::equals_server,
     controller::{Running, Stepping},
     lease::Role,
 };
@@ -102,9 +103,9 @@ impl Manager {
     }
 }
 
-fn unsynced(informers: &[Monitor]) -> String {
+fn unsynced(informers: &[AnyInformer]) -> String {
     let scopes =
-        informers.iter().flat_map(Monitor::scopes).filter(|scope| !scope.status.is_synced());
+        informers.iter().flat_map(AnyInformer::reports).filter(|scope| !scope.status.is_synced());
     let problems = scopes.map(|scope| match scope.status.error() {
         Some(error) => format!("{}: {error}", scope.what),
         None => scope.what,
@@ -154,13 +155,13 @@ impl Stepper {
             ended.map_err(RunError::Task)??;
         }
         let clusters = self.connector.clusters();
-        for informer in
-            Vec::from_iter(clusters.iter().flat_map(|cluster| cluster.informers().all()))
-        {
+        let informers =
+            clusters.iter().flat_map(|cluster| repeat(cluster).zip(cluster.factory().all()));
+        for (cluster, informer) in Vec::from_iter(informers) {
             let mut problem = informer.kind().to_string();
             let caught_up = async {
                 loop {
-                    match informer.is_current().await {
+                    match equals_server(&cluster.0.client, &informer).await {
                         Ok(true) => return,
                         Ok(false) => {}
                         Err(error) => problem = format!("{}: {error}", informer.kind()),

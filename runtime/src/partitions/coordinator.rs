@@ -9,7 +9,7 @@ use tokio::{
     time::{Instant, sleep_until, timeout},
 };
 use tokio_util::sync::CancellationToken;
-use watchkeep_informer::{Informers, Registration, Source, diagnostics::Monitor};
+use watchkeep_informer::{Informers, Registration, untyped::AnyInformer};
 
 use super::{
     Gate, SharedReport,
@@ -75,8 +75,8 @@ impl Coordinator {
     }
 
     /// The cache of Leases, without which it cannot work.
-    pub fn needs(&self) -> Vec<Monitor> {
-        Vec::from_iter(Source::from(&self.leases.informer).required())
+    pub fn needs(&self) -> Vec<AnyInformer> {
+        vec![AnyInformer::of(&self.leases.informer)]
     }
 
     /// Takes part until leadership is lost. Once `stop` has fired, it hands each partition over as its syncs end.

@@ -12,10 +12,7 @@ use http::{HeaderMap, StatusCode, header::CONTENT_TYPE};
 use prometheus::{Registry, TextEncoder};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
-use watchkeep_informer::{
-    InformerMetrics, Status,
-    diagnostics::{Monitor, Report},
-};
+use watchkeep_informer::{InformerMetrics, Status, diagnostics::Report, untyped::AnyInformer};
 
 use super::{
     authorizer::Authorizer,
@@ -36,7 +33,7 @@ pub(crate) struct Pages {
     pub registry: Registry,
     pub informers: InformerMetrics,
     pub client: watchkeep_client::Client,
-    pub needs: Vec<(Arc<str>, Vec<Monitor>)>,
+    pub needs: Vec<(Arc<str>, Vec<AnyInformer>)>,
     pub queues: Vec<Box<dyn Fn() -> QueueReport + Send + Sync>>,
     pub election: Option<ElectionProblem>,
     pub partitions: Option<SharedReport>,

@@ -10,12 +10,12 @@ use parking_lot::Mutex;
 use prometheus::IntGauge;
 use tokio::sync::watch;
 use watchkeep_client::Kind;
-use watchkeep_informer::{Status, diagnostics::Monitor};
+use watchkeep_informer::{Status, untyped::AnyInformer};
 
 /// What readiness must know of the webhooks that a replica serves.
 pub(crate) struct WebhookReadiness {
     /// The caches that the closures read.
-    pub needs: Vec<Monitor>,
+    pub needs: Vec<AnyInformer>,
     /// Their caches may need this replica's conversion, which gets no traffic until it is ready.
     pub converted: Vec<Kind>,
     /// Why it has no certificate that is trusted, if it has none.
@@ -38,7 +38,7 @@ impl Problems {
     /// Returns whether the replica is ready, and every line.
     pub fn judge(
         mut self,
-        needs: &[(Arc<str>, Vec<Monitor>)],
+        needs: &[(Arc<str>, Vec<AnyInformer>)],
         webhooks: Option<&WebhookReadiness>,
     ) -> (bool, Vec<String>) {
         let converted = webhooks.map_or(&[][..], |webhooks| &webhooks.converted);
@@ -71,14 +71,14 @@ impl Problems {
 /// A line for each watch that is not current. Those that may be waiting for our conversion go to `of_conversion`.
 fn unsynced(
     reader: &str,
-    caches: &[Monitor],
+    caches: &[AnyInformer],
     converted: &[Kind],
     of_conversion: &mut Vec<String>,
 ) -> Vec<String> {
     let mut lines = Vec::new();
     for cache in caches {
         let is_converted = converted.iter().any(|kind| kind.same_objects(cache.kind()));
-        for scope in cache.scopes() {
+        for scope in cache.reports() {
             let code = scope.status.error().and_then(|error| error.code());
             let cause = match (scope.status, code) {
                 (Status::Synced, _) => continue,

@@ -4,7 +4,7 @@ use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use serde_json::{Value, to_value};
 use watchkeep_client::{Kind, Object};
-use watchkeep_informer::{Source, diagnostics::Monitor};
+use watchkeep_informer::{Source, untyped::AnyInformer};
 
 use super::{
     failure::{Failure, decode},
@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     Addressable, Result, Writable,
+    caches::required,
     controller::call_once,
     edit::{carry_over, view},
 };
@@ -49,7 +50,7 @@ pub struct Webhook {
     pub(super) names_operations: bool,
     pub(super) timeout: Duration,
     pub(super) fails_open: bool,
-    pub(super) needs: Vec<Monitor>,
+    pub(super) needs: Vec<AnyInformer>,
     pub(super) handler: Handler,
 }
 
@@ -151,7 +152,7 @@ impl Webhook {
 
     /// Keeps the replica unready, and so without traffic, until an informer that the closure reads has synced.
     pub fn reads<K: Object>(mut self, source: impl Into<Source<K>>) -> Self {
-        self.needs.extend(source.into().required());
+        self.needs.extend(required(&source.into()));
         self
     }
 

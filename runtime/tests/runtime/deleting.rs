@@ -206,8 +206,10 @@ async fn a_controller_prunes_only_what_it_made_and_says_what() -> Check {
         .create_as("owner", json!({"metadata": {"finalizers": [FINALIZER]}, "spec": {}}))
         .await?;
     let map = |name: &str| world.draft::<ConfigMap>(name, json!({}));
-    let with_reference =
-        |name| ConfigMap { metadata: watchkeep::child_of(&owner, name), ..Default::default() };
+    let references = [kube::Resource::controller_owner_ref(&owner, &())];
+    let with_reference = |name: String| {
+        world.draft::<ConfigMap>(&name, json!({"metadata": {"ownerReferences": references}}))
+    };
     for name in ["ours", "theirs"] {
         let (cx, ..) = &sync_of::<ConfigMap>(&world, name).await?;
         cx.children_of(&owner).apply(&map(&format!("{name}-applied"))).await.unwrap();

@@ -96,7 +96,7 @@ async fn an_informer_that_no_key_tracks_any_more_is_let_go() -> Check {
     let mut stepper = manager.stepped().await?;
     for running in [1, 0] {
         stepper.sync("c", 0u8).await?;
-        assert_eq!(informers.all().len(), running);
+        assert_eq!(watchkeep_informer::untyped::Factory::of(&informers).all().len(), running);
     }
     Ok(())
 }

@@ -6,7 +6,8 @@ use kube::core::ObjectMeta;
 use lru::LruCache;
 use parking_lot::Mutex;
 use serde_json::Value;
-use watchkeep_informer::OWNER_ANNOTATION;
+
+use crate::caches::OWNER_ANNOTATION;
 
 use super::{
     drift::{Drift, Severity},

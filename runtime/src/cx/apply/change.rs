@@ -10,10 +10,7 @@ use super::{
     ownership::{Stored, patch_of},
     secret, unions,
 };
-use crate::cx::{
-    Cx, Writable,
-    write::{to_json, version_read},
-};
+use crate::cx::{Cx, Writable, json::to_json, send::version_read};
 
 impl<D: Clone> Cx<D> {
     /// A child's change is a conflict if it is no longer at the version of `current`. So is any that needed a read.
@@ -57,7 +54,7 @@ impl<D: Clone> Cx<D> {
             return Err(refusal);
         };
         if self.stores_nothing() {
-            return self.read(self.store(Call::new(kind, key, Verb::JsonPatch(&patch))).await?);
+            return self.read(self.write(Call::new(kind, key, Verb::JsonPatch(&patch))).await?);
         }
         // With the claim, one apply both removes them and sets our fields, so the object is never in between.
         stored.claim(&self.field_manager, &kind.resource.api_version, &removed);

@@ -80,7 +80,7 @@ impl<D: Clone> Refused<'_, D> {
     async fn causes(&self, variant: &Variant) -> Result<Option<Vec<StatusCause>>, ApiError> {
         let patch = self.patch(&self.merged(variant));
         let call = Call::new(&self.wanted.kind, &self.wanted.key, Verb::JsonPatch(&patch));
-        match self.cx.dry_run().call(call).await {
+        match self.cx.dry_run().write(call).await {
             Ok(_) => Ok(Some(Vec::new())),
             Err(error) if error.is_invalid() => Ok(Some(error.causes().into())),
             Err(error)
@@ -101,7 +101,7 @@ impl<D: Clone> Refused<'_, D> {
         let new = self.wanted.initial.as_ref().map_or(self.manifest, |initial| &initial.manifest);
         let mut new = new.clone();
         new["metadata"]["resourceVersion"] = Value::Null;
-        match self.cx.dry_run().call(Call::new(kind, key, Verb::Create(&new))).await {
+        match self.cx.dry_run().write(Call::new(kind, key, Verb::Create(&new))).await {
             Err(error) if !error.is_already_exists() => Err(error),
             _ => Ok(()),
         }

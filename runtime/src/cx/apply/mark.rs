@@ -4,7 +4,8 @@ use kube::core::ObjectMeta;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use watchkeep_client::Kind;
-use watchkeep_informer::DIGEST_ANNOTATION_PREFIX;
+
+use crate::caches::DIGEST_ANNOTATION_PREFIX;
 
 /// Left out of the digest: a manifest copied from a live object may have these fields, and writes change them.
 const VOLATILE: [&str; 2] = ["resourceVersion", "generation"];

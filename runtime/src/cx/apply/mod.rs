@@ -21,7 +21,6 @@ use std::sync::Arc;
 use kube::core::ObjectMeta;
 use serde_json::Value;
 use watchkeep_client::{ApiError, AsObject, Call, Key, Kind, Object, Received, Verb};
-use watchkeep_informer::{Applied, Cached, OWNER_LABEL};
 
 pub(crate) use self::accepted::AcceptedApplies;
 use self::{
@@ -33,7 +32,8 @@ pub(super) use self::{
     mark::annotation_name,
     wanted::{Initial, Wanted},
 };
-use super::{Action, Addressable, Cx, Writable, write::manifest};
+use super::{Action, Addressable, Cx, Writable, json::manifest};
+use crate::caches::{Applied, OWNER_LABEL, lacks};
 
 /// No object has this resource version, so an apply that names it can only create.
 pub(crate) const ONLY_CREATE: &str = "1";
@@ -65,6 +65,7 @@ pub(super) fn has_named_the_owner(managers: &[&str], object: &Received) -> bool 
     })
 }
 
+/// # Other writes: apply
 impl<D: Clone> Cx<D> {
     /// Makes an object have the fields of `wanted`, by a forced server-side apply, and returns it.
     ///
@@ -174,7 +175,7 @@ impl<D: Clone> Cx<D> {
         let created = match wanted.initial {
             // What a create has written is not the apply's, so no later apply removes it.
             Some(_) => {
-                self.read(self.store(Call::new(kind, key, Verb::Create(&manifest))).await?)?
+                self.read(self.write(Call::new(kind, key, Verb::Create(&manifest))).await?)?
             }
             None => self.send_apply(wanted, manifest, Some(ONLY_CREATE)).await?,
         };
@@ -197,7 +198,7 @@ impl<D: Clone> Cx<D> {
             manifest["metadata"]["resourceVersion"] = version.into();
         }
         let applied = self.read::<K>(
-            self.store(Call::new(kind, key, Verb::Apply(&manifest, &self.field_manager))).await?,
+            self.write(Call::new(kind, key, Verb::Apply(&manifest, &self.field_manager))).await?,
         )?;
         if !self.stores_nothing()
             && let Ok(Some(drift)) = self.drift(kind, marked, &applied)
@@ -214,10 +215,9 @@ impl<D: Clone> Cx<D> {
         meta: &ObjectMeta,
     ) -> bool {
         !self.pending().has_written(&self.id(kind, key))
-            && self
-                .cluster
-                .informers()
-                .lacks(kind, key, |query| query.selects(meta, || marked.manifest.clone()))
+            && lacks(self.cluster.factory(), kind, key, |query| {
+                query.selects(meta, || marked.manifest.clone())
+            })
     }
 
     /// The object, from a cache if one will do. `meta` is that of `wanted`.
@@ -230,9 +230,9 @@ impl<D: Clone> Cx<D> {
         if self.is_known_to_be_new(wanted, meta) {
             return Ok(None);
         }
-        let cached = self.cluster.informers().cached::<K>(kind, key);
+        let cached = Applied::cached::<K>(self.cluster.factory(), kind, key);
         let is_stale = |object: &K| self.pending().outdates(&self.id(kind, key), object.meta());
-        if let Some(Cached { object, applied, .. }) = cached.filter(|c| !is_stale(&c.object)) {
+        if let Some((object, applied)) = cached.filter(|(object, _)| !is_stale(object)) {
             let is_up_to_date = self.is_known_to_be_up_to_date(marked, applied.as_deref());
             let entries =
                 applied.as_ref().filter(|_| !is_up_to_date).and_then(|a| a.entries.decode().ok());

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use watchkeep_client::{ApiError, Call, Key, Kind, Received, Verb};
 
 use super::field_set::{Entry, FieldSet, Path};
-use crate::cx::{Cx, write::version_read};
+use crate::cx::{Cx, send::version_read};
 
 /// An object as the server has it, and who owns its fields.
 pub(super) struct Stored {
@@ -61,25 +61,6 @@ impl Stored {
 }
 
 impl<D: Clone> Cx<D> {
-    /// The object at `version`, as this sync has received it or else from the server. Another version is a conflict.
-    pub(in crate::cx) async fn fetch_at(
-        &self,
-        kind: &Kind,
-        key: &Key,
-        version: &str,
-    ) -> Result<Received, ApiError> {
-        if let Some(reply) = self.pending().reply(&self.id(kind, key), kind, version) {
-            return Ok(reply);
-        }
-        let reply = self.fetch(kind, key).await?;
-        match version_read(&reply.metadata()?)? == version {
-            true => Ok(reply),
-            false => Err(ApiError::conflict(format!(
-                "{kind} {key:?} has been modified since it was read"
-            ))),
-        }
-    }
-
     /// Sends a merge patch to the object if it is at `version`, and returns the version that it then has.
     pub(super) async fn patch_at(
         &self,
@@ -89,7 +70,7 @@ impl<D: Clone> Cx<D> {
         mut patch: Value,
     ) -> Result<String, ApiError> {
         patch["metadata"]["resourceVersion"] = version.into();
-        let patched = self.store(Call::new(kind, key, Verb::MergePatch(&patch))).await?;
+        let patched = self.write(Call::new(kind, key, Verb::MergePatch(&patch))).await?;
         Ok(version_read(&patched.metadata()?)?.into())
     }
 }

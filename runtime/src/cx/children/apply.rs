@@ -3,7 +3,8 @@
 use kube::core::{ApiResource, DynamicObject, ObjectMeta};
 use serde_json::json;
 use watchkeep_client::{ApiError, AsObject, Key, Kind};
-use watchkeep_informer::OWNER_ANNOTATION;
+
+use crate::caches::OWNER_ANNOTATION;
 
 use super::{
     Children,
@@ -14,7 +15,7 @@ use crate::{
     cx::{
         Action, Addressable, Writable,
         apply::{ATTEMPTS, Current, Initial, Wanted},
-        write::manifest,
+        json::manifest,
     },
 };
 
@@ -209,78 +210,65 @@ impl Children {
     async fn converge<K: Writable>(&self, wanted: &Wanted, child: K) -> Result<(Action, K)> {
         let (Wanted { kind, key, .. }, cx) = (wanted, &self.cx);
         let mut current = cx.current::<K>(wanted, child.meta()).await?;
-        let (mut action, mut is_tracked) = (None, false);
-        let mut conflict = None;
+        let (mut done, mut is_tracked, mut conflict) = (None, false, None);
         for _ in 0..=ATTEMPTS {
-            let written = match &current {
+            let written = match current.map(|stored| (self.verdict(wanted, &stored), stored)) {
                 None => {
                     self.check_owner(wanted, false).await?;
-                    let created = cx.create_wanted::<K>(wanted).await;
-                    action = action.or(created.is_ok().then_some(Action::Created));
-                    match created {
-                        // An apply must follow, so that the manifest's fields are ours to change and remove.
-                        Ok(created) if wanted.initial.is_some() && !cx.stores_nothing() => {
-                            current = Some(created);
-                            continue;
-                        }
-                        created => created,
-                    }
+                    cx.create_wanted(wanted).await.map(|created| (Action::Created, Some(created)))
                 }
-                Some(stored) => match self.verdict(wanted, stored) {
-                    Verdict::Refused(owner) if is_tracked => {
-                        return Err(self.owner.cannot_have(kind, key, owner).into());
-                    }
-                    Verdict::Refused(_) => {
-                        // Read again afterwards: a cache may be behind, and the object may go before it is tracked.
-                        cx.track_in_all(kind, key);
-                        is_tracked = true;
-                        current = cx.current_on_server(wanted).await?;
-                        continue;
-                    }
-                    Verdict::Owns if cx.is_up_to_date(wanted, stored)? => {
-                        return Ok((
-                            action.unwrap_or(Action::Skipped),
-                            current.map_or(child, |stored| stored.object),
-                        ));
-                    }
-                    verdict => {
-                        self.check_owner(wanted, matches!(verdict, Verdict::MayAdopt)).await?;
-                        match cx.change(wanted, stored).await {
-                            // An orphan that we never made is not ours to delete.
-                            Err(refusal) if self.is_ours_to_delete(kind, stored.object.meta()) => {
-                                match self.make_way(wanted, stored, &refusal).await {
-                                    Ok(true) if cx.stores_nothing() => {
-                                        return Ok((Action::Replaced, child));
-                                    }
-                                    Ok(true) => {
-                                        (action, current) = (Some(Action::Replaced), None);
-                                        continue;
-                                    }
-                                    Ok(false) => Err(refusal),
-                                    Err(error) => Err(error),
-                                }
-                            }
-                            changed => {
-                                action = action.or(changed
-                                    .as_ref()
-                                    .ok()
-                                    .map(|changed| cx.effect(stored, changed)));
-                                changed
-                            }
-                        }
-                    }
-                },
+                Some((Verdict::Refused(owner), _)) if is_tracked => {
+                    return Err(self.owner.cannot_have(kind, key, owner).into());
+                }
+                Some((Verdict::Refused(_), _)) => {
+                    // Read again afterwards: a cache may be behind, and the object may go before it is tracked.
+                    cx.track_in_all(kind, key);
+                    (is_tracked, current) = (true, cx.current_on_server(wanted).await?);
+                    continue;
+                }
+                Some((Verdict::Owns, stored)) if cx.is_up_to_date(wanted, &stored)? => {
+                    Ok((Action::Skipped, Some(stored)))
+                }
+                Some((verdict, stored)) => {
+                    self.check_owner(wanted, matches!(verdict, Verdict::MayAdopt)).await?;
+                    self.change_or_delete(wanted, &stored).await
+                }
             };
-            match written {
-                Ok(written) => return Ok((action.unwrap_or(Action::Changed), written.object)),
-                Err(error) if Wanted::lost_a_race(&error) => conflict = Some(error),
-                Err(error) => return Err(error.into()),
+            let (action, stored) = match written {
+                Err(error) if Wanted::lost_a_race(&error) => {
+                    (conflict, current) = (Some(error), cx.current_on_server(wanted).await?);
+                    continue;
+                }
+                written => written?,
+            };
+            let outcome = done.filter(|_| action != Action::Replaced).unwrap_or(action);
+            // An apply follows a create with initial fields, so that the manifest's are ours to change and remove.
+            let is_unfinished = action == Action::Replaced
+                || (action == Action::Created && wanted.initial.is_some());
+            if !is_unfinished || cx.stores_nothing() {
+                return Ok((outcome, stored.map_or(child, |stored| stored.object)));
             }
-            current = cx.current_on_server(wanted).await?;
+            (done, current) = (Some(outcome), stored);
         }
         Err(conflict
             .unwrap_or_else(|| ApiError::conflict(format!("{kind} {key:?} keeps changing")))
             .into())
+    }
+
+    /// Returns no object if the child has been deleted, to be created again.
+    async fn change_or_delete<K: Writable>(
+        &self,
+        wanted: &Wanted,
+        stored: &Current<K>,
+    ) -> Result<(Action, Option<Current<K>>), ApiError> {
+        let refusal = match self.cx.change(wanted, stored).await {
+            Ok(changed) => return Ok((self.cx.effect(stored, &changed), Some(changed))),
+            Err(refusal) => refusal,
+        };
+        // An orphan that we never made is not ours to delete.
+        let has_gone = self.is_ours_to_delete(&wanted.kind, stored.object.meta())
+            && self.make_way(wanted, stored, &refusal).await?;
+        if has_gone { Ok((Action::Replaced, None)) } else { Err(refusal) }
     }
 
     fn is_ours_to_delete(&self, kind: &Kind, child: &ObjectMeta) -> bool {

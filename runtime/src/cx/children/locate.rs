@@ -5,16 +5,16 @@ use std::sync::Arc;
 use kube::core::ObjectMeta;
 use watchkeep_client::{ApiError, Key, Kind};
 
-use super::Children;
+use super::{Children, owner::Owner};
 use crate::{Cluster, Severity, cx::Action};
 
 impl Children {
     /// A UID is never reused, so even a cache that is behind shows which cluster an object belongs to.
     pub(super) fn is_cached_in(&self, cluster: &Cluster) -> bool {
-        let (owner, informers) = (&self.owner, cluster.informers().all());
-        informers.iter().any(|informer| {
-            informer.kind().same_objects(&owner.kind) && informer.holds(&owner.key, &owner.uid)
-        })
+        let Owner { kind, key, uid, .. } = &self.owner;
+        let informers = cluster.factory().of_kind(kind);
+        let mut caches = informers.iter().filter_map(|informer| informer.watched(key.namespace()));
+        caches.any(|cache| cache.holds(key, |cached| cached.uid() == uid))
     }
 
     /// The clusters that the owner may be in. An owner reference works only within one.

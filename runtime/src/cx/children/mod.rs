@@ -49,6 +49,7 @@ pub struct Children {
     earlier_managers: Vec<String>,
 }
 
+/// # Children
 impl<D: Clone> Cx<D> {
     /// The children of `owner` in this context's cluster.
     pub fn children_of<K: Object + Addressable<D>>(&self, owner: &impl AsObject<K>) -> Children {

@@ -7,7 +7,8 @@ use k8s_openapi::{
 };
 use kube::core::{ApiResource, ObjectMeta};
 use watchkeep_client::{Key, Kind};
-use watchkeep_informer::{OWNER_ANNOTATION, OWNER_LABEL};
+
+use crate::caches::{OWNER_ANNOTATION, OWNER_LABEL};
 
 use crate::cx::apply::annotation_name;
 

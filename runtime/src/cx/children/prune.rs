@@ -10,7 +10,7 @@ use kube::core::{
     params::{DeleteParams, Preconditions, PropagationPolicy},
 };
 use watchkeep_client::{ApiError, Key, Kind, Object};
-use watchkeep_informer::{CacheError, Informer, Listing, OWNER_LABEL};
+use watchkeep_informer::{CacheError, Informer, Listing, untyped::AnyInformer};
 
 use super::{
     Children,
@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     CleanUp, Result,
+    caches::{OWNER_LABEL, owned_by},
     cx::{Action, apply::has_named_the_owner},
 };
 
@@ -37,7 +38,7 @@ fn metadata_of<K: Object>(listed: Listing<K>) -> Vec<ObjectMeta> {
 impl Children {
     /// Spares a child from this sync's [`prune`](Self::prune) of `informer`, without applying it.
     pub fn keep<K: Object>(&self, informer: &Informer<K>, key: &Key) {
-        let informer = informer.as_any();
+        let informer = AnyInformer::of(informer);
         let kind = informer.kind();
         self.cx.pending().wanted.insert(self.cx.id(kind, key), kind.resource.api_version.clone());
     }
@@ -51,11 +52,11 @@ impl Children {
     /// It deletes nothing and fails if an apply of a child has failed in this sync, if the cache has not been filled, or
     /// if one of the owner's children in it cannot be decoded. An object that has another UID or owner by now is spared.
     pub async fn prune<K: Object>(&self, informer: &Informer<K>) -> Result<()> {
-        let (cx, any) = (&self.cx, informer.as_any());
+        let (cx, any) = (&self.cx, AnyInformer::of(informer));
         let kind = any.kind();
         self.check_may_prune(kind)?;
-        let mut children = informer.owned_by(self.owner_uid()?).complete()?;
-        children.extend(informer.owned_by(&self.owner.full_name()).complete()?);
+        let mut children = owned_by(informer, self.owner_uid()?).complete()?;
+        children.extend(owned_by(informer, &self.owner.full_name()).complete()?);
         for (key, child) in
             BTreeMap::from_iter(children.iter().map(|child| (Key::of(child), child)))
         {
@@ -93,7 +94,7 @@ impl Children {
     /// It lists them from the server, wherever `informer` watches, since a cache could miss the newest. It spares a
     /// child that this sync has applied or kept under another API version.
     pub async fn remove_all<K: Object>(&self, informer: &Informer<K>) -> Result<CleanUp> {
-        let any = informer.as_any();
+        let any = AnyInformer::of(informer);
         let mut remaining = BTreeSet::new();
         for child in self.list_labelled(informer).await? {
             if self.delete_if_ours(any.kind(), &child, true).await? {
@@ -110,19 +111,17 @@ impl Children {
     }
 
     async fn list_labelled<K: Object>(&self, informer: &Informer<K>) -> Result<Vec<ObjectMeta>> {
-        let (cx, any) = (&self.cx, informer.as_any());
+        let (cx, any) = (&self.cx, AnyInformer::of(informer));
         let kind = any.kind();
         // After a restore from a backup, the label still has the UID that the owner had before.
-        let restored = metadata_of(informer.owned_by(&self.owner.full_name()));
+        let restored = metadata_of(owned_by(informer, &self.owner.full_name()));
         let earlier =
             restored.iter().filter_map(|child| Some(&**child.labels.as_ref()?.get(OWNER_LABEL)?));
         let mut children = Vec::new();
         for uid in BTreeSet::from_iter(earlier.chain([self.owner_uid()?])) {
             for query in any.queries() {
                 let query = query.labels(format!("{OWNER_LABEL}={uid}").parse()?);
-                match cx
-                    .obey_retry_after(cx.cluster.informers().list_uncached::<K>(kind, &query).await)
-                {
+                match cx.list_kind::<K>(kind, &query).await {
                     Err(error)
                         if error.code() == Some(404)
                             && !cx.cluster.0.client.serves(kind, None).await? =>

@@ -13,7 +13,6 @@ use k8s_openapi::{
 use kube::{CustomResource, ResourceExt, core::ObjectMeta};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use watchkeep::child_of;
 
 use super::words::{hex, version, word};
 
@@ -117,6 +116,8 @@ impl App {
     }
 
     fn child(&self) -> ObjectMeta {
-        ObjectMeta { labels: self.metadata.labels.clone(), ..child_of(self, self.name_any()) }
+        let ObjectMeta { namespace, name, labels, .. } = self.metadata.clone();
+        let owner_references = kube::Resource::controller_owner_ref(self, &()).map(|owner| vec![owner]);
+        ObjectMeta { namespace, name, labels, owner_references, ..ObjectMeta::default() }
     }
 }

@@ -1,0 +1,38 @@
+//! What a cache keeps of our applies, although it drops `managedFields`.
+
+use std::sync::{Arc, OnceLock};
+
+use watchkeep_client::{Encoded, Item, Key, Kind, Object};
+use watchkeep_informer::untyped::{Attachment, Factory};
+
+/// The prefix of the annotations in which an apply records a digest of its manifest.
+pub(crate) const DIGEST_ANNOTATION_PREFIX: &str = "watchkeep/applied-";
+
+/// The applies to one version of an object.
+pub(crate) struct Applied {
+    /// The `managedFields` entries that own an annotation with the [`DIGEST_ANNOTATION_PREFIX`].
+    pub entries: Encoded<'static>,
+    /// A field manager and the digest of a manifest, once its apply has been found to change nothing in this version.
+    pub up_to_date_for: OnceLock<(Arc<str>, String)>,
+}
+
+impl Applied {
+    pub(super) fn attach(item: &Item) -> Option<Attachment> {
+        let entries = item.managed_fields_containing(DIGEST_ANNOTATION_PREFIX)?;
+        Some(Arc::new(Self { entries, up_to_date_for: OnceLock::new() }))
+    }
+
+    /// The object and its applies, if it is in the current cache of an informer of `K` that has no transform.
+    pub fn cached<K: Object>(
+        factory: &Factory,
+        kind: &Kind,
+        key: &Key,
+    ) -> Option<(Arc<K>, Option<Arc<Self>>)> {
+        factory.of_kind(kind).iter().find_map(|informer| {
+            let is_whole = informer.kind() == kind && !informer.has_transform();
+            let cached = (is_whole && informer.is_current(key.namespace()))
+                .then(|| informer.get::<K>(key))??;
+            Some((cached.object, cached.attachment.and_then(|applied| applied.downcast().ok())))
+        })
+    }
+}
