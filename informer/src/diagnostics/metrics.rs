@@ -12,7 +12,7 @@ use prometheus::{
 };
 use watchkeep_client::Kind;
 
-use super::{Report, Reporting};
+use super::report::{Report, Reporting};
 
 const LABELS: [&str; 2] = ["cluster", "resource"];
 

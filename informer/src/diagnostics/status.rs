@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     mem::discriminant,
     sync::Arc,
+    time::Duration,
 };
 
 use parking_lot::{Mutex, RwLock};
@@ -14,7 +15,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use watchkeep_client::{ApiError, Kind};
 
-use super::{ScopeReport, freshness::Freshness};
+use super::freshness::Freshness;
 use crate::CacheError;
 
 /// The status of an informer, or of one of its namespaces.
@@ -47,6 +48,26 @@ impl Status {
         discriminant(self) != discriminant(other)
             || self.error().map(ApiError::code) != other.error().map(ApiError::code)
     }
+}
+
+/// The state of one watch.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ScopeReport {
+    /// The kind and namespace, as text for messages.
+    pub what: String,
+    /// `None` for the whole cluster.
+    pub namespace: Option<String>,
+    /// The watch's status.
+    pub status: Status,
+    /// The resource version from which the watch would resume.
+    pub resource_version: String,
+    /// The time since it last received anything from the server.
+    pub since_contact: Duration,
+    /// The format that its last list came in, `json` or `protobuf`. `None` before the first.
+    pub format: Option<&'static str>,
+    /// Whether its last list was streamed, rather than paged.
+    pub streamed: bool,
 }
 
 /// The part of an informer that one reflector fills: a namespace, or the whole cluster.

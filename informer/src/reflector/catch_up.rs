@@ -7,17 +7,27 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
+use watchkeep_client::ApiError;
 
 use super::{
-    Target,
     rollback::{Position, Server},
-    watch::WatchEnd,
+    target::Target,
 };
 use crate::diagnostics::Scope;
 
 /// The end of a short watch must be this quiet, or the server may have ended it in the middle of a backlog. It is also
 /// the time that a change is given to get from etcd to us.
 const QUIET: Duration = Duration::from_millis(500);
+
+pub(super) enum WatchEnd {
+    /// The server closed it, or the connection or a reply failed.
+    Closed(Result<(), ApiError>),
+    /// The server let it run past the time that was asked for.
+    Overdue,
+    RolledBack,
+    /// We ended it, for a short watch with this goal, or for a long one.
+    Replaced(Option<Goal>),
+}
 
 /// The server's version at one time.
 #[derive(Clone, Copy)]

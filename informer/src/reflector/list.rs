@@ -4,44 +4,12 @@ use tokio::time::Instant;
 use watchkeep_client::{ApiError, Item, Key, ListOptions, Listed};
 
 use super::{
-    Reflector, Sink,
     rollback::Position,
-    watch::{Opened, Timing},
+    state::Reflector,
+    streaming::Streaming,
+    target::Sink,
+    timing::{Opened, Timing},
 };
-
-/// Streams that failed in a row, although pages worked, after which only pages are used.
-const MOST_FAILURES: u8 = 2;
-/// How often a stream is tried on a busy server, which would pay more for pages.
-const TRIES_WHEN_BUSY: u8 = 3;
-
-/// What has been learnt about streaming lists of this kind.
-#[derive(Default)]
-pub(super) struct Streaming {
-    failures: u8,
-    busy: u8,
-    /// Whether pages have failed too, so that a second request would only double the load.
-    pages_failed: bool,
-}
-
-impl Streaming {
-    fn is_worth_trying(&self) -> bool {
-        self.failures < MOST_FAILURES && !self.pages_failed
-    }
-
-    /// Whether to wait and stream again after this error, rather than turn to pages.
-    fn should_retry(&mut self, error: &ApiError) -> bool {
-        let is_busy = error.code() == Some(429) || error.retry_after().is_some();
-        self.busy = self.busy.saturating_add(is_busy.into());
-        is_busy && self.busy < TRIES_WHEN_BUSY
-    }
-
-    /// Notes that pages worked just after a stream failed like this.
-    fn fell_back(&mut self, error: &ApiError) {
-        let may_pass = error.is_connection_failure()
-            || matches!(error.code(), Some(401 | 403 | 404 | 410 | 429 | 502..=504));
-        self.failures = if may_pass { self.failures + 1 } else { MOST_FAILURES };
-    }
-}
 
 impl<S: Sink> Reflector<S> {
     pub(super) async fn list(&mut self) -> Result<(), ApiError> {
@@ -54,7 +22,7 @@ impl<S: Sink> Reflector<S> {
             }
         }
         let outcome = self.pages().await;
-        (self.streaming.pages_failed, self.streaming.busy) = (outcome.is_err(), 0);
+        self.streaming.paged(outcome.is_err());
         if let (Ok(()), Some(error)) = (&outcome, stream_error) {
             self.streaming.fell_back(&error);
             tracing::info!(cause = error.to_string(), "listed in pages, as a stream did not work");

@@ -4,115 +4,27 @@ mod backoff;
 mod catch_up;
 mod list;
 mod rollback;
+mod state;
+mod streaming;
+mod target;
+mod timing;
 mod watch;
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::panic::AssertUnwindSafe;
 
 use futures::{FutureExt, future::join};
 use tokio::time::{Instant, sleep};
 use tracing::Instrument;
-use watchkeep_client::{ApiError, Client, Collection, Encoding, Item, Key, Kind, Query};
+use watchkeep_client::ApiError;
 
-use self::{backoff::Backoff, catch_up::Goal, list::Streaming, rollback::Position, watch::Opened};
-use crate::diagnostics::{Counters, Scope, Status, ignore_panic};
-
-/// So many watches in a row that did not work, or events of another kind, are a failure.
-const MOST_MISSES: u32 = 3;
-
-/// What a reflector keeps equal to the server.
-pub(crate) trait Sink: Send + Sync {
-    /// A listed object that waits for the last page.
-    type Staged: Send;
-
-    /// With `reuse`, an object that is already held at this version need not be decoded.
-    fn stage(&self, item: &Item, reuse: bool) -> (Key, Self::Staged);
-
-    fn replace(&self, listed: Vec<(Key, Self::Staged)>) -> impl Future<Output = ()> + Send;
-
-    fn put(&self, item: &Item);
-
-    fn remove(&self, item: &Item);
-
-    fn is_empty(&self) -> bool;
-}
-
-/// What to list and watch, and where.
-#[derive(Clone)]
-pub(crate) struct Target {
-    pub client: Client,
-    pub cluster: String,
-    pub kind: Kind,
-    pub query: Query,
-    pub encoding: Encoding,
-    pub streaming_lists: bool,
-    pub max_delay: Duration,
-}
-
-impl Target {
-    fn objects(&self) -> Collection<'_> {
-        Collection { kind: &self.kind, query: &self.query, encoding: self.encoding }
-    }
-}
-
-pub(crate) struct Reflector<S> {
-    target: Arc<Target>,
-    sink: S,
-    scope: Arc<Scope>,
-    counters: Arc<Counters>,
-    backoff: Backoff,
-    streaming: Streaming,
-    /// The watch that brought the last list, until it is followed.
-    streamed: Option<Opened>,
-    /// Whether the last reply came over a pinged connection, on which a watch may safely be long.
-    pinged: bool,
-    position: Position,
-    /// The position at which a watch broke, until the server is known not to be behind it.
-    unconfirmed: Option<Position>,
-    /// Set if the next watch is a short one, to catch up.
-    goal: Option<Goal>,
-    /// Watches in a row that did not get the cache to catch up.
-    rounds: u32,
-    /// Whether cached versions may since have been used for other content.
-    rolled_back: bool,
-    /// What the server's list called the objects, which a hand-written type may have got wrong.
-    listed_kind: Option<String>,
-    /// Whether the last list timed out, perhaps only because the server is slow.
-    list_timed_out: bool,
-    /// Watches in a row that did not work.
-    misses: u32,
-    /// Watches in a row that ended within `SHORTEST_WATCH`.
-    short_watches: u32,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Step {
-    List,
-    Watch,
-}
+use self::state::{MOST_MISSES, Step};
+pub(crate) use self::{
+    state::Reflector,
+    target::{Sink, Target},
+};
+use crate::diagnostics::ignore_panic;
 
 impl<S: Sink> Reflector<S> {
-    pub fn new(target: Target, sink: S, scope: Arc<Scope>, counters: Arc<Counters>) -> Self {
-        Self {
-            backoff: Backoff::new(target.max_delay),
-            target: Arc::new(target),
-            sink,
-            counters,
-            scope,
-            streaming: Streaming::default(),
-            streamed: None,
-            pinged: false,
-            position: Position::default(),
-            unconfirmed: None,
-            goal: None,
-            rounds: 0,
-            rolled_back: false,
-            listed_kind: None,
-            list_timed_out: false,
-            misses: 0,
-            short_watches: 0,
-        }
-    }
-
     pub async fn run(mut self) {
         let scope = self.scope.clone();
         let (cluster, what) = (&self.target.cluster, &scope.what);
@@ -199,36 +111,18 @@ impl<S: Sink> Reflector<S> {
             self.scope.caught_up(asked);
         }
     }
-
-    fn reached(&mut self, resource_version: &str) {
-        self.position.version = resource_version.parse().ok();
-        self.scope.reached(resource_version);
-    }
-}
-
-impl<S> Reflector<S> {
-    fn fail(&self, error: ApiError) {
-        self.scope.doubt(None);
-        self.scope.set_status(Status::Failing(error));
-    }
-}
-
-/// A reflector whose runtime shuts down must not leave its informer looking healthy.
-impl<S> Drop for Reflector<S> {
-    fn drop(&mut self) {
-        if !self.scope.stop.is_cancelled() {
-            self.fail(ApiError::not_sent("the tokio runtime of this informer has shut down"));
-        }
-    }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use k8s_openapi::api::core::v1::Pod;
     use parking_lot::Mutex;
+    use watchkeep_client::{Client, Encoding, Item, Key, Kind};
 
     use super::*;
-    use crate::diagnostics::Scopes;
+    use crate::diagnostics::{Counters, Scopes};
 
     impl Sink for &Mutex<Vec<String>> {
         type Staged = ();

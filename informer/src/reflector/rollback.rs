@@ -5,7 +5,7 @@
 use tokio::time::sleep;
 use watchkeep_client::{ApiError, Collection, Item, Key, Query};
 
-use super::{Target, backoff::Backoff};
+use super::{backoff::Backoff, target::Target};
 
 const TRIES: usize = 3;
 

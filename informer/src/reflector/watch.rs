@@ -1,60 +1,21 @@
 //! One watch: opening it, following it, and judging whether it worked.
 
-use std::{future::pending, ops::RangeInclusive, time::Duration};
+use std::{future::pending, time::Duration};
 
 use tokio::time::{Instant, sleep, sleep_until};
-use watchkeep_client::{ApiError, Limits, OpenWatch, WatchEvent};
+use watchkeep_client::{ApiError, OpenWatch, WatchEvent};
 
 use super::{
-    MOST_MISSES, Reflector, Sink, Step,
-    catch_up::{self, Goal},
+    catch_up::{self, Goal, WatchEnd},
+    state::{MOST_MISSES, Reflector, Step},
+    target::Sink,
+    timing::{Opened, Timing},
 };
 
 /// A watch that ends sooner did not work, unless it brought a change.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
-/// In seconds.
-const LONGEST_WATCH: u64 = 600;
 /// After so many watches that did not get the cache to catch up, a list does it.
 const MOST_ROUNDS: u32 = 5;
-
-/// When a watch was asked for, for how long, and how much longer to wait for the server to end it.
-#[derive(Clone, Copy)]
-pub(super) struct Timing {
-    started: Instant,
-    pub planned: Duration,
-    grace: Duration,
-}
-
-impl Timing {
-    pub fn pinged() -> Self {
-        Self::from_now(LONGEST_WATCH / 2..=LONGEST_WATCH - 1, Duration::from_secs(5))
-    }
-
-    /// Without pings, the end of a watch is its only sign of life, so it must come within the silence timeout.
-    fn unpinged(limits: &Limits) -> Self {
-        let silence = limits.silence_timeout.min(Duration::from_secs(LONGEST_WATCH));
-        let longest = limits.response_timeout().as_secs().clamp(1, LONGEST_WATCH);
-        Self::from_now((longest * 3 / 4).max(1)..=longest, silence.mul_f64(0.16))
-    }
-
-    /// For catching up. A second is the least that a server can be asked for.
-    fn short() -> Self {
-        Self::from_now(1..=1, Duration::from_secs(5))
-    }
-
-    fn from_now(seconds: RangeInclusive<u64>, grace: Duration) -> Self {
-        Self {
-            started: Instant::now(),
-            planned: Duration::from_secs(fastrand::u64(seconds)),
-            grace,
-        }
-    }
-}
-
-pub(super) struct Opened {
-    pub watch: OpenWatch,
-    pub timing: Timing,
-}
 
 /// What one watch has delivered.
 #[derive(Default)]
@@ -65,16 +26,6 @@ struct Delivered {
     a_change: bool,
     /// Events of another kind since the last of ours.
     strays: u32,
-}
-
-pub(super) enum WatchEnd {
-    /// The server closed it, or the connection or a reply failed.
-    Closed(Result<(), ApiError>),
-    /// The server let it run past the time that was asked for.
-    Overdue,
-    RolledBack,
-    /// We ended it, for a short watch with this goal, or for a long one.
-    Replaced(Option<Goal>),
 }
 
 impl<S: Sink> Reflector<S> {

@@ -5,10 +5,31 @@ use std::collections::{BTreeSet, HashMap};
 use serde_json::{Map, Value};
 
 use super::{
-    Unclear,
     compare::{agrees, hides, is_empty, is_equivalent, is_within, normalised},
     pairing::{Pairing, identity},
 };
+
+/// An edit that cannot be carried over without a guess. It names fields, and quotes no value.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Unclear {
+    #[error(
+        "it is not clear which entries of {0} were edited and which replaced, and they hold values that the edit could not see; \
+         add or remove entries in a write of their own, or model those values"
+    )]
+    Entries(String),
+    #[error(
+        "the type reads {0} in another shape than is stored, so values could be lost; send a patch instead"
+    )]
+    Shape(String),
+    #[error(
+        "the result would not read back as the edit left it; check that the type reads what it writes"
+    )]
+    ReadsBack,
+    #[error(
+        "too many values have to be traced through the type; edit fewer at once, or send a patch"
+    )]
+    TooLarge,
+}
 
 type Result<T> = std::result::Result<T, Unclear>;
 type Fields = Map<String, Value>;

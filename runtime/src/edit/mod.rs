@@ -14,6 +14,7 @@ use std::cell::Cell;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
+pub(crate) use self::merge::Unclear;
 use self::{
     compare::{is_equivalent, is_within, size},
     merge::Place,
@@ -21,28 +22,6 @@ use self::{
 
 /// How many JSON values an edit may decode to learn how its type reads, beside a multiple of the object's size.
 const SPARE_DECODING: usize = 2_000_000;
-
-/// An edit that cannot be carried over without a guess. It names fields, and quotes no value.
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub(crate) enum Unclear {
-    #[error(
-        "it is not clear which entries of {0} were edited and which replaced, and they hold values that the edit could not see; \
-         add or remove entries in a write of their own, or model those values"
-    )]
-    Entries(String),
-    #[error(
-        "the type reads {0} in another shape than is stored, so values could be lost; send a patch instead"
-    )]
-    Shape(String),
-    #[error(
-        "the result would not read back as the edit left it; check that the type reads what it writes"
-    )]
-    ReadsBack,
-    #[error(
-        "too many values have to be traced through the type; edit fewer at once, or send a patch"
-    )]
-    TooLarge,
-}
 
 /// Gives one type's view of some JSON, or `None` if the type cannot read it.
 pub(crate) type View = fn(&Value) -> Option<Value>;

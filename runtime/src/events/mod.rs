@@ -1,16 +1,12 @@
 //! Writes core `v1` Events in the background.
 
 mod correlator;
+mod occurrence;
 
-use std::{
-    panic::AssertUnwindSafe,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{panic::AssertUnwindSafe, sync::OnceLock, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Event, ObjectReference};
+use k8s_openapi::api::core::v1::Event;
 use prometheus::{IntCounter, Registry};
 use serde_json::json;
 use tokio::{
@@ -20,45 +16,12 @@ use tokio::{
 use watchkeep_client::{ApiError, Call, Client, Key, Kind, Verb};
 
 use self::correlator::Correlator;
+pub(crate) use self::occurrence::Occurrence;
+pub use self::occurrence::Severity;
 
 const BUFFER: usize = 1000;
-const LONGEST_MESSAGE: usize = 8192;
 const TRIES: u32 = 12;
 const BETWEEN_TRIES: Duration = Duration::from_secs(10);
-
-/// How much attention an Event deserves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Severity {
-    /// Things are going as they should.
-    Normal,
-    /// Something may need a person.
-    Warning,
-}
-
-#[derive(Clone)]
-pub(crate) struct Occurrence {
-    component: Arc<str>,
-    about: ObjectReference,
-    type_: Severity,
-    reason: String,
-    message: String,
-    at: Timestamp,
-}
-
-impl Occurrence {
-    pub fn now(
-        component: &Arc<str>,
-        about: ObjectReference,
-        type_: Severity,
-        reason: &str,
-        mut message: String,
-    ) -> Self {
-        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
-        let (component, reason) = (component.clone(), reason.into());
-        Self { component, about, type_, reason, message, at: Timestamp::now() }
-    }
-}
 
 /// Runs the write of an Event under the fence of the sync that recorded it.
 pub(crate) type Guard = Box<dyn for<'a> FnOnce(BoxFuture<'a, bool>) -> BoxFuture<'a, bool> + Send>;
