@@ -30,7 +30,7 @@
 //!
 //! Each program can print the [`manifests`] that install it. The cargo feature `webhooks` adds the module `webhook`.
 //!
-//! The underlying crates can also be used on their own: see [`workqueue`], [`informer`] and [`client`].
+//! The queue and the informers can also be used on their own: see [`workqueue`] and [`informer`].
 //!
 //! Your program also depends on `kube`, and on `k8s-openapi` with a version feature such as `v1_34`:
 //! this crate picks none. `watchkeep new` writes a whole operator with its test, and `docs/authors/guide.md` explains it.
@@ -66,8 +66,6 @@ pub use error::{Error, Result, RunError, SetupError, StdError};
 pub use events::Severity;
 pub use lease::Leadership;
 pub use manager::{Addresses, Manager, ManagerBuilder, ManagerHandle, StepError, Stepper};
-pub use watchkeep_client as client;
-pub use watchkeep_informer as informer;
 #[doc(no_inline)]
 pub use watchkeep_informer::prometheus;
 #[doc(inline)]
@@ -75,4 +73,30 @@ pub use watchkeep_informer::{
     ApiError, CacheError, Event, Index, Informer, Key, Listing, Query, Selector, StatusCause,
     predicate,
 };
+#[doc(inline)]
 pub use watchkeep_workqueue as workqueue;
+
+/// Shared, indexed caches of Kubernetes objects, kept current by list and watch.
+///
+/// A [`Manager`] has a factory of them, [`Informers`](informer::Informers). Without a manager, make your own:
+///
+/// ```no_run
+/// # use {k8s_openapi::api::core::v1::Pod, watchkeep::informer::Informers};
+/// # async fn example(client: kube::Client) {
+/// let pods = Informers::new(client).of::<Pod>().start();
+/// pods.synced().await;
+/// println!("{} Pods", pods.list().readable().len());
+/// # }
+/// ```
+pub mod informer {
+    #[doc(inline)]
+    pub use watchkeep_informer::{
+        AsObject, EventType, InformerBuilder, InformerMetrics, Informers, NamespacedInformer,
+        Object, Options, Registration, SelectorError, Source, Status, Subscription, Unreadable,
+    };
+
+    #[doc(no_inline)]
+    pub use crate::{
+        ApiError, CacheError, Event, Index, Informer, Key, Listing, Query, Selector, predicate,
+    };
+}
