@@ -25,7 +25,7 @@ mod transport;
 mod unreadable;
 
 pub use api::{
-    Call, Client, ClientBuilder, Collection, ListOptions, Listed, OpenWatch, Received, Verb,
+    Call, CallVerb, Client, ClientBuilder, Collection, ListOptions, Listed, OpenWatch, Received,
     WatchEvent,
 };
 pub use config::{ConfigError, Limits, kubeconfig};

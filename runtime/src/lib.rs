@@ -66,6 +66,8 @@ pub use error::{Error, Result, RunError, SetupError, StdError};
 pub use events::Severity;
 pub use lease::Leadership;
 pub use manager::{Addresses, Manager, ManagerBuilder, ManagerHandle, StepError, Stepper};
+#[doc(inline)]
+pub use watchkeep_client::kinds;
 #[doc(no_inline)]
 pub use watchkeep_informer::prometheus;
 #[doc(inline)]

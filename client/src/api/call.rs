@@ -15,7 +15,7 @@ use crate::{ApiError, Encoded, Key, Kind, Query};
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 #[allow(missing_debug_implementations, reason = "a body may be a Secret")]
-pub enum Verb<'a> {
+pub enum CallVerb<'a> {
     /// Read it.
     Get,
     /// Create it as this.
@@ -46,7 +46,7 @@ pub struct Call<'a> {
     /// The object's key.
     pub key: &'a Key,
     /// What to do.
-    pub verb: Verb<'a>,
+    pub verb: CallVerb<'a>,
     /// Such as `status`. Default: the object itself.
     pub subresource: Option<&'a str>,
     /// The server is to check a write and answer it, but store nothing.
@@ -57,7 +57,7 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     /// A call about the object itself.
-    pub fn new(kind: &'a Kind, key: &'a Key, verb: Verb<'a>) -> Self {
+    pub fn new(kind: &'a Kind, key: &'a Key, verb: CallVerb<'a>) -> Self {
         Self { kind, key, verb, subresource: None, dry_run: false, creator: None }
     }
 
@@ -69,33 +69,33 @@ impl<'a> Call<'a> {
 
     /// Whether it may change the object.
     pub fn is_write(&self) -> bool {
-        !matches!(self.verb, Verb::Get) && !self.dry_run
+        !matches!(self.verb, CallVerb::Get) && !self.dry_run
     }
 
     fn request(&self) -> Result<(http::request::Builder, Vec<u8>), ApiError> {
         const JSON: &str = "application/json";
         let mut parameters = Vec::new();
         let (method, content_type, body) = match self.verb {
-            Verb::Get => (Method::GET, JSON, String::new()),
-            Verb::Create(object) => {
+            CallVerb::Get => (Method::GET, JSON, String::new()),
+            CallVerb::Create(object) => {
                 parameters.extend(self.creator.map(|manager| ("fieldManager", manager.into())));
                 (Method::POST, JSON, object.to_string())
             }
-            Verb::Replace(object) => (Method::PUT, JSON, object.to_string()),
-            Verb::MergePatch(patch) => {
+            CallVerb::Replace(object) => (Method::PUT, JSON, object.to_string()),
+            CallVerb::MergePatch(patch) => {
                 (Method::PATCH, "application/merge-patch+json", patch.to_string())
             }
-            Verb::JsonPatch(patch) => {
+            CallVerb::JsonPatch(patch) => {
                 (Method::PATCH, "application/json-patch+json", patch.to_string())
             }
-            Verb::StrategicPatch(patch) => {
+            CallVerb::StrategicPatch(patch) => {
                 (Method::PATCH, "application/strategic-merge-patch+json", patch.to_string())
             }
-            Verb::Apply(manifest, manager) => {
+            CallVerb::Apply(manifest, manager) => {
                 parameters = vec![("fieldManager", manager.into()), ("force", "true".into())];
                 (Method::PATCH, "application/apply-patch+yaml", as_yaml(manifest))
             }
-            Verb::Evict(options) => {
+            CallVerb::Evict(options) => {
                 let eviction = json!({
                     "apiVersion": "policy/v1",
                     "kind": "Eviction",
@@ -105,7 +105,7 @@ impl<'a> Call<'a> {
                 (Method::POST, JSON, eviction.to_string())
             }
             // The server ignores the query of a delete that has a body.
-            Verb::Delete(options) => {
+            CallVerb::Delete(options) => {
                 let dry_run = options.dry_run || self.dry_run;
                 (
                     Method::DELETE,

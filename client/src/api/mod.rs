@@ -11,7 +11,7 @@ use http::{Extensions, HeaderValue, header, request};
 use tower::Layer as _;
 
 pub use self::{
-    call::{Call, Received, Verb},
+    call::{Call, CallVerb, Received},
     list::{ListOptions, Listed},
     watch::{OpenWatch, WatchEvent},
 };

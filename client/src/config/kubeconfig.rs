@@ -8,7 +8,7 @@ use std::{
 use kube::{Config, config::Kubeconfig};
 
 use super::{document, field, selection::select};
-use crate::ConfigError;
+pub use crate::ConfigError;
 
 /// The configuration in `path`, or else in the files of `KUBECONFIG`, `~/.kube/config` or the Pod.
 ///

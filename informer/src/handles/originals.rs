@@ -15,7 +15,7 @@ use kube::core::DynamicObject;
 use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
-use watchkeep_client::{Call, Client, Collection, Encoded, Encoding, Item, Kind, Verb};
+use watchkeep_client::{Call, CallVerb, Client, Collection, Encoded, Encoding, Item, Kind};
 
 use super::running::Running;
 use crate::{ApiError, Key, Query, diagnostics::Scope, store::Decoder};
@@ -176,7 +176,8 @@ impl Originals {
         if source.lock().is_whole == Some(true) {
             return Ok(Some(json));
         }
-        let read: DynamicObject = client.call(Call::new(kind, key, Verb::Get)).await?.decode()?;
+        let read: DynamicObject =
+            client.call(Call::new(kind, key, CallVerb::Get)).await?.decode()?;
         if read.metadata.resource_version.as_deref() != Some(version) {
             return Ok(None);
         }

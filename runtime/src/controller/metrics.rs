@@ -52,68 +52,57 @@ pub(super) struct Series {
 
 impl ControllerMetrics {
     pub fn register(registry: &Registry) -> prometheus::Result<Self> {
-        let full = |name: &str| format!("controller_runtime_{name}");
-        let count = |name, help: &str| counter!(full(name), help, &["controller"], registry);
-        let level = |name, help: &str| gauge!(full(name), help, &["controller"], registry);
+        let count = |name: &str, help: &str| counter!(name, help, &["controller"], registry);
+        let level = |name: &str, help: &str| gauge!(name, help, &["controller"], registry);
+        let (by_result, by_name) = (&["controller", "result"], &["name", "controller"]);
+        let peer = |name: &str| format!("controller_runtime_{name}");
         Ok(Self {
             queues: QueueMetrics::register(registry)?,
-            results: counter!(
-                full("reconcile_total"),
-                "Syncs, by result.",
-                &["controller", "result"],
-                registry
-            )?,
-            errors: count("reconcile_errors_total", "Syncs that failed, for any reason.")?,
+            results: counter!(peer("reconcile_total"), "Syncs, by result.", by_result, registry)?,
+            errors: count(&peer("reconcile_errors_total"), "Syncs that failed, for any reason.")?,
             terminal_errors: count(
-                "terminal_reconcile_errors_total",
+                &peer("terminal_reconcile_errors_total"),
                 "Syncs that failed for good.",
             )?,
-            panics: count("reconcile_panics_total", "Syncs that panicked.")?,
-            timeouts: count("reconcile_timeouts_total", "Syncs that overran their deadline.")?,
+            panics: count(&peer("reconcile_panics_total"), "Syncs that panicked.")?,
+            timeouts: count(
+                &peer("reconcile_timeouts_total"),
+                "Syncs that overran their deadline.",
+            )?,
             drops: counter!(
                 "workqueue_drops_total",
                 "Keys dropped after their last retry.",
-                &["name", "controller"],
+                by_name,
                 registry
             )?,
-            self_triggered: counter!(
+            self_triggered: count(
                 "watchkeep_self_triggered_syncs_total",
                 "Syncs that were slowed because their key keeps triggering itself.",
-                &["controller"],
-                registry
             )?,
-            standby_drops: counter!(
+            standby_drops: count(
                 "watchkeep_standby_keys_dropped_total",
                 "Keys from streams and feeds that a standby had no room for.",
-                &["controller"],
-                registry
             )?,
-            misdirected: counter!(
+            misdirected: count(
                 "watchkeep_misdirected_keys_total",
                 "Keys that a sync fed, but that are in another replica's partition.",
-                &["controller"],
-                registry
             )?,
-            undeclared_reads: counter!(
+            undeclared_reads: count(
                 "watchkeep_undeclared_reads_total",
                 "Reads by a sync of an informer that its controller does not wait for.",
-                &["controller"],
-                registry
             )?,
             time: histogram!(
-                full("reconcile_time_seconds"),
+                peer("reconcile_time_seconds"),
                 "How long syncs took.",
                 &["controller"],
                 SECONDS.into(),
                 registry
             )?,
-            workers: level("max_concurrent_reconciles", "Workers.")?,
-            active: level("active_workers", "Workers that hold a key.")?,
-            paused: gauge!(
+            workers: level(&peer("max_concurrent_reconciles"), "Workers.")?,
+            active: level(&peer("active_workers"), "Workers that hold a key.")?,
+            paused: level(
                 "watchkeep_paused_workers",
                 "Workers that have keys to sync, but wait for a cache that is behind.",
-                &["controller"],
-                registry
             )?,
         })
     }

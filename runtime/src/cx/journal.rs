@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use watchkeep_client::{Call, Key, Verb};
+use watchkeep_client::{Call, CallVerb, Key};
 
 use crate::Severity;
 
@@ -15,10 +15,10 @@ pub(crate) struct Journal {
 impl Journal {
     pub(super) fn note_write(&mut self, call: &Call<'_>) {
         let verb = match call.verb {
-            Verb::Create(_) | Verb::Evict(_) => "create",
-            Verb::Replace(_) => "update",
-            Verb::Apply(..) => "apply",
-            Verb::Delete(_) => "delete",
+            CallVerb::Create(_) | CallVerb::Evict(_) => "create",
+            CallVerb::Replace(_) => "update",
+            CallVerb::Apply(..) => "apply",
+            CallVerb::Delete(_) => "delete",
             _ => "patch",
         };
         let resource = match call.subresource {

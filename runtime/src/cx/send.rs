@@ -2,7 +2,7 @@
 
 use futures::{FutureExt, future::join_all};
 use kube::core::{ObjectMeta, params::DeleteParams};
-use watchkeep_client::{ApiError, Call, Key, Kind, Received, Verb};
+use watchkeep_client::{ApiError, Call, CallVerb, Key, Kind, Received};
 use watchkeep_informer::untyped::Factory;
 
 use super::Cx;
@@ -28,13 +28,13 @@ impl<D: Clone> Cx<D> {
         }
         let (kind, key, attempt) = (call.kind, &call.kind.key(call.key), fastrand::u64(..));
         // A retry with `generateName` would create a second object.
-        if matches!(call.verb, Verb::Create(_)) && key.name().is_empty() {
+        if matches!(call.verb, CallVerb::Create(_)) && key.name().is_empty() {
             let lags = Write::Unknown.lags(self.cluster.factory(), kind, key);
             self.pending().ambiguous_creates.insert(attempt, lags);
         }
         let outcome = self.send(call).await.and_then(|reply| {
             match call.verb {
-                Verb::Delete(options) | Verb::Evict(options) => {
+                CallVerb::Delete(options) | CallVerb::Evict(options) => {
                     let uid =
                         uid_of(options).map_or_else(|| reply.deleted_uid(), |uid| Ok(Some(uid)));
                     self.note_deleted(kind, key, uid?);
@@ -46,7 +46,9 @@ impl<D: Clone> Cx<D> {
         match (&outcome, call.verb) {
             (Err(error), _) if error.is_ambiguous() => return outcome,
             // Another writer was first, and the caches may not know that either.
-            (Err(error), Verb::Delete(options) | Verb::Evict(options)) if error.is_not_found() => {
+            (Err(error), CallVerb::Delete(options) | CallVerb::Evict(options))
+                if error.is_not_found() =>
+            {
                 self.note_deleted(kind, key, uid_of(options));
             }
             _ => {}
@@ -57,7 +59,7 @@ impl<D: Clone> Cx<D> {
 
     /// Reads an object from the server, and keeps the reply for this sync's writes.
     pub(super) async fn fetch(&self, kind: &Kind, key: &Key) -> Result<Received, ApiError> {
-        let reply = self.send(Call::new(kind, key, Verb::Get)).await?;
+        let reply = self.send(Call::new(kind, key, CallVerb::Get)).await?;
         self.pending().keep_reply(self.id(kind, key), kind, reply.clone());
         reply.metadata().iter().for_each(|meta| self.expect_in_caches(kind, meta, &reply, false));
         Ok(reply)
@@ -110,7 +112,7 @@ impl<D: Clone> Cx<D> {
         self.await_in_caches(kind, &key, Write::Stored(&meta, reply));
         // The reply to any other subresource is not the object.
         if matches!(call.subresource, None | STATUS) {
-            let may_be_new = matches!(call.verb, Verb::Create(_) | Verb::Apply(..));
+            let may_be_new = matches!(call.verb, CallVerb::Create(_) | CallVerb::Apply(..));
             self.expect_in_caches(kind, &meta, reply, may_be_new);
             self.pending().keep_reply(id.clone(), kind, reply.clone());
         }

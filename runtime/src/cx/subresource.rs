@@ -7,7 +7,7 @@ use kube::core::{
 };
 use serde::Serialize;
 use serde_json::{Value, json};
-use watchkeep_client::{ApiError, AsObject, Call, Key, Kind, Object, Received, Verb};
+use watchkeep_client::{ApiError, AsObject, Call, CallVerb, Key, Kind, Object, Received};
 
 use super::{
     Addressable, Cx,
@@ -31,7 +31,8 @@ impl<D: Clone> Cx<D> {
         let precondition = Preconditions { uid: meta.uid.clone(), resource_version: None };
         let (key, options) = (Key::from(meta), DeleteParams::default().preconditions(precondition));
         unless_gone(
-            self.write(Call::new(&kind, &key, Verb::Evict(&options)).on(Some("eviction"))).await,
+            self.write(Call::new(&kind, &key, CallVerb::Evict(&options)).on(Some("eviction")))
+                .await,
         )
     }
 
@@ -46,7 +47,7 @@ impl<D: Clone> Cx<D> {
         let (kind, meta) = (Kind::of::<K>(&self.dynamic), object.as_object().meta());
         let patch = json!({"spec": {"replicas": replicas}});
         self.write_to_same_object(&kind, meta, Some("scale"), patch, |patch, _| {
-            Verb::MergePatch(patch)
+            CallVerb::MergePatch(patch)
         })
         .await
         .map(drop)
@@ -64,7 +65,7 @@ impl<D: Clone> Cx<D> {
         let body =
             manifest(&kind, &json!({"metadata": {"name": meta.name}, "status": to_json(status)?}))?;
         self.write_to_same_object(&kind, meta, STATUS, body, |body, manager| {
-            Verb::Apply(body, manager)
+            CallVerb::Apply(body, manager)
         })
         .await?
         .decode()
@@ -77,7 +78,7 @@ impl<D: Clone> Cx<D> {
         read: &ObjectMeta,
         subresource: Option<&str>,
         unconditional: Value,
-        verb: for<'a> fn(&'a Value, &'a str) -> Verb<'a>,
+        verb: for<'a> fn(&'a Value, &'a str) -> CallVerb<'a>,
     ) -> Result<Received, ApiError> {
         let (key, mut body, mut attempts) =
             (Key::from(read), unconditional.clone(), 1..2 * ATTEMPTS);

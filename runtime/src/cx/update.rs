@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use serde_json::Value;
-use watchkeep_client::{ApiError, AsObject, Call, Encoded, Key, Kind, Received, Verb};
+use watchkeep_client::{ApiError, AsObject, Call, CallVerb, Encoded, Key, Kind, Received};
 
 use super::{
     Addressable, Cx, Writable,
@@ -82,7 +82,7 @@ impl<D: Clone> Cx<D> {
         }
         let body = carry_over(view::<K>, &stored.json, &before, &after)
             .map_err(|unclear| refusal(&unclear))?;
-        match self.write(Call::new(&kind, &key, Verb::Replace(&body)).on(subresource)).await {
+        match self.write(Call::new(&kind, &key, CallVerb::Replace(&body)).on(subresource)).await {
             // A PUT of an object that is gone can be a conflict over its UID. A read tells which it is.
             Err(conflict) if conflict.is_conflict() && stored.is_from_informer => {
                 let gone = self.fetch(&kind, &key).await.err().filter(ApiError::is_not_found);

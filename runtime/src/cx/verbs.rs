@@ -5,7 +5,7 @@ use kube::core::{
     params::{DeleteParams, PropagationPolicy},
 };
 use serde::Serialize;
-use watchkeep_client::{ApiError, AsObject, Call, Key, Kind, Object, Verb};
+use watchkeep_client::{ApiError, AsObject, Call, CallVerb, Key, Kind, Object};
 
 use super::{
     Addressable, Cx, Writable,
@@ -26,7 +26,7 @@ impl<D: Clone> Cx<D> {
         let object = object.as_object();
         let kind = Kind::of::<K>(&self.dynamic);
         let (key, body) = (Key::of(object), manifest(&kind, object)?);
-        self.write(Call::new(&kind, &key, Verb::Create(&body))).await?.decode()
+        self.write(Call::new(&kind, &key, CallVerb::Create(&body))).await?.decode()
     }
 
     /// Sends a JSON merge patch. Put `metadata.resourceVersion` in it to make it conditional.
@@ -35,7 +35,7 @@ impl<D: Clone> Cx<D> {
         object: &impl AsObject<K>,
         patch: &impl Serialize,
     ) -> Result<K, ApiError> {
-        self.send_patch(object.as_object(), Verb::MergePatch(&to_json(patch)?), None).await
+        self.send_patch(object.as_object(), CallVerb::MergePatch(&to_json(patch)?), None).await
     }
 
     /// Sends a JSON patch: a list of operations such as `{"op": "remove", "path": "/spec/ports/0"}`.
@@ -44,7 +44,7 @@ impl<D: Clone> Cx<D> {
         object: &impl AsObject<K>,
         operations: &impl Serialize,
     ) -> Result<K, ApiError> {
-        self.send_patch(object.as_object(), Verb::JsonPatch(&to_json(operations)?), None).await
+        self.send_patch(object.as_object(), CallVerb::JsonPatch(&to_json(operations)?), None).await
     }
 
     /// Sends a strategic merge patch, which merges lists such as `containers` by name. Custom resources refuse it.
@@ -53,7 +53,7 @@ impl<D: Clone> Cx<D> {
         object: &impl AsObject<K>,
         patch: &impl Serialize,
     ) -> Result<K, ApiError> {
-        self.send_patch(object.as_object(), Verb::StrategicPatch(&to_json(patch)?), None).await
+        self.send_patch(object.as_object(), CallVerb::StrategicPatch(&to_json(patch)?), None).await
     }
 
     /// As [`patch`](Self::patch), on the status subresource. The patch includes the key `status`.
@@ -62,7 +62,7 @@ impl<D: Clone> Cx<D> {
         object: &impl AsObject<K>,
         patch: &impl Serialize,
     ) -> Result<K, ApiError> {
-        self.send_patch(object.as_object(), Verb::MergePatch(&to_json(patch)?), STATUS).await
+        self.send_patch(object.as_object(), CallVerb::MergePatch(&to_json(patch)?), STATUS).await
     }
 
     /// Deletes an object, and in the background its dependents. One that is already gone is no error.
@@ -100,7 +100,7 @@ impl<D: Clone> Cx<D> {
         }
         let uid = &mut options.preconditions.get_or_insert_default().uid;
         *uid = uid.take().or(meta.uid.clone());
-        unless_gone(self.write(Call::new(kind, &key, Verb::Delete(&options))).await)
+        unless_gone(self.write(Call::new(kind, &key, CallVerb::Delete(&options))).await)
     }
 
     /// A policy in the request would override the object's finalizers, so one is sent only to prevent orphaning.
@@ -127,7 +127,7 @@ impl<D: Clone> Cx<D> {
     async fn send_patch<K: Object<DynamicType = D>>(
         &self,
         object: &K,
-        patch: Verb<'_>,
+        patch: CallVerb<'_>,
         subresource: Option<&'static str>,
     ) -> Result<K, ApiError> {
         let (kind, key) = (Kind::of::<K>(&self.dynamic), Key::of(object));

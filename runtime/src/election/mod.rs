@@ -11,7 +11,7 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until, timeout},
 };
-use watchkeep_client::{ApiError, Verb};
+use watchkeep_client::{ApiError, CallVerb};
 
 use self::handover::Offer;
 use crate::lease::{
@@ -105,7 +105,7 @@ impl Elector {
         if now < self.lock.free_at() {
             role.send_replace(Role::Standby);
             if let Some(lease) = Offer::accept(&self.lease, &self.us.identity, readiness) {
-                self.us.client.write(&self.us.key, Verb::Replace(&json!(lease))).await?;
+                self.us.client.write(&self.us.key, CallVerb::Replace(&json!(lease))).await?;
             }
             return Ok(false);
         }
@@ -172,7 +172,8 @@ impl Elector {
         metadata.name = Some(self.us.key.name().into());
         metadata.resource_version = over.as_deref().map(Into::into);
         let lease = json!(Lease { metadata, spec: self.lease.spec_for(&record) });
-        let verb = if over.is_some() { Verb::Replace(&lease) } else { Verb::Create(&lease) };
+        let verb =
+            if over.is_some() { CallVerb::Replace(&lease) } else { CallVerb::Create(&lease) };
         self.may_hold = true;
         let Swapped { is_stored, lease } = self.us.client.swap(&self.us.key, verb).await?;
         let (now, found) = (Instant::now(), lease.as_single(self.us.timing.lease_duration));

@@ -13,7 +13,7 @@ use tokio::{
     sync::{mpsc, oneshot},
     time::sleep,
 };
-use watchkeep_client::{ApiError, Call, Client, Key, Kind, Verb};
+use watchkeep_client::{ApiError, Call, CallVerb, Client, Key, Kind};
 
 use self::correlator::Correlator;
 pub(crate) use self::occurrence::Occurrence;
@@ -131,10 +131,10 @@ async fn write(client: &Client, event: &Event) -> Result<(), ApiError> {
     if event.count > Some(1) {
         let Event { count, last_timestamp, message, .. } = event;
         let patch = json!({"count": count, "lastTimestamp": last_timestamp, "message": message});
-        match client.call(Call::new(&kind, &key, Verb::MergePatch(&patch))).await {
+        match client.call(Call::new(&kind, &key, CallVerb::MergePatch(&patch))).await {
             Err(error) if error.is_not_found() => {}
             outcome => return outcome.map(drop),
         }
     }
-    client.call(Call::new(&kind, &key, Verb::Create(&json!(event)))).await.map(drop)
+    client.call(Call::new(&kind, &key, CallVerb::Create(&json!(event)))).await.map(drop)
 }

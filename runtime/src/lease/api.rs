@@ -8,7 +8,7 @@ use kube::{Resource, core::ObjectMeta};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 use tokio::time::timeout;
-use watchkeep_client::{ApiError, Call, Client, Key, Kind, Received, Verb};
+use watchkeep_client::{ApiError, Call, CallVerb, Client, Key, Kind, Received};
 
 use super::records::{Leader, LeaderLease, Version};
 
@@ -116,14 +116,14 @@ pub(crate) struct LeaseClient {
 
 impl LeaseClient {
     pub async fn get(&self, key: &Key) -> Result<Lease, ApiError> {
-        match self.call(key, Verb::Get).await {
+        match self.call(key, CallVerb::Get).await {
             Err(error) if error.is_not_found() => Ok(Lease::default()),
             reply => reply?.decode(),
         }
     }
 
     /// After an error the outcome is unknown.
-    pub async fn swap(&self, key: &Key, verb: Verb<'_>) -> Result<Swapped, ApiError> {
+    pub async fn swap(&self, key: &Key, verb: CallVerb<'_>) -> Result<Swapped, ApiError> {
         Ok(match self.write(key, verb).await? {
             Some(reply) => Swapped { is_stored: true, lease: reply.decode()? },
             None => Swapped { is_stored: false, lease: self.get(key).await? },
@@ -131,14 +131,14 @@ impl LeaseClient {
     }
 
     /// Returns `None` if the Lease has changed or gone since the version that is written over.
-    pub async fn write(&self, key: &Key, verb: Verb<'_>) -> Result<Option<Received>, ApiError> {
+    pub async fn write(&self, key: &Key, verb: CallVerb<'_>) -> Result<Option<Received>, ApiError> {
         match self.call(key, verb).await {
             Err(error) if error.code() == Some(409) || error.is_not_found() => Ok(None),
             reply => reply.map(Some),
         }
     }
 
-    async fn call(&self, key: &Key, verb: Verb<'_>) -> Result<Received, ApiError> {
+    async fn call(&self, key: &Key, verb: CallVerb<'_>) -> Result<Received, ApiError> {
         let kind = Kind::of::<Lease>(&());
         let reply = timeout(self.timeout, self.client.call(Call::new(&kind, key, verb))).await;
         reply.map_err(|_| ApiError::timed_out(self.timeout))?

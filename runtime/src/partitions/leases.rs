@@ -6,7 +6,7 @@ use kube::core::params::{DeleteParams, Preconditions};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use watchkeep_client::{ApiError, Key, Query, Verb};
+use watchkeep_client::{ApiError, CallVerb, Key, Query};
 use watchkeep_informer::{Informer, Informers};
 
 use super::protocol::{Member, Outcome, Stored, View, Write};
@@ -150,7 +150,7 @@ impl Leases {
                 let unchanged =
                     Preconditions { resource_version: Some(over.to_string()), uid: None };
                 let delete = DeleteParams::default().preconditions(unchanged);
-                self.client.write(&self.key_of(identity), Verb::Delete(&delete)).await?;
+                self.client.write(&self.key_of(identity), CallVerb::Delete(&delete)).await?;
                 return Ok(Outcome::Unknown);
             }
         };
@@ -173,7 +173,8 @@ impl Leases {
         let metadata =
             json!({"name": key.name(), "resourceVersion": over, "annotations": {ANNOTATION: note}});
         let lease = json!({"metadata": metadata, "spec": spec});
-        let verb = if over.is_some() { Verb::MergePatch(&lease) } else { Verb::Create(&lease) };
+        let verb =
+            if over.is_some() { CallVerb::MergePatch(&lease) } else { CallVerb::Create(&lease) };
         self.client.swap(key, verb).await
     }
 }

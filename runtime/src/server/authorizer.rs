@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
-use watchkeep_client::{ApiError, Call, Client, Key, Kind, Object, Verb, layers::Unlimited};
+use watchkeep_client::{ApiError, Call, CallVerb, Client, Key, Kind, Object, layers::Unlimited};
 
 const ALLOWED_FOR: Duration = Duration::from_secs(60);
 const DENIED_FOR: Duration = Duration::from_secs(30);
@@ -89,6 +89,9 @@ impl Authorizer {
     async fn ask<K: Object<DynamicType = ()>>(&self, spec: Value) -> Result<K, ApiError> {
         let kind = Kind::of::<K>(&());
         let review = json!({"apiVersion": kind.resource.api_version, "kind": kind.resource.kind, "spec": spec});
-        self.client.call(Call::new(&kind, &Key::named(""), Verb::Create(&review))).await?.whole()
+        self.client
+            .call(Call::new(&kind, &Key::named(""), CallVerb::Create(&review)))
+            .await?
+            .whole()
     }
 }

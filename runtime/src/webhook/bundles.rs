@@ -6,7 +6,7 @@ use k8s_openapi::{ByteString, api::admissionregistration::v1::WebhookClientConfi
 use kube::core::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use watchkeep_client::{ApiError, Call, Client, Key, Kind, Verb};
+use watchkeep_client::{ApiError, Call, CallVerb, Client, Key, Kind};
 
 /// A webhook configuration, or a CRD with a conversion.
 pub(super) struct Holder {
@@ -54,10 +54,11 @@ struct Entry {
 impl Holder {
     /// An object that does not exist has none.
     pub async fn read(&self, client: &Client, service: &Key) -> Result<Bundles, ApiError> {
-        let object: Object = match client.call(Call::new(&self.kind, &self.key, Verb::Get)).await {
-            Err(error) if error.is_not_found() => return Ok(Bundles::default()),
-            reply => reply?.whole()?,
-        };
+        let object: Object =
+            match client.call(Call::new(&self.kind, &self.key, CallVerb::Get)).await {
+                Err(error) if error.is_not_found() => return Ok(Bundles::default()),
+                reply => reply?.whole()?,
+            };
         let entries = object
             .webhooks
             .into_iter()
@@ -107,7 +108,7 @@ impl Holder {
         let unchanged = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": read.resource_version});
         let patch = Value::from_iter([unchanged].into_iter().chain(edits));
         client
-            .call(Call::new(&self.kind, &self.key, Verb::JsonPatch(&patch)))
+            .call(Call::new(&self.kind, &self.key, CallVerb::JsonPatch(&patch)))
             .await
             .map(|_| is_stale)
     }

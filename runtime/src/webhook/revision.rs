@@ -5,7 +5,7 @@
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::json;
 use tokio::sync::watch;
-use watchkeep_client::{ApiError, Call, Client, Key, Kind, Verb};
+use watchkeep_client::{ApiError, Call, CallVerb, Client, Key, Kind};
 
 /// This is a stored format.
 pub(super) const ANNOTATION: &str = "watchkeep/ready-revision";
@@ -35,7 +35,9 @@ impl Revision {
             return Ok(false);
         }
         let patch = json!({"metadata": {"annotations": {ANNOTATION: name}}});
-        client.call(Call::new(&Kind::of::<Secret>(&()), secret, Verb::MergePatch(&patch))).await?;
+        client
+            .call(Call::new(&Kind::of::<Secret>(&()), secret, CallVerb::MergePatch(&patch)))
+            .await?;
         self.was_noted = true;
         Ok(true)
     }

@@ -14,7 +14,7 @@ use tokio::{
     sync::Notify,
     time::{Instant, sleep},
 };
-use watchkeep_client::{Call, Client, Key, Kind, Query, Verb};
+use watchkeep_client::{Call, CallVerb, Client, Key, Kind, Query};
 use watchkeep_informer::Informers;
 
 use super::{
@@ -173,7 +173,7 @@ impl Rotation {
     async fn read(&self) -> Result<(ObjectMeta, Option<Authorities>)> {
         let secret: Secret = match self
             .client
-            .call(Call::new(&Kind::of::<Secret>(&()), &self.secret, Verb::Get))
+            .call(Call::new(&Kind::of::<Secret>(&()), &self.secret, CallVerb::Get))
             .await
         {
             Err(error) if error.is_not_found() => return Ok((ObjectMeta::default(), None)),
@@ -199,7 +199,7 @@ impl Rotation {
             .call(Call::new(
                 &Kind::of::<Secret>(&()),
                 &self.secret,
-                Verb::Apply(&secret, FIELD_MANAGER),
+                CallVerb::Apply(&secret, FIELD_MANAGER),
             ))
             .await?;
         Ok(Duration::ZERO)

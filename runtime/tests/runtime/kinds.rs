@@ -8,8 +8,8 @@ use kube::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tracing::Level;
+use watchkeep::kinds;
 use watchkeep::{Manager, Settings, webhook::Webhook};
-use watchkeep_client::kinds;
 use watchkeep_testkit::{Check, Kind, Match, ensure, ensure_eq, eventually, rule};
 
 use crate::{

@@ -20,7 +20,7 @@ use kube::client::Body;
 use sha2::{Digest, Sha512};
 use tokio::time::timeout;
 
-use super::{Progress, Report};
+use super::progress::{Progress, Report};
 use crate::{DEADLINE, Error, Result, error::IoContext, reply::open_url};
 
 const RELEASE: &str =

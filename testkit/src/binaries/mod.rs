@@ -1,18 +1,20 @@
 //! Finds the server binaries, or fetches them into the cache.
 
 mod bundle;
+mod progress;
 #[cfg(test)]
 mod tests;
 
 use std::{
-    env, fmt,
+    env,
     fs::{self, File, TryLockError},
     path::{Path, PathBuf},
     process::Command,
     time::Duration,
 };
 
-use self::bundle::Bundle;
+pub use self::progress::Progress;
+use self::{bundle::Bundle, progress::Report};
 use crate::{
     Error, Process, Result,
     error::{IoContext, describe},
@@ -22,53 +24,6 @@ use crate::{
 const DEFAULT_VERSION: &str = "1.34.3";
 const ETCD_VARIABLE: &str = "TEST_ASSET_ETCD";
 const FETCH_DEADLINE: Duration = Duration::from_secs(20 * 60);
-
-type Report<'a> = &'a (dyn Fn(Progress) + Sync);
-
-/// A step of fetching the binaries. Displays as a line for a user.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Progress {
-    /// Another test or process is fetching them.
-    Waiting,
-    /// They are being installed from conda-forge.
-    #[non_exhaustive]
-    Installing {
-        /// `micromamba`, `mamba` or `conda`.
-        tool: PathBuf,
-        /// The Kubernetes version.
-        version: String,
-    },
-    /// The envtest bundle is being downloaded. Reported every 10 MiB.
-    #[non_exhaustive]
-    Downloading {
-        /// How much has arrived.
-        bytes: u64,
-    },
-    /// The bundle has passed its checksum and is being unpacked.
-    Unpacking,
-}
-
-impl fmt::Display for Progress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Waiting => {
-                write!(f, "waiting for another process to fetch the Kubernetes binaries")
-            }
-            Self::Installing { tool, version } => {
-                write!(
-                    f,
-                    "installing Kubernetes {version} and etcd from conda-forge with {}",
-                    tool.display()
-                )
-            }
-            Self::Downloading { bytes } => {
-                write!(f, "downloading the envtest bundle: {} MiB", bytes >> 20)
-            }
-            Self::Unpacking => write!(f, "unpacking the envtest bundle"),
-        }
-    }
-}
 
 /// A folder that holds `etcd` and `kube-apiserver`.
 ///

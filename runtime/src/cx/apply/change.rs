@@ -1,7 +1,7 @@
 //! Applies a manifest to an object that exists, so that all of the change arrives and nothing else is harmed.
 
 use serde_json::{Value, json};
-use watchkeep_client::{ApiError, Call, Verb};
+use watchkeep_client::{ApiError, Call, CallVerb};
 
 use super::{
     Current, Wanted, built_in,
@@ -54,7 +54,7 @@ impl<D: Clone> Cx<D> {
             return Err(refusal);
         };
         if self.stores_nothing() {
-            return self.read(self.write(Call::new(kind, key, Verb::JsonPatch(&patch))).await?);
+            return self.read(self.write(Call::new(kind, key, CallVerb::JsonPatch(&patch))).await?);
         }
         // With the claim, one apply both removes them and sets our fields, so the object is never in between.
         stored.claim(&self.field_manager, &kind.resource.api_version, &removed);

@@ -6,7 +6,7 @@
 use std::{cmp::Reverse, collections::BTreeSet};
 
 use serde_json::{Value, json};
-use watchkeep_client::{ApiError, Call, StatusCause, Verb};
+use watchkeep_client::{ApiError, Call, CallVerb, StatusCause};
 
 use super::{
     Wanted,
@@ -79,7 +79,7 @@ impl<D: Clone> Refused<'_, D> {
     /// Why the kind's validation would refuse this variant: empty if it would not. `None` if the dry run got no verdict.
     async fn causes(&self, variant: &Variant) -> Result<Option<Vec<StatusCause>>, ApiError> {
         let patch = self.patch(&self.merged(variant));
-        let call = Call::new(&self.wanted.kind, &self.wanted.key, Verb::JsonPatch(&patch));
+        let call = Call::new(&self.wanted.kind, &self.wanted.key, CallVerb::JsonPatch(&patch));
         match self.cx.dry_run().write(call).await {
             Ok(_) => Ok(Some(Vec::new())),
             Err(error) if error.is_invalid() => Ok(Some(error.causes().into())),
@@ -101,7 +101,7 @@ impl<D: Clone> Refused<'_, D> {
         let new = self.wanted.initial.as_ref().map_or(self.manifest, |initial| &initial.manifest);
         let mut new = new.clone();
         new["metadata"]["resourceVersion"] = Value::Null;
-        match self.cx.dry_run().write(Call::new(kind, key, Verb::Create(&new))).await {
+        match self.cx.dry_run().write(Call::new(kind, key, CallVerb::Create(&new))).await {
             Err(error) if !error.is_already_exists() => Err(error),
             _ => Ok(()),
         }

@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 use kube::core::ObjectMeta;
 use serde_json::Value;
-use watchkeep_client::{ApiError, AsObject, Call, Key, Kind, Object, Received, Verb};
+use watchkeep_client::{ApiError, AsObject, Call, CallVerb, Key, Kind, Object, Received};
 
 pub(crate) use self::accepted::AcceptedApplies;
 use self::{
@@ -175,7 +175,7 @@ impl<D: Clone> Cx<D> {
         let created = match wanted.initial {
             // What a create has written is not the apply's, so no later apply removes it.
             Some(_) => {
-                self.read(self.write(Call::new(kind, key, Verb::Create(&manifest))).await?)?
+                self.read(self.write(Call::new(kind, key, CallVerb::Create(&manifest))).await?)?
             }
             None => self.send_apply(wanted, manifest, Some(ONLY_CREATE)).await?,
         };
@@ -198,7 +198,8 @@ impl<D: Clone> Cx<D> {
             manifest["metadata"]["resourceVersion"] = version.into();
         }
         let applied = self.read::<K>(
-            self.write(Call::new(kind, key, Verb::Apply(&manifest, &self.field_manager))).await?,
+            self.write(Call::new(kind, key, CallVerb::Apply(&manifest, &self.field_manager)))
+                .await?,
         )?;
         if !self.stores_nothing()
             && let Ok(Some(drift)) = self.drift(kind, marked, &applied)

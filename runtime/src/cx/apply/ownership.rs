@@ -1,7 +1,7 @@
 //! Rewrites `managedFields`, which decides what the next apply removes: the fields that are ours alone, and that it lacks.
 
 use serde_json::{Value, json};
-use watchkeep_client::{ApiError, Call, Key, Kind, Received, Verb};
+use watchkeep_client::{ApiError, Call, CallVerb, Key, Kind, Received};
 
 use super::field_set::{Entry, FieldSet, Path};
 use crate::cx::{Cx, send::version_read};
@@ -70,7 +70,7 @@ impl<D: Clone> Cx<D> {
         mut patch: Value,
     ) -> Result<String, ApiError> {
         patch["metadata"]["resourceVersion"] = version.into();
-        let patched = self.write(Call::new(kind, key, Verb::MergePatch(&patch))).await?;
+        let patched = self.write(Call::new(kind, key, CallVerb::MergePatch(&patch))).await?;
         Ok(version_read(&patched.metadata()?)?.into())
     }
 }

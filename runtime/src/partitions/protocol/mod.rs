@@ -26,7 +26,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use tokio::time::Instant;
 
 pub(crate) use self::records::{Member, Outcome, Stored, View, Write};
-use self::{assignment::assign, observed::Observed, standing::Standing};
+use self::{assignment::assign, observed::Observed};
 use super::Partition;
 use crate::lease::{Identity, Leader, Lock, Readiness, Scheme, Term, Timing, Version};
 
@@ -85,6 +85,20 @@ pub(crate) struct Protocol {
     guarded_until: Instant,
     /// The last view is known to be from after this time, as it shows a write that was sent then.
     view_is_after: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Standing {
+    /// That of the caches now.
+    actual: Readiness,
+    /// It follows a fall only after the grace, as a watch that fails for a moment must not move partitions.
+    settled: Readiness,
+    worse_since: Option<Instant>,
+    ready_since: Option<Instant>,
+    /// It has asked for partitions, so its probation is over.
+    has_joined: bool,
+    /// Since when it has led beside a readier member.
+    outdone_since: Option<Instant>,
 }
 
 enum Claim {

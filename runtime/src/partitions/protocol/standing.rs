@@ -2,25 +2,11 @@
 
 use tokio::time::Instant;
 
-use super::{Phase, Protocol, observed::Seen};
+use super::{Phase, Protocol, Standing, observed::Seen};
 use crate::lease::Readiness;
 
 /// A member that has not renewed for this many retry periods has probably crashed.
 const OVERDUE: u32 = 2;
-
-#[derive(Default)]
-pub(super) struct Standing {
-    /// That of the caches now.
-    pub actual: Readiness,
-    /// It follows a fall only after the grace, as a watch that fails for a moment must not move partitions.
-    settled: Readiness,
-    worse_since: Option<Instant>,
-    ready_since: Option<Instant>,
-    /// It has asked for partitions, so its probation is over.
-    has_joined: bool,
-    /// Since when it has led beside a readier member.
-    outdone_since: Option<Instant>,
-}
 
 impl Protocol {
     pub(super) fn judge(&mut self, now: Instant, actual: Readiness) {
