@@ -5,7 +5,8 @@ use kube::{Resource, core::ObjectMeta};
 use crate::AsObject;
 
 /// The namespace and name of an object. It is cheap to clone, and prints as `namespace/name` or `name`.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, derive_more::Debug)]
+#[debug("{text:?}")]
 pub struct Key {
     text: Arc<str>,
     /// Where the name starts in `text`; 0 without a namespace.
@@ -84,12 +85,6 @@ impl PartialOrd for Key {
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)
-    }
-}
-
-impl fmt::Debug for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(&self.text, f)
     }
 }
 

@@ -5,7 +5,9 @@ use kube::core::ObjectMeta;
 use crate::{Key, Selector};
 
 /// An object that exists but does not fit its Rust type.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+// The metadata is not shown: an annotation can hold a copy of a Secret.
+#[debug("Unreadable({:?})", self.to_string())]
 pub struct Unreadable(Arc<Details>);
 
 struct Details {
@@ -49,13 +51,6 @@ impl Unreadable {
 impl fmt::Display for Unreadable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "cannot decode {} {:?}: {}", self.0.kind, self.key(), self.problem())
-    }
-}
-
-// Not derived: an annotation can hold a copy of a Secret.
-impl fmt::Debug for Unreadable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Unreadable").field(&self.to_string()).finish()
     }
 }
 

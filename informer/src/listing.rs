@@ -1,6 +1,5 @@
 use std::{
     collections::BTreeMap,
-    fmt,
     sync::{Arc, OnceLock},
 };
 
@@ -38,6 +37,8 @@ pub enum CacheError {
 
 /// The result of a list or an index look-up: the objects in key order, and the reasons why some may be missing. Use
 /// [`complete`](Self::complete) if acting on a partial result could do harm, or else [`readable`](Self::readable).
+#[derive(derive_more::Debug)]
+#[debug("Listing({} objects, gaps: {:?})", objects.len(), self.gaps())]
 #[must_use]
 pub struct Listing<K> {
     pub(crate) objects: Vec<Arc<K>>,
@@ -108,13 +109,6 @@ impl<K: Resource> Listing<K> {
             CacheError::Unreadable(object) => object.may_match(selector),
             CacheError::NotListed { .. } | CacheError::Behind { .. } => true,
         })
-    }
-}
-
-impl<K> fmt::Debug for Listing<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let objects = self.objects.len();
-        f.debug_struct("Listing").field("objects", &objects).field("gaps", &self.gaps()).finish()
     }
 }
 

@@ -1,9 +1,6 @@
 //! A client and its informers, for the process's own cluster and for others.
 
-use std::{
-    fmt,
-    sync::{Arc, Weak},
-};
+use std::sync::{Arc, Weak};
 
 use futures::{FutureExt, future::join_all};
 use parking_lot::Mutex;
@@ -22,7 +19,8 @@ use crate::{
 };
 
 /// One cluster: its client and its shared informers. Clones share both.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Cluster({:?})", self.informers().options().cluster_name)]
 pub struct Cluster(pub(crate) Arc<Parts>);
 
 pub(crate) struct Parts {
@@ -62,14 +60,9 @@ fn alive(clusters: &Mutex<Vec<Weak<Parts>>>) -> Vec<Cluster> {
     clusters.lock().iter().filter_map(Weak::upgrade).map(Cluster).collect()
 }
 
-impl fmt::Debug for Cluster {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Cluster").field(&self.informers().options().cluster_name).finish()
-    }
-}
-
 /// Connects to further clusters with a manager's settings, metrics and leadership.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Connector({user_agent:?})")]
 pub struct Connector {
     pub(crate) settings: Arc<Settings>,
     user_agent: String,
@@ -162,11 +155,5 @@ impl Connector {
 
     pub(crate) fn clusters(&self) -> Vec<Cluster> {
         alive(&self.clusters)
-    }
-}
-
-impl fmt::Debug for Connector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Connector").field("user_agent", &self.user_agent).finish_non_exhaustive()
     }
 }

@@ -12,6 +12,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///
 /// Like `anyhow::Error`, it cannot implement `std::error::Error` and still convert from every error. Use
 /// [`find`](Self::find) to inspect the causes, and [`into_std`](Self::into_std) to pass it to `anyhow` or `thiserror`.
+#[derive(derive_more::Debug)]
+#[debug("{}", self)]
 pub struct Error {
     inner: BoxError,
     then: RetryPolicy,
@@ -150,12 +152,6 @@ impl fmt::Display for Error {
             None => link,
         });
         f.write_str(&describe_chain(links))
-    }
-}
-
-impl fmt::Debug for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
 

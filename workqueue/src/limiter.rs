@@ -3,7 +3,6 @@
 //! [`Exponential`] and [`FastSlow`] pace each key on its own, [`Bucket`] paces all keys together, and [`MaxOf`] and
 //! [`WithMaxWait`] combine them.
 
-use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
@@ -75,6 +74,8 @@ impl<K: Clone + Eq + Hash> Failures<K> {
 }
 
 /// Doubles a key's delay with each failure, without jitter.
+#[derive(derive_more::Debug)]
+#[debug("Exponential({base:?}, {max:?})")]
 pub struct Exponential<K> {
     base: Duration,
     max: Duration,
@@ -105,16 +106,9 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> RateLimiter<K> for Exponentia
     }
 }
 
-impl<K> fmt::Debug for Exponential<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Exponential")
-            .field("base", &self.base)
-            .field("max", &self.max)
-            .finish_non_exhaustive()
-    }
-}
-
 /// Retries a key quickly a few times, and slowly from then on.
+#[derive(derive_more::Debug)]
+#[debug("FastSlow({fast:?}, {slow:?}, {attempts})")]
 pub struct FastSlow<K> {
     fast: Duration,
     slow: Duration,
@@ -140,17 +134,6 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> RateLimiter<K> for FastSlow<K
 
     fn forget(&self, key: &K) {
         self.failures.forget(key);
-    }
-}
-
-impl<K> fmt::Debug for FastSlow<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { fast, slow, attempts, .. } = self;
-        f.debug_struct("FastSlow")
-            .field("fast", fast)
-            .field("slow", slow)
-            .field("attempts", attempts)
-            .finish()
     }
 }
 

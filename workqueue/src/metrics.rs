@@ -1,6 +1,5 @@
 //! The queues' Prometheus metrics.
 
-use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -51,7 +50,8 @@ pub(crate) trait Gauged: Send + Sync {
 /// | `workqueue_longest_running_processor_seconds` | The greatest of those ages. |
 ///
 /// Every value is as of the scrape.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("QueueMetrics")]
 pub struct QueueMetrics(Families);
 
 type Queues = Vec<(String, Weak<dyn Gauged>)>;
@@ -125,12 +125,6 @@ impl QueueMetrics {
         });
         queues.push((name, Arc::<Q>::downgrade(&queue)));
         queue
-    }
-}
-
-impl fmt::Debug for QueueMetrics {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("QueueMetrics").finish_non_exhaustive()
     }
 }
 

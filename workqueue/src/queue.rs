@@ -1,4 +1,3 @@
-use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +12,8 @@ use crate::work::Work;
 ///
 /// The [crate documentation](crate) states the guarantees. Methods that are not `async` work on any thread, inside a
 /// runtime or not, and never wait for a worker.
+#[derive(derive_more::Debug)]
+#[debug("Queue({lane:?})")]
 pub struct Queue<K> {
     shared: Arc<Shared<K>>,
     limiter: Arc<dyn RateLimiter<K>>,
@@ -141,13 +142,9 @@ impl<K> Clone for Queue<K> {
     }
 }
 
-impl<K> fmt::Debug for Queue<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Queue").field("lane", &self.lane).finish_non_exhaustive()
-    }
-}
-
 /// Configures a [`Queue`].
+#[derive(derive_more::Debug)]
+#[debug("Builder(lanes: {lanes})")]
 #[must_use]
 pub struct Builder<K> {
     limiter: Option<Arc<dyn RateLimiter<K>>>,
@@ -198,11 +195,5 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> Builder<K> {
         };
         let limiter = self.limiter.unwrap_or_else(|| Arc::new(limiter::default_controller()));
         Queue { shared, limiter, lane: Lane::Fast }
-    }
-}
-
-impl<K> fmt::Debug for Builder<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Builder").field("lanes", &self.lanes).finish_non_exhaustive()
     }
 }

@@ -1,6 +1,6 @@
 //! Watches.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header;
@@ -25,6 +25,8 @@ pub enum WatchEvent<'a> {
 }
 
 /// An open watch. Made by [`Client::watch`] or [`Client::stream_list`].
+#[derive(derive_more::Debug)]
+#[debug("OpenWatch")]
 pub struct OpenWatch {
     pub(super) reply: Reply,
     pub(super) reader: Box<dyn WatchReader>,
@@ -122,11 +124,5 @@ impl OpenWatch {
         }
         let ended = || ApiError::bad_reply("the watch ended in the middle of an event");
         self.reply.chunk().await?.ok_or_else(ended).map(Some)
-    }
-}
-
-impl fmt::Debug for OpenWatch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("OpenWatch").finish_non_exhaustive()
     }
 }

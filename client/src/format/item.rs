@@ -1,6 +1,6 @@
 //! Objects that have not been decoded yet.
 
-use std::{borrow::Cow, fmt};
+use std::borrow::Cow;
 
 use kube::core::ObjectMeta;
 use serde::de::DeserializeOwned;
@@ -9,7 +9,9 @@ use super::{Encoding, Identity, MetadataOnly, oversize};
 use crate::{ApiError, Key, Kind, Unreadable};
 
 /// A value in a wire format. Its bytes may be stored, but only this crate interprets them.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+// The bytes are not shown, as they may be a Secret's.
+#[debug("{encoding:?}")]
 pub struct Encoded<'a> {
     /// The format.
     pub encoding: Encoding,
@@ -30,6 +32,8 @@ impl Encoded<'_> {
 }
 
 /// An object whose identity has been read, and whose body is still encoded.
+#[derive(derive_more::Debug)]
+#[debug("{identity:?}")]
 pub struct Item<'a> {
     encoding: Encoding,
     bytes: &'a [u8],
@@ -123,17 +127,4 @@ impl<'a> Item<'a> {
 
 fn no_metadata() -> ApiError {
     ApiError::bad_reply("an object has no readable metadata")
-}
-
-// Neither shows the bytes, which may be a Secret's.
-impl fmt::Debug for Encoded<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.encoding.fmt(f)
-    }
-}
-
-impl fmt::Debug for Item<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.identity.fmt(f)
-    }
 }

@@ -1,6 +1,5 @@
 use std::{
     collections::HashMap,
-    fmt,
     sync::{Arc, Weak},
 };
 
@@ -47,7 +46,8 @@ const GAUGES: [Gauge; 8] = [
 ];
 
 /// The `watchkeep_informer_*` metrics, labelled `cluster` and `resource`. Pass it in [`Options`](crate::Options).
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("InformerMetrics")]
 pub struct InformerMetrics(Arc<Families>);
 
 struct Families {
@@ -102,12 +102,6 @@ impl InformerMetrics {
     pub fn reports(&self) -> Vec<Report> {
         let running = Vec::from_iter(self.0.informers.lock().iter().filter_map(Weak::upgrade));
         running.iter().map(|informer| informer.report()).collect()
-    }
-}
-
-impl fmt::Debug for InformerMetrics {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("InformerMetrics").finish_non_exhaustive()
     }
 }
 

@@ -1,6 +1,5 @@
 use std::{
     any::{Any, TypeId},
-    fmt,
     sync::Arc,
 };
 
@@ -17,6 +16,8 @@ use crate::{Object, Query, store::Decoder};
 type Transform<K> = Box<dyn Fn(&mut K) + Send + Sync>;
 
 /// Describes an informer. Made by [`Informers::of`].
+#[derive(derive_more::Debug)]
+#[debug("InformerBuilder({}, {})", spec.kind, spec.query)]
 #[must_use = "nothing is watched until `start` is called"]
 pub struct InformerBuilder<K> {
     factory: Arc<Factory>,
@@ -146,11 +147,4 @@ fn decoder<K: Object>(kind: &Kind, transform: Option<Transform<K>>) -> Decoder {
         }
         Ok(Arc::new(object))
     })
-}
-
-impl<K> fmt::Debug for InformerBuilder<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Spec { kind, query, .. } = &self.spec;
-        f.debug_struct("InformerBuilder").field("kind", kind).field("query", query).finish()
-    }
 }

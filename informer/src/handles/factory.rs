@@ -1,6 +1,5 @@
 use std::{
     collections::BTreeSet,
-    fmt,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -75,7 +74,8 @@ impl From<&Options> for Limits {
 
 /// Starts the informers of one cluster, so that callers who want the same objects share one watch. It does not keep
 /// them running: an informer stops when its last handle is dropped.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("{_0:?}")]
 pub struct Informers(pub(super) Arc<Factory>);
 
 /// How a framework takes part in the work of a factory's informers.
@@ -88,6 +88,8 @@ pub struct Hooks {
 }
 
 /// What is behind an [`Informers`].
+#[derive(derive_more::Debug)]
+#[debug("Informers({options:?})")]
 pub struct Factory {
     hooks: Hooks,
     client: Client,
@@ -236,17 +238,5 @@ impl Factory {
         });
         let Some((running, originals)) = found else { return Ok(None) };
         originals.find(&self.client, &running, (kind, key, version)).await
-    }
-}
-
-impl fmt::Debug for Informers {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl fmt::Debug for Factory {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Informers").field("options", &self.options).finish_non_exhaustive()
     }
 }

@@ -2,7 +2,6 @@ use std::{
     any::Any,
     borrow::Borrow,
     collections::{BTreeSet, HashMap},
-    fmt,
     hash::Hash,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
@@ -25,6 +24,8 @@ type ValuesOf<K, V> = Box<dyn Fn(&K) -> Vec<V> + Send + Sync>;
 /// Finds an informer's objects by a value computed from each. Made by [`Informer::index`].
 ///
 /// It changes atomically with the cache, and is removed when its last clone is dropped.
+#[derive(derive_more::Debug)]
+#[debug("Index({:?})", registered.running)]
 pub struct Index<K, V> {
     registered: Arc<Registered>,
     types: std::marker::PhantomData<fn(V) -> K>,
@@ -219,11 +220,5 @@ impl<K: Object, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
 impl<K, V> Clone for Index<K, V> {
     fn clone(&self) -> Self {
         Self { registered: self.registered.clone(), types: self.types }
-    }
-}
-
-impl<K, V> fmt::Debug for Index<K, V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Index").field(&self.registered.running).finish()
     }
 }

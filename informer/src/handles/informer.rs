@@ -1,4 +1,4 @@
-use std::{fmt, marker::PhantomData, sync::Arc};
+use std::{marker::PhantomData, sync::Arc};
 
 use futures::{Stream, stream};
 use kube::core::ApiResource;
@@ -8,6 +8,8 @@ use crate::{CacheError, Key, Listing, Object, Status};
 
 /// A cache of one kind of object, kept current in the background. Reads never wait for the network. Clones share the
 /// cache. The informer stops when its last clone, index, registration and subscription are dropped.
+#[derive(derive_more::Debug)]
+#[debug("Informer({running:?}, {:?})", running.shared.scopes.status())]
 pub struct Informer<K> {
     pub(super) running: Arc<Running>,
     objects: PhantomData<fn() -> K>,
@@ -117,16 +119,11 @@ impl<K> Clone for Informer<K> {
     }
 }
 
-impl<K> fmt::Debug for Informer<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let status = self.running.shared.scopes.status();
-        f.debug_struct("Informer").field("kind", &self.running).field("status", &status).finish()
-    }
-}
-
 /// An informer over a set of namespaces that can change, with one watch for each.
 ///
 /// It dereferences to the [`Informer`] that shows them all as one cache.
+#[derive(derive_more::Debug)]
+#[debug("{:?}", self.0)]
 pub struct NamespacedInformer<K>(pub(super) Informer<K>);
 
 impl<K: Object> NamespacedInformer<K> {
@@ -147,11 +144,5 @@ impl<K> std::ops::Deref for NamespacedInformer<K> {
 impl<K> Clone for NamespacedInformer<K> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
-    }
-}
-
-impl<K> fmt::Debug for NamespacedInformer<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }

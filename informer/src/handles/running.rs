@@ -3,7 +3,6 @@
 use std::{
     any::TypeId,
     collections::{BTreeSet, HashMap},
-    fmt,
     sync::{
         Arc, OnceLock, Weak,
         atomic::{AtomicU64, Ordering},
@@ -42,6 +41,8 @@ pub(super) struct Spec {
 }
 
 /// What every handle holds. Dropping it stops the reflectors.
+#[derive(derive_more::Debug)]
+#[debug("{}", spec.kind)]
 pub(super) struct Running {
     pub id: u64,
     pub spec: Spec,
@@ -138,12 +139,6 @@ impl Reporting for Running {
     }
 }
 
-impl fmt::Debug for Running {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.spec.kind.to_string().fmt(f)
-    }
-}
-
 /// Runs before each read of a cache. If it returns true, the read fails where a watch is failing.
 pub type OnRead = fn(Read) -> bool;
 
@@ -172,6 +167,8 @@ impl Read<'_> {
 }
 
 /// Keeps a handler subscribed and its informer running. Dropping it does not wait for a running call to end.
+#[derive(derive_more::Debug)]
+#[debug("Registration({running:?})")]
 #[must_use = "the handler is removed when this is dropped"]
 pub struct Registration {
     pub(super) running: Arc<Running>,
@@ -182,11 +179,5 @@ pub struct Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         self.running.shared.dispatcher.remove(&self.handler);
-    }
-}
-
-impl fmt::Debug for Registration {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Registration").field(&self.running).finish()
     }
 }

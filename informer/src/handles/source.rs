@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
@@ -18,6 +18,8 @@ use crate::{
 const SHORTEST_RESYNC: Duration = Duration::from_secs(1);
 
 /// An informer with one subscriber's filters and resync period. `&Informer` converts into one with neither.
+#[derive(derive_more::Debug)]
+#[debug("Source({:?})", self.informer)]
 #[must_use]
 pub struct Source<K> {
     informer: Informer<K>,
@@ -170,11 +172,5 @@ impl<K: Object> Source<K> {
 impl<K> Clone for Source<K> {
     fn clone(&self) -> Self {
         Self { informer: self.informer.clone(), filter: self.filter.clone(), ..*self }
-    }
-}
-
-impl<K> fmt::Debug for Source<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Source").field("informer", &self.informer).finish_non_exhaustive()
     }
 }

@@ -1,5 +1,4 @@
 use std::{
-    fmt,
     marker::PhantomData,
     pin::Pin,
     sync::Arc,
@@ -21,6 +20,8 @@ use crate::{
 /// Changes to one key that have not been read yet are merged, keeping the oldest old version and the
 /// newest new one, so the backlog is bounded by the number of keys. The delete of an object that the
 /// reader has seen is never lost. Cancelling a read loses nothing.
+#[derive(derive_more::Debug)]
+#[debug("Subscription({} unread)", backlog.lock().len())]
 #[must_use = "streams do nothing unless polled"]
 pub struct Subscription<K> {
     backlog: Arc<Mutex<Backlog>>,
@@ -73,11 +74,5 @@ impl<K: Object> Stream for Subscription<K> {
         drop(backlog);
         budget.made_progress();
         Poll::Ready(Some(self.codec.decode_event(&event, &mut Decoded::default())))
-    }
-}
-
-impl<K> fmt::Debug for Subscription<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Subscription").field("backlog", &self.backlog.lock().len()).finish()
     }
 }

@@ -1,6 +1,6 @@
 //! How current one watch's part of a cache is.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use tokio::time::Instant;
 
@@ -8,6 +8,8 @@ use super::shared::Shared;
 use crate::{Key, Status, diagnostics::Scope, store::VersionId};
 
 /// The part of a cache that one watch fills. Holding it does not keep the informer running.
+#[derive(derive_more::Debug)]
+#[debug("{}", scope.what)]
 pub struct Watched {
     pub(super) shared: Arc<Shared>,
     pub(super) scope: Arc<Scope>,
@@ -64,11 +66,5 @@ impl Watched {
     /// reached a `version`, a quiet watch proves nothing while the cache lacks that.
     pub fn doubt(&self, version: Option<u64>) {
         self.scope.doubt(version);
-    }
-}
-
-impl fmt::Debug for Watched {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.scope.what)
     }
 }

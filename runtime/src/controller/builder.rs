@@ -1,4 +1,4 @@
-use std::{any::TypeId, fmt, sync::Arc, time::Duration};
+use std::{any::TypeId, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt, future::BoxFuture, stream};
 use kube::core::{ClusterResourceScope, DynamicResourceScope, ObjectMeta};
@@ -14,6 +14,8 @@ use crate::{Cx, Error, Result, caches::required, cx::annotated_owner, manifests:
 ///
 /// Its workers start once its informers have synced and, under leader election, this replica leads. All earlier
 /// triggers are queued first, so each key is synced once for them. Later changes overtake first-list and resync keys.
+#[derive(derive_more::Debug)]
+#[debug("Controller({:?})", spec.name)]
 #[must_use = "finish it with `sync`, and add that to a manager"]
 pub struct Controller<Q = Key, P = ()> {
     spec: Spec<Q>,
@@ -21,6 +23,8 @@ pub struct Controller<Q = Key, P = ()> {
 }
 
 /// Marks a [`Controller`] on which [`reconciles`](Controller::reconciles) has been called, which `owns` requires.
+#[derive(derive_more::Debug)]
+#[debug("Primary")]
 pub struct Primary(Arc<OwnerOf>);
 
 type OwnerOf = dyn Fn(&ObjectMeta) -> Option<Key> + Send + Sync;
@@ -304,16 +308,4 @@ impl<Q: QueueKey, P> Controller<Q, P> {
 /// Only the future of a call that consumes the closure is known to be `Send`.
 pub(crate) fn call_once<A, B, R>(closure: impl FnOnce(A, B) -> R, first: A, second: B) -> R {
     closure(first, second)
-}
-
-impl<Q, P> fmt::Debug for Controller<Q, P> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Controller").field("name", &self.spec.name).finish_non_exhaustive()
-    }
-}
-
-impl fmt::Debug for Primary {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Primary").finish_non_exhaustive()
-    }
 }

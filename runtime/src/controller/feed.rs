@@ -1,7 +1,6 @@
 use std::{
     cell::LazyCell,
     collections::BTreeSet,
-    fmt,
     sync::{Arc, OnceLock, Weak},
 };
 
@@ -22,6 +21,8 @@ const MOST_STANDBY_KEYS: usize = 100_000;
 ///
 /// Keys are buffered until the workers start. While another replica leads, only the latest 100,000 distinct ones stay.
 /// Under `--partitions`, a key is synced only if it is added on the replica that holds it, so add it on every replica.
+#[derive(derive_more::Debug)]
+#[debug("Feed")]
 pub struct Feed<Q = Key>(Arc<Shared<Q>>);
 
 struct Shared<Q> {
@@ -60,6 +61,8 @@ enum Subscriber {
 }
 
 /// Keeps an informer feeding a queue, until it is dropped.
+#[derive(derive_more::Debug)]
+#[debug("Watch")]
 #[must_use = "the informer stops feeding the queue when this is dropped"]
 pub struct Watch {
     subscriber: Arc<Mutex<Subscriber>>,
@@ -261,17 +264,5 @@ impl<Q: QueueKey> StartBuffer<Q> {
 impl<Q> Clone for Feed<Q> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
-    }
-}
-
-impl<Q> fmt::Debug for Feed<Q> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Feed").field("open", &self.0.open.get().is_some()).finish()
-    }
-}
-
-impl fmt::Debug for Watch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Watch").finish_non_exhaustive()
     }
 }

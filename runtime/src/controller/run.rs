@@ -1,6 +1,6 @@
 //! Runs a controller: waits for its caches and for leadership, queues the pending keys, then runs the workers.
 
-use std::{fmt, num::NonZeroU32, sync::Arc, time::Duration};
+use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
 use futures::{
     FutureExt, StreamExt,
@@ -51,6 +51,8 @@ pub(super) struct Spec<Q> {
 }
 
 /// A finished [`Controller`](super::Controller), to be added to a [`Manager`](crate::Manager).
+#[derive(derive_more::Debug)]
+#[debug("Runnable({name:?})")]
 #[must_use = "add it to a manager"]
 pub struct Runnable {
     pub(crate) name: Arc<str>,
@@ -91,12 +93,6 @@ impl Runnable {
 
     pub(crate) fn prepare(self, environment: &Environment) -> Running {
         (self.prepare)(environment)
-    }
-}
-
-impl fmt::Debug for Runnable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Runnable").field(&self.name).finish()
     }
 }
 

@@ -39,7 +39,8 @@ impl Journal {
 }
 
 /// A write that a sync sent, whatever the answer. It prints as `update blogs/status news`, and equals that text.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, derive_more::Debug)]
+#[debug("{:?}", self.to_string())]
 #[non_exhaustive]
 pub struct SentWrite {
     /// `create`, `update`, `patch`, `apply` or `delete`.
@@ -53,12 +54,6 @@ pub struct SentWrite {
 impl fmt::Display for SentWrite {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {} {}", self.verb, self.resource, self.key.name())
-    }
-}
-
-impl fmt::Debug for SentWrite {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "\"{self}\"")
     }
 }
 

@@ -15,7 +15,7 @@ mod track;
 mod update;
 mod verbs;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{Resource, core::ApiResource};
@@ -93,7 +93,8 @@ impl<K: Resource> Addressable<K::DynamicType> for K {}
 /// | Take a finalizer's steps yourself | [`with_clean_up`](Self::with_clean_up), [`add_finalizer`](Self::add_finalizer), [`remove_finalizer`](Self::remove_finalizer) |
 ///
 /// `D` is `()`, except in a context made by [`dynamic`](Self::dynamic).
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Cx({:?}, {cluster:?})", sync.controller)]
 pub struct Cx<D = ()> {
     cluster: Cluster,
     field_manager: Arc<str>,
@@ -228,12 +229,5 @@ impl<D: Clone> Cx<D> {
         let guard =
             |fence| -> Guard { Box::new(|write| Box::pin(Fence::guard(Some(fence), write))) };
         self.cluster.0.recorder.record(occurrence, self.sync.fence.clone().map(guard));
-    }
-}
-
-impl<D> fmt::Debug for Cx<D> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (cluster, controller) = (&self.cluster, &self.sync.controller);
-        f.debug_struct("Cx").field("cluster", cluster).field("controller", controller).finish()
     }
 }

@@ -1,5 +1,3 @@
-use std::fmt;
-
 use tokio::sync::watch;
 
 use super::fence::Fence;
@@ -17,7 +15,8 @@ pub(crate) enum Role {
 /// Tells whether this replica leads. Made by [`Manager::leadership`](crate::Manager::leadership).
 ///
 /// Without leader election, a manager leads from the moment that it runs.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Leadership({})", self.is_leader())]
 pub struct Leadership {
     pub(crate) role: watch::Receiver<Role>,
     pub(crate) fence: Fence,
@@ -36,11 +35,5 @@ impl Leadership {
         if self.role.clone().wait_for(|role| *role == Role::Leader).await.is_err() {
             std::future::pending().await
         }
-    }
-}
-
-impl fmt::Debug for Leadership {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Leadership").field("is_leader", &self.is_leader()).finish()
     }
 }

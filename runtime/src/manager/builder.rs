@@ -1,4 +1,4 @@
-use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use prometheus::{IntGauge, Opts, Registry};
 use tokio::sync::watch;
@@ -24,6 +24,8 @@ const SELF_SIGNED_LIFETIME: Duration = Duration::from_secs(10 * 365 * 24 * 3600)
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Describes a [`Manager`]. Made by [`Manager::builder`].
+#[derive(derive_more::Debug)]
+#[debug("ManagerBuilder({settings:?})")]
 #[must_use]
 pub struct ManagerBuilder {
     settings: Settings,
@@ -249,10 +251,4 @@ fn process_registry() -> prometheus::Result<Registry> {
     let tasks = prometheus::PullingGauge::new("watchkeep_tasks", "Live tokio tasks.", tasks)?;
     registry.register(Box::new(tasks))?;
     Ok(registry)
-}
-
-impl fmt::Debug for ManagerBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ManagerBuilder").field("settings", &self.settings).finish_non_exhaustive()
-    }
 }

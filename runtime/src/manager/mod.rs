@@ -9,7 +9,7 @@ mod stepper;
 #[cfg(feature = "webhooks")]
 mod webhooks;
 
-use std::{fmt, net::SocketAddr};
+use std::net::SocketAddr;
 
 use futures::{FutureExt, future::BoxFuture};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -35,6 +35,8 @@ use crate::{
 };
 
 /// Runs controllers with shared informers, metrics, probes, leader election and a graceful stop.
+#[derive(derive_more::Debug)]
+#[debug("Manager({identity:?}, {controllers:?})")]
 pub struct Manager {
     environment: Environment,
     connector: Connector,
@@ -221,14 +223,5 @@ impl Manager {
 
     fn program(&self) -> &str {
         self.name.as_deref().unwrap_or(builder::DEFAULT_NAME)
-    }
-}
-
-impl fmt::Debug for Manager {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Manager")
-            .field("identity", &self.identity)
-            .field("controllers", &self.controllers)
-            .finish_non_exhaustive()
     }
 }

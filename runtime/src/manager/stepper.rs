@@ -1,6 +1,6 @@
 //! A manager whose syncs a test runs.
 
-use std::{fmt, iter::repeat, sync::Arc, time::Duration};
+use std::{iter::repeat, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use tokio::{
@@ -27,6 +27,8 @@ const MOST_ROUNDS: usize = 30;
 ///
 /// Made by [`Manager::stepped`]. Before a sync it lists what each informer watches, until the caches equal the
 /// server. So a test needs no waits. Timers, backoffs and holds do not delay or cause a sync. Dropping it stops everything.
+#[derive(derive_more::Debug)]
+#[debug("Stepper")]
 pub struct Stepper {
     controllers: Vec<(Arc<str>, Arc<dyn Stepping>)>,
     connector: Connector,
@@ -174,12 +176,5 @@ impl Stepper {
             }
         }
         Ok(())
-    }
-}
-
-impl fmt::Debug for Stepper {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names = Vec::from_iter(self.controllers.iter().map(|(name, _)| name));
-        f.debug_tuple("Stepper").field(&names).finish()
     }
 }

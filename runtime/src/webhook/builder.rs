@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
@@ -40,6 +40,8 @@ impl Phase {
 ///
 /// Its closure is cloned for each request, as a [sync's](crate::Controller::sync) is. If it fails, panics or is
 /// late, or the object cannot be decoded, that request alone is refused, with the cause.
+#[derive(derive_more::Debug)]
+#[debug("Webhook({:?})", self.path())]
 #[must_use = "add it to a manager"]
 pub struct Webhook {
     pub(super) name: String,
@@ -168,11 +170,5 @@ impl Webhook {
 
     pub(super) fn path(&self) -> String {
         self.phase.path(&self.name)
-    }
-}
-
-impl fmt::Debug for Webhook {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Webhook").field(&self.path()).finish()
     }
 }

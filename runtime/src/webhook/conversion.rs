@@ -1,8 +1,6 @@
 //! Conversion between the versions of a CRD, and the ConversionReview protocol.
 
-use std::{
-    any::Any, collections::BTreeMap, fmt, iter, marker::PhantomData, sync::Arc, time::Duration,
-};
+use std::{any::Any, collections::BTreeMap, iter, marker::PhantomData, sync::Arc, time::Duration};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::core::Status;
@@ -55,6 +53,8 @@ use crate::{
 /// ));
 /// # Ok(()) }
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("Conversion({})", converter.kind)]
 #[must_use = "add it to a manager"]
 pub struct Conversion<Hub> {
     pub(crate) converter: Converter,
@@ -106,12 +106,6 @@ impl<Hub: Writable + Addressable<()>> Conversion<Hub> {
         };
         self.converter.versions.insert(version.kind.resource.api_version.clone(), version);
         self
-    }
-}
-
-impl<Hub> fmt::Debug for Conversion<Hub> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Conversion").field(&self.converter.versions.keys()).finish()
     }
 }
 

@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use k8s_openapi::api::authentication::v1::UserInfo;
 use kube::core::response::StatusCause;
@@ -22,6 +22,8 @@ pub enum Operation {
 }
 
 /// One request to an admission webhook, and the webhook's objections to it. With none, the request is allowed.
+#[derive(derive_more::Debug)]
+#[debug("Review({:?})", _0.operation)]
 pub struct Review<K>(pub(super) Arc<Parts<K>>);
 
 pub(super) struct Parts<K> {
@@ -78,11 +80,5 @@ impl<K> Review<K> {
 impl<K> Clone for Review<K> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
-    }
-}
-
-impl<K> fmt::Debug for Review<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Review").field("operation", &self.0.operation).finish_non_exhaustive()
     }
 }

@@ -13,7 +13,7 @@ mod tests;
 mod trial;
 mod wire;
 
-use std::{fmt, ops::Range, sync::LazyLock};
+use std::{ops::Range, sync::LazyLock};
 
 use kube::core::{ApiResource, GroupVersionKind, Status};
 use serde::de::DeserializeOwned;
@@ -34,7 +34,8 @@ pub(super) const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";
 const MAGIC: &[u8] = b"k8s\0";
 
 /// The protobuf message of one kind.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Debug)]
+#[debug("{}", _0.name)]
 pub struct Schema(&'static Message);
 
 impl Schema {
@@ -51,12 +52,6 @@ impl Schema {
         // The plural decides what the server sends, and a hand-written type may name another kind beside it.
         let usual = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
         Message::of_kind(api_version, kind).filter(|_| usual.plural == *plural).map(Self)
-    }
-}
-
-impl fmt::Debug for Schema {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0.name)
     }
 }
 

@@ -6,8 +6,6 @@ mod owner;
 mod prune;
 mod replace;
 
-use std::fmt;
-
 use kube::{ResourceExt, core::params::PropagationPolicy};
 use watchkeep_client::{AsObject, Key, Kind, Object};
 
@@ -36,7 +34,8 @@ use crate::{Error, Result};
 /// A child needs the rights `get`, `create` and `patch`, and `delete` if it is pruned or replaced. The owner needs `get`. A cluster with the
 /// admission plugin `OwnerReferencesPermissionEnforcement` also asks for `delete` on every child, and for `update` on
 /// the owner's `finalizers`.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Children({:?})", owner.key)]
 #[must_use]
 pub struct Children {
     cx: Cx,
@@ -124,11 +123,5 @@ impl Children {
             "" => Err(Error::terminal(format!("{} was not read from a server", self.owner))),
             uid => Ok(uid),
         }
-    }
-}
-
-impl fmt::Debug for Children {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Children").field("owner", &self.owner.key).finish_non_exhaustive()
     }
 }

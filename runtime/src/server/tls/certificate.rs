@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use parking_lot::RwLock;
 use rustls::{
@@ -11,7 +11,8 @@ use rustls::{
 use tokio_rustls::TlsAcceptor;
 
 /// The certificate for new connections, which can be replaced at any time. Clones share it.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
+#[debug("ServingCertificate")]
 pub(crate) struct ServingCertificate(Arc<RwLock<Option<Arc<CertifiedKey>>>>);
 
 impl ServingCertificate {
@@ -38,12 +39,6 @@ impl ServingCertificate {
 impl ResolvesServerCert for ServingCertificate {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         self.0.read().clone()
-    }
-}
-
-impl fmt::Debug for ServingCertificate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ServingCertificate").finish_non_exhaustive()
     }
 }
 
