@@ -117,7 +117,8 @@ impl App {
 
     fn child(&self) -> ObjectMeta {
         let ObjectMeta { namespace, name, labels, .. } = self.metadata.clone();
-        let owner_references = kube::Resource::controller_owner_ref(self, &()).map(|owner| vec![owner]);
+        let owner_references =
+            kube::Resource::controller_owner_ref(self, &()).map(|owner| vec![owner]);
         ObjectMeta { namespace, name, labels, owner_references, ..ObjectMeta::default() }
     }
 }
