@@ -5,7 +5,10 @@
 //! - It cannot say how long an array is, so a `Vec` of one item gets room for four, and a Pod's containers and
 //!   volumes are kilobytes each. The wrapper counts the array that follows a field's name, and gives a size hint.
 
-use std::{cell::Cell, fmt};
+use std::{
+    cell::{Cell, RefCell},
+    fmt,
+};
 
 use serde::de::{
     self, Deserialize, DeserializeSeed, Deserializer, EnumAccess, IgnoredAny, MapAccess, SeqAccess,
@@ -15,27 +18,64 @@ use serde::de::{
 use crate::format::{budget::Budget, error::Error};
 
 /// serde_json refuses a list or a map that lies within this many others.
-const DEEPEST: u8 = 127;
+const DEEPEST: usize = 127;
 
 pub(in crate::format) fn from_str<'de, S: DeserializeSeed<'de>>(
     text: &'de str,
     budget: &Budget,
     seed: S,
 ) -> Result<S::Value, Error> {
-    let decoding = &Decoding { text, budget, key: Cell::new(None), error: Cell::new(None) };
-    let place = Place { decoding, slot: usize::MAX, depth: 0, is_struct: false };
+    let (path, key, fields, problem) = Default::default();
+    let decoding = &Decoding { text, budget, path, key, fields, problem };
+    let place = Place { decoding, slot: usize::MAX, depth: 0, fields: None };
     let mut json = serde_json::Deserializer::from_str(text);
-    let value = seed.deserialize(place.wrap(&mut json))?;
-    place.ours(json.end().map(|()| value))
+    let value = seed.deserialize(place.wrap(&mut json));
+    value.and_then(|value| json.end().map(|()| value)).map_err(|error| decoding.explain(&error))
 }
 
+type Fields = &'static [&'static str];
+
+/// The wrapper notes here what an error will need. To convert results instead would copy kilobytes at each step.
 struct Decoding<'a, 'de> {
     text: &'de str,
     budget: &'a Budget,
+    path: RefCell<Vec<Step<'de>>>,
     /// The latest string that was borrowed from `text`. After a key, that is the key, unless it has an escape.
     key: Cell<Option<&'de str>>,
-    /// Holds our error while one of serde_json's stands in for it.
-    error: Cell<Option<Error>>,
+    /// Those of the struct that read a key last.
+    fields: Cell<Fields>,
+    /// Why a value did not suit its type.
+    problem: Cell<Option<Error>>,
+}
+
+enum Step<'de> {
+    Key(Option<&'de str>),
+    Index(usize),
+}
+
+impl Decoding<'_, '_> {
+    #[cold]
+    fn explain(&self, theirs: &serde_json::Error) -> Error {
+        let (path, message) = (self.path.take(), theirs.to_string());
+        // A struct reports these through serde_json's type, so each is built again and compared.
+        let about_field = |name: &&'static str| {
+            let is = |same: serde_json::Error| message.starts_with(&same.to_string());
+            let missing =
+                is(de::Error::missing_field(name)).then(|| de::Error::missing_field(name));
+            missing
+                .or(is(de::Error::duplicate_field(name)).then(|| de::Error::duplicate_field(name)))
+        };
+        let problem =
+            self.problem.take().or_else(|| self.fields.get().iter().find_map(about_field));
+        let problem = problem.unwrap_or_else(|| match path.len() {
+            DEEPEST.. => Error::new("nested too deeply"),
+            _ => Error::invalid(),
+        });
+        path.iter().rfold(problem, |error, step| match *step {
+            Step::Key(key) => error.in_field(key.unwrap_or("?")),
+            Step::Index(index) => error.in_item(index),
+        })
+    }
 }
 
 /// Where a value lies.
@@ -44,9 +84,10 @@ struct Place<'a, 'de> {
     decoding: &'a Decoding<'a, 'de>,
     /// The room that its parent has for it.
     slot: usize,
-    depth: u8,
-    /// A struct has room for its fields already, where a map pays for each entry.
-    is_struct: bool,
+    /// The length of its path.
+    depth: usize,
+    /// `None` unless it is a struct. That has room for its fields already, where a map pays for each entry.
+    fields: Option<Fields>,
 }
 
 impl<'a, 'de> Place<'a, 'de> {
@@ -54,33 +95,24 @@ impl<'a, 'de> Place<'a, 'de> {
         Wrapper { inner, place: self }
     }
 
-    /// The place of a `T` within this value.
-    fn child<T>(self) -> Self {
-        let depth = self.depth.saturating_add(1);
-        Self { slot: size_of::<T>(), depth, is_struct: false, ..self }
+    /// Goes on to a `T` within this value.
+    #[inline]
+    fn enter<T>(self, step: Step<'de>) -> Self {
+        self.leave_child();
+        self.decoding.path.borrow_mut().push(step);
+        Self { slot: size_of::<T>(), depth: self.depth + 1, fields: None, ..self }
     }
 
-    /// Converts a result on its way into serde_json.
-    #[inline(always)]
-    fn theirs<T, E: de::Error>(self, result: Result<T, Error>) -> Result<T, E> {
-        result.map_err(|error| {
-            self.decoding.error.set(Some(error));
-            E::custom("")
-        })
+    #[inline]
+    fn leave_child(self) {
+        self.decoding.path.borrow_mut().truncate(self.depth);
     }
 
-    /// Converts a result on its way out of serde_json, whose message is never read.
-    #[inline(always)]
-    fn ours<T, E>(self, result: Result<T, E>) -> Result<T, Error> {
-        result.map_err(|_| self.take_error())
-    }
-
+    /// Keeps our error, and returns one of serde_json's in its place.
     #[cold]
-    fn take_error(self) -> Error {
-        self.decoding.error.take().unwrap_or_else(|| match self.depth {
-            DEEPEST.. => Error::new("nested too deeply"),
-            _ => Error::invalid(),
-        })
+    fn fail<E: de::Error>(self, error: Error) -> E {
+        self.decoding.problem.set(Some(error));
+        E::custom("")
     }
 }
 
@@ -93,25 +125,25 @@ struct Wrapper<'a, 'de, T> {
 macro_rules! with_visitor {
     ($($method:ident($($name:ident: $type:ty),*))*) => {$(
         #[inline]
-        fn $method<V: Visitor<'de>>(self, $($name: $type,)* visitor: V) -> Result<V::Value, Error> {
-            self.place.ours(self.inner.$method($($name,)* self.place.wrap(visitor)))
+        fn $method<V: Visitor<'de>>(self, $($name: $type,)* visitor: V) -> Result<V::Value, Self::Error> {
+            self.inner.$method($($name,)* self.place.wrap(visitor))
         }
     )*};
 }
 
 impl<'de, D: Deserializer<'de>> Deserializer<'de> for Wrapper<'_, 'de, D> {
-    type Error = Error;
+    type Error = D::Error;
 
     #[inline]
     fn deserialize_struct<V: Visitor<'de>>(
         self,
         name: &'static str,
-        fields: &'static [&'static str],
+        fields: Fields,
         visitor: V,
-    ) -> Result<V::Value, Error> {
-        let place = Place { is_struct: true, ..self.place };
-        place.decoding.budget.pay_for_struct::<V::Value>(place.slot)?;
-        place.ours(self.inner.deserialize_struct(name, fields, place.wrap(visitor)))
+    ) -> Result<V::Value, D::Error> {
+        let place = Place { fields: Some(fields), ..self.place };
+        place.decoding.budget.pay_for_struct::<V::Value>(place.slot).map_err(de::Error::custom)?;
+        self.inner.deserialize_struct(name, fields, place.wrap(visitor))
     }
 
     with_visitor! {
@@ -131,7 +163,7 @@ macro_rules! visits {
     ($($method:ident($($name:ident: $type:ty)?))*) => {$(
         #[inline]
         fn $method<E: de::Error>(self $(, $name: $type)?) -> Result<V::Value, E> {
-            self.place.theirs(self.inner.$method($($name)?))
+            self.inner.$method($($name)?).map_err(|error| self.place.fail(error))
         }
     )*};
 }
@@ -141,13 +173,18 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Wrapper<'_, 'de, V> {
 
     /// serde_json asks this only as it reports a value of another type.
     fn expecting(&self, _: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.place.decoding.error.set(Some(Error::expected(&self.inner)));
+        self.place.decoding.problem.set(Some(Error::expected(&self.inner)));
         Ok(())
+    }
+
+    #[inline]
+    fn visit_none<E: de::Error>(self) -> Result<V::Value, E> {
+        self.inner.visit_none()
     }
 
     // These are all the other scalars that serde_json gives.
     visits! {
-        visit_none() visit_unit() visit_bool(value: bool) visit_f64(value: f64) visit_str(value: &str)
+        visit_unit() visit_bool(value: bool) visit_f64(value: f64) visit_str(value: &str)
         visit_i64(value: i64) visit_u64(value: u64) visit_i128(value: i128) visit_u128(value: u128)
         visit_bytes(value: &[u8]) visit_borrowed_bytes(value: &'de [u8])
     }
@@ -155,33 +192,33 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Wrapper<'_, 'de, V> {
     #[inline]
     fn visit_borrowed_str<E: de::Error>(self, value: &'de str) -> Result<V::Value, E> {
         self.place.decoding.key.set(Some(value));
-        self.place.theirs(self.inner.visit_borrowed_str(value))
+        self.inner.visit_borrowed_str(value).map_err(|error| self.place.fail(error))
     }
 
     #[inline]
     fn visit_some<D: Deserializer<'de>>(self, value: D) -> Result<V::Value, D::Error> {
-        self.place.theirs(self.inner.visit_some(self.place.wrap(value)))
+        self.inner.visit_some(self.place.wrap(value))
     }
 
     #[inline]
     fn visit_newtype_struct<D: Deserializer<'de>>(self, value: D) -> Result<V::Value, D::Error> {
-        self.place.theirs(self.inner.visit_newtype_struct(self.place.wrap(value)))
+        self.inner.visit_newtype_struct(self.place.wrap(value))
     }
 
     fn visit_enum<A: EnumAccess<'de>>(self, variants: A) -> Result<V::Value, A::Error> {
-        self.place.theirs(self.inner.visit_enum(self.place.wrap(variants)))
+        self.inner.visit_enum(self.place.wrap(variants))
     }
 
     #[inline]
     fn visit_seq<A: SeqAccess<'de>>(self, inner: A) -> Result<V::Value, A::Error> {
         let (place, key) = (self.place, self.place.decoding.key.take());
-        place.theirs(self.inner.visit_seq(Items { inner, place, key, index: 0, length: 0.into() }))
+        let items = Items { inner, place, key, index: 0, length: 0.into() };
+        self.inner.visit_seq(items).inspect(|_| place.leave_child())
     }
 
     #[inline]
     fn visit_map<A: MapAccess<'de>>(self, inner: A) -> Result<V::Value, A::Error> {
-        let place = self.place;
-        place.theirs(self.inner.visit_map(Entries { inner, place, key: None, index: 0 }))
+        self.inner.visit_map(Entries { inner, place: self.place, key: None, index: 0 })
     }
 }
 
@@ -190,44 +227,44 @@ impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Wrapper<'_, 'de, S> 
 
     #[inline]
     fn deserialize<D: Deserializer<'de>>(self, value: D) -> Result<S::Value, D::Error> {
-        self.place.theirs(self.inner.deserialize(self.place.wrap(value)))
+        self.inner.deserialize(self.place.wrap(value))
     }
 }
 
 impl<'a, 'de, A: EnumAccess<'de>> EnumAccess<'de> for Wrapper<'a, 'de, A> {
-    type Error = Error;
+    type Error = A::Error;
     type Variant = Wrapper<'a, 'de, A::Variant>;
 
     fn variant_seed<S: DeserializeSeed<'de>>(
         self,
         seed: S,
-    ) -> Result<(S::Value, Self::Variant), Error> {
-        let (name, variant) = self.place.ours(self.inner.variant_seed(self.place.wrap(seed)))?;
-        Ok((name, self.place.child::<()>().wrap(variant)))
+    ) -> Result<(S::Value, Self::Variant), A::Error> {
+        let (name, variant) = self.inner.variant_seed(self.place.wrap(seed))?;
+        Ok((name, self.place.wrap(variant)))
     }
 }
 
 impl<'de, A: VariantAccess<'de>> VariantAccess<'de> for Wrapper<'_, 'de, A> {
-    type Error = Error;
+    type Error = A::Error;
 
-    fn unit_variant(self) -> Result<(), Error> {
-        self.place.ours(self.inner.unit_variant())
+    fn unit_variant(self) -> Result<(), A::Error> {
+        self.inner.unit_variant()
     }
 
-    fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, Error> {
-        let place = Place { slot: size_of::<S::Value>(), ..self.place };
-        place.ours(self.inner.newtype_variant_seed(place.wrap(seed)))
+    fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, A::Error> {
+        let place = self.place.enter::<S::Value>(Step::Key(self.place.decoding.key.take()));
+        self.inner.newtype_variant_seed(place.wrap(seed))
     }
 
     with_visitor! { tuple_variant(length: usize) }
 
     fn struct_variant<V: Visitor<'de>>(
         self,
-        fields: &'static [&'static str],
+        fields: Fields,
         visitor: V,
-    ) -> Result<V::Value, Error> {
-        let place = Place { is_struct: true, ..self.place };
-        place.ours(self.inner.struct_variant(fields, place.wrap(visitor)))
+    ) -> Result<V::Value, A::Error> {
+        self.inner
+            .struct_variant(fields, Place { fields: Some(fields), ..self.place }.wrap(visitor))
     }
 }
 
@@ -242,19 +279,19 @@ struct Items<'a, 'de, A> {
 }
 
 impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Items<'_, 'de, A> {
-    type Error = Error;
+    type Error = A::Error;
 
     #[inline]
     fn next_element_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
-    ) -> Result<Option<S::Value>, Error> {
+    ) -> Result<Option<S::Value>, A::Error> {
         let (place, index) = (self.place, self.index);
         self.index += 1;
         place.decoding.key.set(None);
-        place.decoding.budget.pay_for_item::<S::Value>(index, self.length.get())?;
-        let item = self.inner.next_element_seed(place.child::<S::Value>().wrap(seed));
-        item.map_err(|_| place.take_error().in_item(index))
+        let paid = place.decoding.budget.pay_for_item::<S::Value>(index, self.length.get());
+        paid.map_err(de::Error::custom)?;
+        self.inner.next_element_seed(place.enter::<S::Value>(Step::Index(index)).wrap(seed))
     }
 
     fn size_hint(&self) -> Option<usize> {
@@ -274,30 +311,32 @@ struct Entries<'a, 'de, A> {
 }
 
 impl<'de, A: MapAccess<'de>> MapAccess<'de> for Entries<'_, 'de, A> {
-    type Error = Error;
+    type Error = A::Error;
 
     #[inline]
     fn next_key_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
-    ) -> Result<Option<S::Value>, Error> {
-        self.place.decoding.key.set(None);
+    ) -> Result<Option<S::Value>, A::Error> {
+        let Place { decoding, fields, .. } = self.place;
+        self.place.leave_child();
+        decoding.fields.set(fields.unwrap_or_default());
+        decoding.key.set(None);
         let key = self.inner.next_key_seed(self.place.wrap(seed));
-        self.key = self.place.decoding.key.take();
-        self.place.ours(key)
+        self.key = decoding.key.take();
+        key
     }
 
     #[inline]
-    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
-        let place = self.place;
-        if place.is_struct {
-            place.decoding.key.set(self.key);
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, A::Error> {
+        let Place { decoding, fields, .. } = self.place;
+        if fields.is_some() {
+            decoding.key.set(self.key);
         } else {
-            place.decoding.budget.pay_for_entry::<S::Value>(self.index)?;
+            decoding.budget.pay_for_entry::<S::Value>(self.index).map_err(de::Error::custom)?;
             self.index += 1;
         }
-        let value = self.inner.next_value_seed(place.child::<S::Value>().wrap(seed));
-        value.map_err(|_| place.take_error().in_field(self.key.unwrap_or("?")))
+        self.inner.next_value_seed(self.place.enter::<S::Value>(Step::Key(self.key)).wrap(seed))
     }
 }
 
@@ -353,7 +392,7 @@ mod tests {
         }
         for (text, expected) in [
             (r#"["Off","hunter2"]"#, "[1]: expected one of `Off`, `Port`, `File`"),
-            (r#"[{"Port":4711}]"#, "[0]: expected u8"),
+            (r#"[{"Port":4711}]"#, "[0].Port: expected u8"),
             (r#"[{"File":{"path":4711}}]"#, "[0].path: expected a string"),
             (r#"[{"File":{}}]"#, "[0]: missing field `path`"),
             (r#"[{"File":{"path":"a","path":"b"}}]"#, "[0]: duplicate field `path`"),

@@ -87,6 +87,7 @@ macro_rules! scalars {
 impl<'de> Deserializer<'de> for Decoder<'de> {
     type Error = Error;
 
+    #[inline]
     fn deserialize_struct<V: Visitor<'de>>(
         self,
         _: &'static str,
@@ -101,6 +102,7 @@ impl<'de> Deserializer<'de> for Decoder<'de> {
         visitor.visit_map(&mut Fields::new(message, bytes, self.decoding))
     }
 
+    #[inline]
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.content {
             Content::Map(run) => visitor.visit_map(Entries::new(run, self.decoding)),
@@ -117,6 +119,7 @@ impl<'de> Deserializer<'de> for Decoder<'de> {
         }
     }
 
+    #[inline]
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.content {
             Content::List(run) => visitor.visit_seq(Items::new(run, self.decoding)),
@@ -132,6 +135,7 @@ impl<'de> Deserializer<'de> for Decoder<'de> {
         }
     }
 
+    #[inline]
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.content {
             Content::Null => visitor.visit_none(),
@@ -300,6 +304,7 @@ impl<'a> Fields<'a> {
 impl<'de> MapAccess<'de> for Fields<'de> {
     type Error = Error;
 
+    #[inline]
     fn next_key_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
@@ -310,6 +315,7 @@ impl<'de> MapAccess<'de> for Fields<'de> {
         }
     }
 
+    #[inline]
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
         self.value.decode(seed).map_err(|error| error.in_field(self.name))
     }
@@ -339,6 +345,7 @@ impl<'a> Items<'a> {
 impl<'de> SeqAccess<'de> for Items<'de> {
     type Error = Error;
 
+    #[inline]
     fn next_element_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
@@ -381,6 +388,7 @@ impl<'a> Entries<'a> {
 impl<'de> MapAccess<'de> for Entries<'de> {
     type Error = Error;
 
+    #[inline]
     fn next_key_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
@@ -388,6 +396,7 @@ impl<'de> MapAccess<'de> for Entries<'de> {
         self.advance()?.map(|key| seed.deserialize(key)).transpose()
     }
 
+    #[inline]
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
         self.value.decoding.budget.pay_for_entry::<S::Value>(self.index)?;
         self.index += 1;
