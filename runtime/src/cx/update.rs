@@ -31,7 +31,7 @@ impl<D: Clone> Cx<D> {
     /// - Many cached objects are updated in quick succession, as after a start. Their informer then reads them with
     ///   one more list, and keeps up to 4 MiB of it.
     ///
-    /// Otherwise it sends a GET first. Informers keep no JSON of kinds with "secret" in their name.
+    /// Otherwise it sends a GET first. Informers keep no JSON of a [confidential](crate::kinds::set_confidential) kind.
     pub async fn update<K: Writable + Addressable<D>>(
         &self,
         object: &impl AsObject<K>,
