@@ -102,6 +102,7 @@ impl OpenWatch {
     }
 
     /// Calls `handle` with each event until the watch ends. Between events, only the caller sets a deadline.
+    /// It takes a function, since a stream would have to copy each object out of the buffer.
     pub async fn follow(
         &mut self,
         mut handle: impl FnMut(WatchEvent) -> Result<(), ApiError>,
