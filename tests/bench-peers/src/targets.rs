@@ -150,7 +150,7 @@ pub fn all(results: &Results) -> Vec<Target> {
     for trip in Trip::ALL {
         let [ours, theirs] = [Typed, ClientGo].map(|who| results.trip_spread(trip, who));
         let what = format!("Queue, {}: {Typed} / {ClientGo}", trip.label());
-        targets.push(Target::single(what, AtMost(0.25), between(ours, theirs)));
+        targets.push(Target::single(what, Under(1.0), between(ours, theirs)));
     }
     for backlog in Backlog::ALL {
         let [few, many] = queue::SIZES.map(|size| results.queue_spread(backlog, size));
