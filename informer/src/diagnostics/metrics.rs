@@ -97,10 +97,12 @@ impl InformerMetrics {
         informers.retain(|other| other.strong_count() > 0);
         informers.push(informer);
     }
+}
 
-    /// The state of each running informer that records its metrics here.
-    pub fn reports(&self) -> Vec<Report> {
-        let running = Vec::from_iter(self.0.informers.lock().iter().filter_map(Weak::upgrade));
+impl Report {
+    /// The state of each running informer that records its metrics in `metrics`.
+    pub fn all(metrics: &InformerMetrics) -> Vec<Self> {
+        let running = Vec::from_iter(metrics.0.informers.lock().iter().filter_map(Weak::upgrade));
         running.iter().map(|informer| informer.report()).collect()
     }
 }
@@ -113,7 +115,7 @@ impl Collector for Gauges {
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
-        let reports = self.0.reports();
+        let reports = Report::all(&self.0);
         let _scraping = self.0.0.scraping.lock();
         let fill = |(family, (.., fold)): (&GaugeVec, &Gauge)| {
             family.reset();

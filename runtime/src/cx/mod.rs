@@ -1,19 +1,23 @@
 //! The context through which a sync reads and writes.
 
-mod apply;
+// The reference lists the methods in the order of these groups: the usual writes, the reads, and the other writes.
 mod children;
-mod conflict;
 mod finalizer;
+mod update;
+
+mod outcome;
+mod read;
+mod track;
+
+mod apply;
+mod conflict;
+mod subresource;
+mod verbs;
+
 mod journal;
 mod json;
-mod outcome;
 mod pending_writes;
-mod read;
 mod send;
-mod subresource;
-mod track;
-mod update;
-mod verbs;
 
 use std::{sync::Arc, time::Duration};
 

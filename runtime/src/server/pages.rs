@@ -112,7 +112,7 @@ async fn partitions(State(pages): State<Arc<Pages>>) -> Result<Response, StatusC
 }
 
 async fn informers(State(pages): State<Arc<Pages>>) -> Response {
-    json_page(pages.informers.reports().into_iter().map(informer_json).collect())
+    json_page(Report::all(&pages.informers).into_iter().map(informer_json).collect())
 }
 
 fn informer_json(report: Report) -> Value {

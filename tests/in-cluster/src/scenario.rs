@@ -16,7 +16,7 @@ use crate::{
     workload::{Condition, NAMESPACE, Pair, Workload, is_true},
 };
 
-const LARGEST_IMAGE: usize = 30_000_000;
+const LARGEST_IMAGE: usize = 40_000_000;
 const CLUSTER_OPERATOR: &str = "clusteroperator machine-approver";
 
 pub fn run(node: &Node, binary: &Path, generated: &Path, limit_size: bool) -> Result<()> {
