@@ -7,11 +7,13 @@ mod leadership;
 mod lock;
 mod records;
 
+#[cfg(feature = "webhooks")]
+pub(crate) use self::fence::unfenced;
 pub use self::leadership::Leadership;
 pub(crate) use self::{
     api::{Lease, LeaseClient, Spec, Swapped},
     candidate::{Candidate, ElectionMetrics, ElectionProblem, Problem},
-    fence::{Fence, unfenced},
+    fence::Fence,
     leadership::Role,
     lock::{Lock, Swap},
     records::{Identity, Leader, LeaderLease, Readiness, Scheme, Term, Timing, Version},

@@ -8,7 +8,9 @@ mod rule;
 pub(crate) mod workload;
 mod yaml;
 
-pub(crate) use self::yaml::{to_yaml, without_nulls};
+pub(crate) use self::yaml::to_yaml;
+#[cfg(feature = "webhooks")]
+pub(crate) use self::yaml::without_nulls;
 pub use self::{
     role::Role,
     rule::{Rule, Verb},
