@@ -64,6 +64,7 @@
 
 pub mod limiter;
 
+mod keys;
 mod metrics;
 mod queue;
 mod shared;

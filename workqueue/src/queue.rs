@@ -1,4 +1,4 @@
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +17,7 @@ use crate::work::Work;
 pub struct Queue<K> {
     shared: Arc<Shared<K>>,
     limiter: Arc<dyn RateLimiter<K>>,
+    hasher: RandomState,
     lane: Lane,
 }
 
@@ -42,7 +43,8 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> Queue<K> {
     ///
     /// A key that is already waiting keeps its place. One that is being worked on is queued when that work is done.
     pub fn add(&self, key: K) {
-        self.shared.with(|state, now| state.add(key, self.lane, now));
+        let hash = self.hasher.hash_one(&key);
+        self.shared.with(|state, now| state.add(key, hash, self.lane, now));
     }
 
     /// Adds `key` once `delay` has passed, or before returning if it is zero. Ignored after shutdown.
@@ -50,14 +52,16 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> Queue<K> {
     /// A key has only one deadline: a second call keeps the earlier time and the faster lane. Adding, delivering or
     /// forgetting the key in the meantime does not cancel the deadline.
     pub fn add_after(&self, key: K, delay: Duration) {
-        self.shared.with(|state, now| state.add_after(key, self.lane, delay, now));
+        let hash = self.hasher.hash_one(&key);
+        self.shared.with(|state, now| state.add_after(key, hash, self.lane, delay, now));
     }
 
     /// Cancels the deadline of `key`, if it has one, and returns the time that was left. client-go lacks this.
     ///
     /// It has no other effect: a key that is already waiting or being worked on is still delivered or finished.
     pub fn cancel_delay(&self, key: &K) -> Option<Duration> {
-        self.shared.with(|state, now| state.cancel_delay(key, now))
+        let hash = self.hasher.hash_one(key);
+        self.shared.with(|state, now| state.cancel_delay(key, hash, now))
     }
 
     /// Records a failure of `key` with the rate limiter, adds the key after the limiter's delay, and returns the delay.
@@ -88,8 +92,8 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> Queue<K> {
     ///
     /// If it has to wait for a delay outside a tokio runtime with time enabled.
     pub async fn get(&self) -> Option<Work<K>> {
-        let (key, lane) = self.shared.take().await?;
-        Some(Work::new(self.shared.clone(), key, lane))
+        let (key, id, lane) = self.shared.take().await?;
+        Some(Work::new(self.shared.clone(), key, id, lane))
     }
 
     /// The number of keys that are ready for delivery. Delayed, running and held keys do not count.
@@ -138,7 +142,8 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> Default for Queue<K> {
 
 impl<K> Clone for Queue<K> {
     fn clone(&self) -> Self {
-        Self { shared: self.shared.clone(), limiter: self.limiter.clone(), lane: self.lane }
+        let (shared, limiter) = (self.shared.clone(), self.limiter.clone());
+        Self { shared, limiter, hasher: self.hasher.clone(), lane: self.lane }
     }
 }
 
@@ -194,6 +199,6 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> Builder<K> {
             None => make(None),
         };
         let limiter = self.limiter.unwrap_or_else(|| Arc::new(limiter::default_controller()));
-        Queue { shared, limiter, lane: Lane::Fast }
+        Queue { shared, limiter, hasher: RandomState::new(), lane: Lane::Fast }
     }
 }

@@ -4,7 +4,6 @@
 //! are blocked in `get` then need a timer, and one of them at a time runs it for all.
 
 use std::convert::Infallible;
-use std::hash::Hash;
 use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Poll;
@@ -13,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
+use crate::keys::Id;
 use crate::metrics::{Gauged, Reading, Series};
 use crate::state::{Lane, State};
 
@@ -29,7 +29,7 @@ pub(crate) struct Shared<K> {
     shutdowns: AtomicU64,
 }
 
-impl<K: Clone + Eq + Hash> Shared<K> {
+impl<K> Shared<K> {
     pub fn new(lanes: bool, series: Option<Series>) -> Self {
         Self {
             state: Mutex::new(State::new(series)),
@@ -66,7 +66,10 @@ impl<K: Clone + Eq + Hash> Shared<K> {
         result
     }
 
-    pub async fn take(&self) -> Option<(K, Lane)> {
+    pub async fn take(&self) -> Option<(K, Id, Lane)>
+    where
+        K: Clone,
+    {
         // A worker whose queue is never empty must still let other tasks run.
         tokio::task::coop::consume_budget().await;
         if let Poll::Ready(taken) = self.try_take() {
@@ -90,7 +93,10 @@ impl<K: Clone + Eq + Hash> Shared<K> {
         }
     }
 
-    fn try_take(&self) -> Poll<Option<(K, Lane)>> {
+    fn try_take(&self) -> Poll<Option<(K, Id, Lane)>>
+    where
+        K: Clone,
+    {
         self.with(|state, now| match state.take(now) {
             None if !state.shutting_down() => Poll::Pending,
             taken => Poll::Ready(taken),
@@ -135,7 +141,7 @@ impl<K: Clone + Eq + Hash> Shared<K> {
     }
 }
 
-impl<K: Clone + Eq + Hash + Send> Gauged for Shared<K> {
+impl<K: Send> Gauged for Shared<K> {
     fn read(&self) -> Reading {
         self.with(|state, now| state.reading(self.lanes, now))
     }

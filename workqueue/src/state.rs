@@ -1,19 +1,16 @@
 //! The queue's state machine, with no locking, waiting or clock. As in client-go, a key that needs work is "dirty".
 
-use std::collections::{BTreeMap, HashMap};
-use std::hash::Hash;
+use std::collections::BTreeMap;
 use std::mem;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::keys::{Id, Keys, List};
 use crate::metrics::{Reading, Series};
 
 /// A longer delay counts as this one, so that it can be added to an `Instant`.
 const LONGEST_DELAY: Duration = Duration::from_secs(400 * 365 * 24 * 3600);
-
-/// When the queue becomes empty, it keeps room for at most this many keys.
-const RETAINED: usize = 1024;
 
 /// One delivery in this many prefers the slow lane.
 const SLOW_LANE_PERIOD: u8 = 10;
@@ -56,8 +53,6 @@ pub struct KeyState<K> {
 struct Dirty {
     since: Instant,
     lane: Lane,
-    /// Its place in the lane, once it can be delivered.
-    serial: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -94,13 +89,15 @@ pub(crate) struct Wake {
 }
 
 pub(crate) struct State<K> {
-    entries: HashMap<K, Entry>,
-    /// The deliverable keys (dirty and not taken) of each lane, by their serials.
-    lanes: [BTreeMap<u64, K>; 2],
-    deadlines: BTreeMap<Deadline, K>,
-    last_serial: u64,
-    /// The number of keys that have a `running_since`.
-    running: usize,
+    keys: Keys<K, Entry>,
+    /// The deliverable keys (dirty and not taken) of each lane.
+    lines: [List; 2],
+    /// The keys that have a `running_since`.
+    running: List,
+    deadlines: BTreeMap<Deadline, Id>,
+    next_serial: u64,
+    /// The number of dirty keys in each lane, taken or not.
+    depth: [usize; 2],
     /// Deliveries since the slow lane's last turn.
     turn: u8,
     shutting_down: bool,
@@ -108,14 +105,15 @@ pub(crate) struct State<K> {
     wake: Wake,
 }
 
-impl<K: Clone + Eq + Hash> State<K> {
+impl<K> State<K> {
     pub fn new(series: Option<Series>) -> Self {
         Self {
-            entries: HashMap::new(),
-            lanes: Default::default(),
+            keys: Keys::new(),
+            lines: Default::default(),
+            running: List::default(),
             deadlines: BTreeMap::new(),
-            last_serial: 0,
-            running: 0,
+            next_serial: 0,
+            depth: [0; 2],
             turn: 0,
             shutting_down: false,
             series,
@@ -124,11 +122,11 @@ impl<K: Clone + Eq + Hash> State<K> {
     }
 
     pub fn len(&self) -> usize {
-        self.lanes.iter().map(BTreeMap::len).sum()
+        self.lines.iter().map(List::len).sum()
     }
 
     pub fn is_working(&self) -> bool {
-        self.running > 0
+        self.running.len() > 0
     }
 
     pub fn shutting_down(&self) -> bool {
@@ -143,135 +141,159 @@ impl<K: Clone + Eq + Hash> State<K> {
         mem::take(&mut self.wake)
     }
 
-    fn next_serial(&mut self) -> u64 {
-        self.last_serial += 1;
-        self.last_serial
-    }
-
-    pub fn add(&mut self, key: K, lane: Lane, now: Instant) {
-        if self.shutting_down {
-            return;
-        }
-        let serial = self.next_serial();
-        let entry = self.entries.entry(key.clone()).or_default();
-        let is_free = entry.taken.is_none();
-        match &mut entry.dirty {
-            None => {
-                entry.dirty = Some(Dirty { since: now, lane, serial });
-                self.series.iter().for_each(|series| series.adds.inc());
-                self.wake.getters += usize::from(is_free);
-            }
-            Some(dirty) if dirty.lane == Lane::Slow && lane == Lane::Fast => {
-                self.lanes[Lane::Slow as usize].remove(&dirty.serial);
-                (dirty.lane, dirty.serial) = (lane, serial);
-            }
-            Some(_) => return,
-        }
-        if is_free {
-            self.lanes[lane as usize].insert(serial, key);
+    pub fn add(&mut self, key: K, hash: u64, lane: Lane, now: Instant)
+    where
+        K: Eq,
+    {
+        if !self.shutting_down {
+            let id = self.keys.find_or_insert(key, hash);
+            self.mark_dirty(id, lane, now);
         }
     }
 
-    pub fn add_after(&mut self, key: K, mut lane: Lane, delay: Duration, now: Instant) {
+    pub fn add_after(&mut self, key: K, hash: u64, lane: Lane, delay: Duration, now: Instant)
+    where
+        K: Eq,
+    {
         if self.shutting_down {
             return;
         }
         self.series.iter().for_each(|series| series.retries.inc());
         if delay.is_zero() {
-            return self.add(key, lane, now);
+            return self.add(key, hash, lane, now);
         }
-        let deadline = Deadline { at: now + delay.min(LONGEST_DELAY), serial: self.next_serial() };
-        self.wake.timer |= self.next_deadline().is_none_or(|first| deadline.at < first);
-        let entry = self.entries.entry(key.clone()).or_default();
-        if let Some((earlier, earlier_lane)) = &mut entry.delayed {
+        let at = now + delay.min(LONGEST_DELAY);
+        let id = self.keys.find_or_insert(key, hash);
+        let mut lane = lane;
+        if let Some((earlier, earlier_lane)) = &mut self.keys[id].delayed {
             // One deadline serves both requests, so it gets the faster of their lanes.
             lane = lane.faster(*earlier_lane);
             *earlier_lane = lane;
-            if earlier.at <= deadline.at {
+            if earlier.at <= at {
                 return;
             }
             self.deadlines.remove(earlier);
         }
-        entry.delayed = Some((deadline, lane));
-        self.deadlines.insert(deadline, key);
+        self.wake.timer |= self.next_deadline().is_none_or(|first| at < first);
+        let deadline = Deadline { at, serial: self.next_serial };
+        self.next_serial += 1;
+        self.keys[id].delayed = Some((deadline, lane));
+        self.deadlines.insert(deadline, id);
     }
 
-    pub fn cancel_delay(&mut self, key: &K, now: Instant) -> Option<Duration> {
-        let (deadline, _) = self.entries.get_mut(key)?.delayed.take()?;
+    pub fn cancel_delay(&mut self, key: &K, hash: u64, now: Instant) -> Option<Duration>
+    where
+        K: Eq,
+    {
+        let id = self.keys.find(key, hash)?;
+        let (deadline, _) = self.keys[id].delayed.take()?;
         self.deadlines.remove(&deadline);
-        self.remove_if_idle(key);
+        self.remove_if_idle(id);
         Some(deadline.at - now)
     }
 
     /// Adds the keys that are due. Their waiting time counts from the deadline, not from `now`.
     pub fn add_due_keys(&mut self, now: Instant) {
         while let Some(first) = self.deadlines.first_entry().filter(|first| first.key().at <= now) {
-            let key = first.remove();
-            let delayed = self.entries.get_mut(&key).and_then(|entry| entry.delayed.take());
-            if let Some((deadline, lane)) = delayed {
-                self.add(key, lane, deadline.at);
+            let id = first.remove();
+            if let Some((deadline, lane)) = self.keys[id].delayed.take() {
+                self.mark_dirty(id, lane, deadline.at);
             }
         }
     }
 
-    pub fn take(&mut self, now: Instant) -> Option<(K, Lane)> {
+    fn mark_dirty(&mut self, id: Id, lane: Lane, now: Instant) {
+        let entry = &mut self.keys[id];
+        let free = entry.taken.is_none();
+        match &mut entry.dirty {
+            None => {
+                entry.dirty = Some(Dirty { since: now, lane });
+                self.series.iter().for_each(|series| series.adds.inc());
+                self.depth[lane as usize] += 1;
+                if free {
+                    self.enqueue(id, lane);
+                }
+            }
+            Some(dirty) if dirty.lane == Lane::Slow && lane == Lane::Fast => {
+                dirty.lane = Lane::Fast;
+                self.depth[Lane::Slow as usize] -= 1;
+                self.depth[Lane::Fast as usize] += 1;
+                if free {
+                    self.keys.unlink(&mut self.lines[Lane::Slow as usize], id);
+                    self.keys.push_back(&mut self.lines[Lane::Fast as usize], id);
+                }
+            }
+            Some(_) => {}
+        }
+    }
+
+    fn enqueue(&mut self, id: Id, lane: Lane) {
+        self.keys.push_back(&mut self.lines[lane as usize], id);
+        self.wake.getters += 1;
+    }
+
+    pub fn take(&mut self, now: Instant) -> Option<(K, Id, Lane)>
+    where
+        K: Clone,
+    {
         let turn = (self.turn + 1) % SLOW_LANE_PERIOD;
         let order = if turn == 0 { [Lane::Slow, Lane::Fast] } else { [Lane::Fast, Lane::Slow] };
-        let first = |lane| Some((self.lanes[lane as usize].pop_first()?.1, lane));
-        let (key, lane) = order.into_iter().find_map(first)?;
-        let entry = self.entries.get_mut(&key)?;
+        let (id, lane) =
+            order.into_iter().find_map(|lane| Some((self.lines[lane as usize].front()?, lane)))?;
+        // Clone before changing anything, so that a panicking `Clone` leaves the queue intact.
+        let key = self.keys.key(id).clone();
+        self.turn = turn;
+        self.keys.unlink(&mut self.lines[lane as usize], id);
+        self.keys.push_back(&mut self.running, id);
+        self.depth[lane as usize] -= 1;
+        let entry = &mut self.keys[id];
         entry.taken = Some(Taken { running_since: Some(now), lane });
         if let Some((dirty, series)) = entry.dirty.take().zip(self.series.as_ref()) {
             series.queue_duration.observe((now - dirty.since).as_secs_f64());
         }
-        self.turn = turn;
-        self.running += 1;
-        Some((key, lane))
+        Some((key, id, lane))
     }
 
-    /// Ends the work on a taken key, if it has not ended yet. With `release`, the key can also be delivered again.
-    pub fn end_work(&mut self, key: &K, release: bool, now: Instant) {
-        let serial = self.next_serial();
-        let Some(entry) = self.entries.get_mut(key) else { return };
-        if let Some(since) = entry.taken.as_mut().and_then(|taken| taken.running_since.take()) {
+    /// Ends the work on a taken key, if it has not ended yet. The key stays taken.
+    pub fn end_work(&mut self, id: Id, now: Instant) {
+        if let Some(since) =
+            self.keys[id].taken.as_mut().and_then(|taken| taken.running_since.take())
+        {
             let seconds = (now - since).as_secs_f64();
             self.series.iter().for_each(|series| series.work_duration.observe(seconds));
-            self.running -= 1;
-            self.wake.drains |= self.shutting_down && self.running == 0;
-        }
-        if !release {
-            return;
-        }
-        entry.taken = None;
-        match &mut entry.dirty {
-            Some(dirty) => {
-                dirty.serial = serial;
-                self.lanes[dirty.lane as usize].insert(serial, key.clone());
-                self.wake.getters += 1;
-            }
-            None => self.remove_if_idle(key),
+            self.keys.unlink(&mut self.running, id);
+            self.wake.drains |= self.shutting_down && !self.is_working();
         }
     }
 
-    fn remove_if_idle(&mut self, key: &K) {
-        if let Some(Entry { dirty: None, taken: None, delayed: None }) = self.entries.get(key) {
-            self.entries.remove(key);
-            if self.entries.is_empty() && self.entries.capacity() > RETAINED {
-                self.entries = HashMap::new();
-            }
+    /// Makes a taken key deliverable again.
+    pub fn release(&mut self, id: Id, now: Instant) {
+        self.end_work(id, now);
+        self.keys[id].taken = None;
+        match self.keys[id].dirty {
+            Some(dirty) => self.enqueue(id, dirty.lane),
+            None => self.remove_if_idle(id),
+        }
+    }
+
+    fn remove_if_idle(&mut self, id: Id) {
+        if let Entry { dirty: None, taken: None, delayed: None } = self.keys[id] {
+            self.keys.remove(id);
         }
     }
 
     pub fn shut_down(&mut self) {
         self.shutting_down = true;
-        self.deadlines.clear();
-        self.entries.retain(|_, entry| {
-            entry.delayed = None;
-            entry.dirty.is_some() || entry.taken.is_some()
-        });
+        for id in mem::take(&mut self.deadlines).into_values() {
+            self.keys[id].delayed = None;
+            self.remove_if_idle(id);
+        }
     }
 
-    pub fn snapshot(&self, now: Instant) -> Vec<KeyState<K>> {
+    pub fn snapshot(&self, now: Instant) -> Vec<KeyState<K>>
+    where
+        K: Clone,
+    {
         let describe = |(key, Entry { dirty, taken, delayed }): (&K, &Entry)| KeyState {
             key: key.clone(),
             waiting: dirty.map(|dirty| now - dirty.since),
@@ -283,31 +305,15 @@ impl<K: Clone + Eq + Hash> State<K> {
                 .or(delayed.map(|(_, lane)| lane))
                 .unwrap_or_default(),
         };
-        self.entries.iter().map(describe).collect()
+        self.keys.iter().map(describe).collect()
     }
 
     pub fn reading(&self, has_lanes: bool, now: Instant) -> Reading {
-        let (mut depth, mut running) = ([0; 2], Vec::new());
-        for Entry { dirty, taken, .. } in self.entries.values() {
-            dirty.iter().for_each(|dirty| depth[dirty.lane as usize] += 1);
-            running.extend(taken.and_then(|taken| taken.running_since).map(|since| now - since));
-        }
         let priorities: &[_] = if has_lanes { &["0", "-100"] } else { &[""] };
-        Reading { depth: priorities.iter().copied().zip(depth).collect(), running }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn memory_is_returned_after_a_burst() {
-        let (mut state, now) = (State::new(None), Instant::now());
-        (0..5000).for_each(|key| state.add(key, Lane::Fast, now));
-        while let Some((key, _)) = state.take(now) {
-            state.end_work(&key, true, now);
+        let age = |entry: &Entry| Some(now - entry.taken?.running_since?);
+        Reading {
+            depth: priorities.iter().copied().zip(self.depth).collect(),
+            running: self.keys.values_in(&self.running).filter_map(age).collect(),
         }
-        assert!(state.entries.capacity() <= RETAINED);
     }
 }

@@ -1,36 +1,37 @@
 //! The guards that keep a key from being delivered twice.
 
 use std::fmt;
-use std::hash::Hash;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use crate::keys::Id;
 use crate::shared::Shared;
 use crate::state::Lane;
 
 /// Exclusive ownership of a key, released on drop.
-struct Claim<K: Clone + Eq + Hash> {
+struct Claim<K> {
     shared: Arc<Shared<K>>,
+    id: Id,
     key: K,
 }
 
-impl<K: Clone + Eq + Hash> Drop for Claim<K> {
+impl<K> Drop for Claim<K> {
     fn drop(&mut self) {
-        self.shared.with(|state, now| state.end_work(&self.key, true, now));
+        self.shared.with(|state, now| state.release(self.id, now));
     }
 }
 
 /// A key that is being worked on. No other worker gets it until this is dropped, which is client-go's `Done`. If the
 /// key was added again in the meantime, it then goes to the back of the queue.
 #[must_use = "dropping it marks the key as done"]
-pub struct Work<K: Clone + Eq + Hash> {
+pub struct Work<K> {
     claim: Claim<K>,
     lane: Lane,
 }
 
-impl<K: Clone + Eq + Hash> Work<K> {
-    pub(crate) fn new(shared: Arc<Shared<K>>, key: K, lane: Lane) -> Self {
-        Self { claim: Claim { shared, key }, lane }
+impl<K> Work<K> {
+    pub(crate) fn new(shared: Arc<Shared<K>>, key: K, id: Id, lane: Lane) -> Self {
+        Self { claim: Claim { shared, id, key }, lane }
     }
 
     /// The key.
@@ -48,12 +49,12 @@ impl<K: Clone + Eq + Hash> Work<K> {
     /// This frees the worker while the key waits, say for a cache. Metrics and drains count the work as done.
     pub fn hold(self) -> Hold<K> {
         let claim = self.claim;
-        claim.shared.with(|state, now| state.end_work(&claim.key, false, now));
+        claim.shared.with(|state, now| state.end_work(claim.id, now));
         Hold { claim }
     }
 }
 
-impl<K: Clone + Eq + Hash> Deref for Work<K> {
+impl<K> Deref for Work<K> {
     type Target = K;
 
     fn deref(&self) -> &K {
@@ -61,7 +62,7 @@ impl<K: Clone + Eq + Hash> Deref for Work<K> {
     }
 }
 
-impl<K: Clone + Eq + Hash + fmt::Debug> fmt::Debug for Work<K> {
+impl<K: fmt::Debug> fmt::Debug for Work<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Work").field("key", self.key()).field("lane", &self.lane).finish()
     }
@@ -69,18 +70,18 @@ impl<K: Clone + Eq + Hash + fmt::Debug> fmt::Debug for Work<K> {
 
 /// Keeps a key from being delivered. Any adds in the meantime cause one delivery after it is dropped.
 #[must_use = "dropping it releases the key"]
-pub struct Hold<K: Clone + Eq + Hash> {
+pub struct Hold<K> {
     claim: Claim<K>,
 }
 
-impl<K: Clone + Eq + Hash> Hold<K> {
+impl<K> Hold<K> {
     /// The key.
     pub fn key(&self) -> &K {
         &self.claim.key
     }
 }
 
-impl<K: Clone + Eq + Hash + fmt::Debug> fmt::Debug for Hold<K> {
+impl<K: fmt::Debug> fmt::Debug for Hold<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Hold").field("key", self.key()).finish()
     }
