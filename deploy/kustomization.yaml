@@ -8,8 +8,8 @@ resources:
   - network-policy.yaml
   # Any of the folders in controllers/. Each is a Deployment of its own. Fill in its release.env, if it has one.
   - controllers/cluster-operator
-  # Leave this out on a cluster without the Prometheus Operator.
-  - monitoring
+  # Add this on a cluster with the Prometheus Operator.
+  # - monitoring
 images:
   # Where you pushed the image.
   - name: watchkeep

@@ -14,7 +14,8 @@ use crate::{
 /// The template's own name.
 const PLACEHOLDER: &str = "my-operator";
 /// The manifest is stored under another name, or cargo would leave the template out of our package.
-const FILES: [(&str, &str); 9] = [
+const FILES: [(&str, &str); 10] = [
+    (".dockerignore", "/target\n/.git\n"),
     (".gitignore", "/target\n"),
     ("Cargo.toml", include_str!("../template/Cargo.toml.in")),
     ("Dockerfile", include_str!("../template/Dockerfile")),

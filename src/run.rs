@@ -20,5 +20,6 @@ pub async fn run(run: Run) -> Result<(), Failure> {
     for controller in distinct(&controllers) {
         controller.add_to(&mut manager, &flags).map_err(Failure::usage)?;
     }
+    watchkeep_controllers::add_monitoring_to(&mut manager);
     manager.run().await.map_err(Failure::other)
 }

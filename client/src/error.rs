@@ -254,6 +254,12 @@ impl ApiError {
         Self::new(Failure::Refused(refusal))
     }
 
+    /// What the server would have answered to a user who lacks the right.
+    pub fn forbidden(message: impl Into<String>) -> Self {
+        let refusal = Refusal { code: 403, message: message.into(), ..Refusal::default() };
+        Self::new(Failure::Refused(refusal))
+    }
+
     /// `problem` must not quote a credential, or a plugin's output.
     pub(crate) fn no_credentials(problem: impl Into<String>) -> Self {
         Self::new(Failure::NoCredentials(problem.into()))

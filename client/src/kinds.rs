@@ -19,7 +19,7 @@ static CUSTOM: Overrides = Overrides::new();
 /// Says whether the objects of a kind may hold credentials. `dynamic` is `&()`, or a `DynamicObject`'s `ApiResource`.
 ///
 /// Errors, warnings, dry-run diffs and the failures of webhooks withhold whatever could quote such an object. The digest
-/// that an apply stores leaves its values out, and informers keep no JSON of it for updates.
+/// that an apply stores leaves its values out, and informers keep only what their type models, decoded.
 ///
 /// By default these are confidential: any kind with "secret" in its plural, TokenReview and SubjectAccessReview.
 pub fn set_confidential<K: Resource>(dynamic: &K::DynamicType, is_confidential: bool) {

@@ -25,8 +25,8 @@ mod transport;
 mod unreadable;
 
 pub use api::{
-    Call, CallVerb, Client, ClientBuilder, Collection, ListOptions, Listed, OpenWatch, Received,
-    WatchEvent,
+    Call, CallVerb, Client, ClientBuilder, Collection, DISCOVERY_PERIOD, ListOptions, Listed,
+    OpenWatch, Received, User, WatchEvent,
 };
 pub use config::{ConfigError, Limits, kubeconfig};
 pub use error::{ApiError, StatusCause, describe, describe_chain};

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 /// A type that an informer can cache: any [`Resource`] that can be decoded.
 ///
-/// It need not model the whole object. A type with only the fields that you read makes a smaller cache.
+/// It need not model the whole object. A type with only the fields that you read is quicker to decode.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a Kubernetes object",
     note = "it needs `kube::Resource` and `Deserialize`"

@@ -88,7 +88,7 @@ impl Reply {
         value.map_err(|_| ApiError::bad_reply(format!("{} is malformed", self.asked.uri.path())))
     }
 
-    async fn body_within(&mut self, limit: usize) -> Result<Encoded<'static>, ApiError> {
+    pub async fn body_within(&mut self, limit: usize) -> Result<Encoded<'static>, ApiError> {
         let mut body = Vec::new();
         while let Some(chunk) = self.chunk().await? {
             if body.len() + chunk.len() > limit {
@@ -97,6 +97,10 @@ impl Reply {
             body.extend_from_slice(&chunk);
         }
         Ok(Encoded { encoding: self.encoding, bytes: body.into() })
+    }
+
+    pub fn etag(&self) -> Option<HeaderValue> {
+        self.response.headers().get(header::ETAG).cloned()
     }
 
     pub fn is_pinged(&self) -> bool {

@@ -17,7 +17,7 @@ pub struct Kind {
     pub resource: ApiResource,
     /// Whether the server is asked for the objects' metadata alone.
     pub metadata_only: bool,
-    /// False for a dynamic kind too, whose scope is not known.
+    /// False for a dynamic kind too, unless discovery has told its scope.
     cluster_scoped: bool,
 }
 
@@ -31,6 +31,10 @@ impl Kind {
         }
     }
 
+    pub(crate) fn discovered(resource: ApiResource, cluster_scoped: bool) -> Self {
+        Self { resource, metadata_only: false, cluster_scoped }
+    }
+
     /// Whether its objects may hold credentials. See [`kinds::set_confidential`].
     pub fn is_confidential(&self) -> bool {
         kinds::is_confidential(&self.resource.group, &self.resource.plural)
@@ -41,7 +45,7 @@ impl Kind {
         kinds::is_custom(&self.resource.group, &self.resource.plural)
     }
 
-    /// Whether its objects are known to have no namespace. That is not known of a dynamic kind.
+    /// Whether its objects are known to have no namespace. Of a dynamic kind, only discovery knows that.
     pub fn is_cluster_scoped(&self) -> bool {
         self.cluster_scoped
     }

@@ -10,12 +10,13 @@ pub mod openstack_version;
 pub mod watcher;
 
 mod gauge;
+mod monitoring;
 mod resource;
 mod setting;
 
 use watchkeep::Manager;
 
-pub use self::setting::BadSetting;
+pub use self::{monitoring::add_monitoring_to, setting::BadSetting};
 
 /// Every controller, in the order that help texts list them.
 pub const CONTROLLERS: &[&Definition] =

@@ -35,6 +35,11 @@ spec:
         env:
         - name: WATCHKEEP_LOG_FORMAT
           value: json
+        - name: WATCHKEEP_POD_UID
+          valueFrom:
+            fieldRef:
+              apiVersion: v1
+              fieldPath: metadata.uid
         image: watchkeep:0.2.0
         livenessProbe:
           httpGet:

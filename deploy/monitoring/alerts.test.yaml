@@ -33,6 +33,54 @@ tests:
       - {alertname: WatchkeepKeyDropped, eval_time: 4m, exp_alerts: []}
       - {alertname: WatchkeepKeyDropped, eval_time: 80m, exp_alerts: []}
 
+  - name: WatchkeepObjectsStalled fires once for a leader and its standby
+    interval: 1m
+    input_series:
+      - series: watchkeep_objects{job="watchkeep-a", pod="p", controller="c", kind="Site", condition="Stalled", status="True"}
+        values: 1x20
+      - series: watchkeep_objects{job="watchkeep-a", pod="q", controller="c", kind="Site", condition="Stalled", status="True"}
+        values: 1x20
+    alert_rule_test:
+      - alertname: WatchkeepObjectsStalled
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {job: watchkeep-a, controller: c, kind: Site, severity: warning}
+            exp_annotations:
+              summary: "Some Site will not become ready unless somebody acts."
+              runbook_url: docs/administrators/alerts.md#watchkeepobjectsstalled
+
+  - name: WatchkeepObjectsStalled stays quiet for a short stall, and for a long rollout
+    interval: 1m
+    input_series:
+      - series: watchkeep_objects{job="watchkeep-a", pod="p", controller="c", kind="Site", condition="Stalled", status="True"}
+        values: 1x10 0x10
+      - series: watchkeep_objects{job="watchkeep-a", pod="p", controller="c", kind="Site", condition="Reconciling", status="True"}
+        values: 1x20
+    alert_rule_test:
+      - {alertname: WatchkeepObjectsStalled, eval_time: 16m, exp_alerts: []}
+
+  - name: WatchkeepFieldFight fires while the repairs go on
+    interval: 1m
+    input_series:
+      - series: watchkeep_fight_repairs_total{job="watchkeep-a", pod="p", controller="c", kind="Deployment", field="spec.replicas", manager="hpa"}
+        values: 1+20x20
+    alert_rule_test:
+      - alertname: WatchkeepFieldFight
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {job: watchkeep-a, pod: p, controller: c, kind: Deployment, field: spec.replicas, manager: hpa, severity: warning}
+            exp_annotations:
+              summary: "c and hpa keep undoing each other's spec.replicas."
+              runbook_url: docs/administrators/alerts.md#watchkeepfieldfight
+
+  - name: WatchkeepFieldFight stays quiet for a fight that soon ends
+    interval: 1m
+    input_series:
+      - series: watchkeep_fight_repairs_total{job="watchkeep-a", pod="p", controller="c", kind="Deployment", field="spec.replicas", manager="hpa"}
+        values: 1 21 41x18
+    alert_rule_test:
+      - {alertname: WatchkeepFieldFight, eval_time: 12m, exp_alerts: []}
+
   - name: WatchkeepQueueGrowing fires when the lanes together keep growing
     interval: 1m
     input_series:
@@ -291,6 +339,52 @@ tests:
     alert_rule_test:
       - {alertname: WatchkeepPartitionsUnserved, eval_time: 2m, exp_alerts: []}
       - {alertname: WatchkeepPartitionsUnserved, eval_time: 5m, exp_alerts: []}
+
+  - name: WatchkeepScopeFailed fires when it lasts
+    interval: 1m
+    input_series:
+      - series: watchkeep_scopes{job="watchkeep-a", pod="p", set="clusters", state="failed"}
+        values: 1x20
+    alert_rule_test:
+      - alertname: WatchkeepScopeFailed
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {job: watchkeep-a, set: clusters, severity: warning}
+            exp_annotations:
+              summary: "Some scopes of clusters cannot start, so their items are not served."
+              runbook_url: docs/administrators/alerts.md#watchkeepscopefailed
+
+  - name: WatchkeepScopeFailed stays quiet when a retry helps
+    interval: 1m
+    input_series:
+      - series: watchkeep_scopes{job="watchkeep-a", pod="p", set="clusters", state="failed"}
+        values: 1x5 0x15
+      - series: watchkeep_scopes{job="watchkeep-a", pod="p", set="clusters", state="running"}
+        values: 1x20
+    alert_rule_test:
+      - {alertname: WatchkeepScopeFailed, eval_time: 16m, exp_alerts: []}
+
+  - name: WatchkeepStorageMigrationBlocked fires when it lasts
+    interval: 1m
+    input_series:
+      - series: watchkeep_storage_migration_blocked{job="watchkeep-a", pod="p", crd="sites.example.com"}
+        values: 1x20
+    alert_rule_test:
+      - alertname: WatchkeepStorageMigrationBlocked
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {job: watchkeep-a, crd: sites.example.com, severity: warning}
+            exp_annotations:
+              summary: "An old version of sites.example.com cannot be retired."
+              runbook_url: docs/administrators/alerts.md#watchkeepstoragemigrationblocked
+
+  - name: WatchkeepStorageMigrationBlocked stays quiet when a retry helps
+    interval: 1m
+    input_series:
+      - series: watchkeep_storage_migration_blocked{job="watchkeep-a", pod="p", crd="sites.example.com"}
+        values: 1x5 0x15
+    alert_rule_test:
+      - {alertname: WatchkeepStorageMigrationBlocked, eval_time: 16m, exp_alerts: []}
 
   - name: WatchkeepPartitionsDisagreement fires when it lasts
     interval: 1m

@@ -35,6 +35,14 @@ tests:
         values: 0x40
       - series: leader_election_master_status{WEST}
         values: 1x40
+      - series: watchkeep_scopes{EAST, set="clusters", state="failed"}
+        values: 1x40
+      - series: watchkeep_scopes{WEST, set="clusters", state="failed"}
+        values: 0x40
+      - series: watchkeep_storage_migration_blocked{EAST, crd="sites.example.com"}
+        values: 1x40
+      - series: watchkeep_storage_migration_blocked{WEST, crd="sites.example.com"}
+        values: 0x40
       - series: watchkeep_partitions_disagreement{EAST}
         values: 1x40
       - series: watchkeep_partitions_disagreement{WEST}
@@ -47,6 +55,14 @@ tests:
         values: 0+120x40
       - series: watchkeep_self_triggered_syncs_total{WEST, controller="c"}
         values: 0x40
+      - series: watchkeep_objects{EAST, controller="c", kind="Site", condition="Stalled"}
+        values: 1x40
+      - series: watchkeep_objects{WEST, controller="c", kind="Site", condition="Stalled"}
+        values: 0x40
+      - series: watchkeep_fight_repairs_total{EAST, controller="c", field="spec.replicas", manager="hpa"}
+        values: 0+20x40
+      - series: watchkeep_fight_repairs_total{WEST, controller="c", field="spec.replicas", manager="hpa"}
+        values: 5x40
       - series: watchkeep_webhook_replica_degraded{EAST}
         values: 1x40
       - series: watchkeep_webhook_replica_degraded{WEST}
@@ -129,6 +145,34 @@ tests:
             exp_annotations:
               summary: "A replica's settings differ from the leader's, so it serves nothing."
               runbook_url: docs/administrators/alerts.md#watchkeeppartitionsdisagreement
+      - alertname: WatchkeepScopeFailed
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {cluster: east, namespace: ns, job: watchkeep-a, set: clusters, severity: warning}
+            exp_annotations:
+              summary: "Some scopes of clusters cannot start, so their items are not served."
+              runbook_url: docs/administrators/alerts.md#watchkeepscopefailed
+      - alertname: WatchkeepStorageMigrationBlocked
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {cluster: east, namespace: ns, job: watchkeep-a, crd: sites.example.com, severity: warning}
+            exp_annotations:
+              summary: "An old version of sites.example.com cannot be retired."
+              runbook_url: docs/administrators/alerts.md#watchkeepstoragemigrationblocked
+      - alertname: WatchkeepObjectsStalled
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {cluster: east, namespace: ns, job: watchkeep-a, controller: c, kind: Site, severity: warning}
+            exp_annotations:
+              summary: "Some Site will not become ready unless somebody acts."
+              runbook_url: docs/administrators/alerts.md#watchkeepobjectsstalled
+      - alertname: WatchkeepFieldFight
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {cluster: east, namespace: ns, job: watchkeep-a, pod: p, controller: c, field: spec.replicas, manager: hpa, severity: warning}
+            exp_annotations:
+              summary: "c and hpa keep undoing each other's spec.replicas."
+              runbook_url: docs/administrators/alerts.md#watchkeepfieldfight
       - alertname: WatchkeepKeyTriggersItself
         eval_time: 35m
         exp_alerts:

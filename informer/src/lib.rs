@@ -58,6 +58,6 @@ pub mod untyped {
         handles::{
             AnyInformer, Cached, Factory, Hooks, OnRead, Read, Watched, WeakInformer, by_metadata,
         },
-        store::{Attach, Attachment, VersionId},
+        store::{Attach, Attachment, Packed, Packer, VersionId},
     };
 }

@@ -33,6 +33,9 @@ pub enum CacheError {
         #[source]
         cause: ApiError,
     },
+    /// The read was made for an impersonated user, whose rights a cache does not know.
+    #[error("a shared cache is not read for an impersonated user; ask the server with `cx.get`")]
+    Impersonated,
 }
 
 /// The result of a list or an index look-up: the objects in key order, and the reasons why some may be missing. Use
@@ -107,7 +110,7 @@ impl<K: Resource> Listing<K> {
         self.objects.retain(|object| selector.selects(object.meta()));
         self.retain_gaps(|gap| match gap {
             CacheError::Unreadable(object) => object.may_match(selector),
-            CacheError::NotListed { .. } | CacheError::Behind { .. } => true,
+            _ => true,
         })
     }
 }

@@ -1,10 +1,10 @@
-//! A whole operator: children, a tracked ConfigMap, a finalizer, a condition, Events and the standard flags.
+//! A whole operator: children, a tracked ConfigMap, a finalizer, a status and the standard flags.
 //!
 //! Each `Blog` gets a Deployment that serves a ConfigMap's pages, and a Service. If its namespace has a
 //! ConfigMap named `directory`, the Blog is listed there for as long as it exists.
 //!
 //! ```sh
-//! cargo run -p watchkeep --example blog -- manifests --only crds | kubectl apply -f -
+//! cargo run -p watchkeep --example blog -- manifests --only crds | kubectl apply --server-side -f -
 //! cargo run -p watchkeep --example blog -- --leader-elect
 //! kubectl create configmap pages --from-literal=index.html=Hello
 //! kubectl apply -f - <<END
@@ -21,9 +21,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, from_value, json};
 use watchkeep::{
-    Controller, Cx, Informer, Key, Manager, Next, Result, Severity,
-    conditions::{Condition, Conditions, Timestamp},
+    Controller, Cx, Informer, Key, Manager, Next, ObjectCx, Result,
     manifests::{Rule, Verb::*},
+    status::Status,
 };
 
 const FINALIZER: &str = "example.com/directory";
@@ -32,18 +32,10 @@ pub const DIRECTORY: &str = "directory";
 
 /// A set of pages to serve.
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
-#[kube(group = "example.com", version = "v1", kind = "Blog", namespaced, status = "BlogStatus")]
+#[kube(group = "example.com", version = "v1", kind = "Blog", namespaced, status = "Status")]
 pub struct BlogSpec {
     /// The name of the ConfigMap that holds the pages.
     pub pages: String,
-}
-
-/// How a blog is doing.
-#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
-pub struct BlogStatus {
-    /// `Ready` is ours; other writers may add theirs.
-    #[serde(default)]
-    pub conditions: Conditions,
 }
 
 /// Runs the operator, or prints its manifests.
@@ -55,35 +47,29 @@ pub async fn main() -> Result<()> {
 /// Adds the operator to a manager, which is `main`'s or a test's.
 pub fn operator(mut manager: Manager) -> Manager {
     manager.add_crd(Blog::crd());
-    let (blogs, maps) = (manager.informer::<Blog>(), manager.informer::<ConfigMap>());
+    let maps = manager.informer::<ConfigMap>();
     let controller = Controller::named("blog")
-        .reconciles(&blogs)
-        .owns(&manager.informer::<Deployment>())
-        .owns(&manager.informer::<Service>())
+        .reconciles(&manager.informer::<Blog>())
+        .owns(&manager.children::<Deployment>())
+        .owns(&manager.children::<Service>())
         .reads(&maps)
-        .needs([Rule::on::<Blog>(&[Patch]), Rule::on::<ConfigMap>(&[Get, Update])]);
-    manager.add(controller.sync(async move |key, cx| sync(key, cx, &blogs, &maps).await));
+        .needs([Rule::on::<ConfigMap>(&[Get, Update])])
+        // The garbage collector removes the children, but not an entry in a shared object.
+        .finalizer(FINALIZER, async |blog, cx| unlist(&cx, &Key::of(&blog)).await);
+    manager.add(controller.sync_object(async move |blog, cx| sync(&blog, &cx, &maps).await));
     manager
 }
 
-async fn sync(
-    key: Key,
-    cx: Cx,
-    blogs: &Informer<Blog>,
-    maps: &Informer<ConfigMap>,
-) -> Result<Next> {
-    let Some(blog) = blogs.get(&key)? else { return Ok(Next::Done) };
-    // The garbage collector removes the children, but not an entry in a shared object.
-    let Some(blog) = cx.with_finalizer(&blog, FINALIZER, unlist(&cx, &key)).await? else {
+async fn sync(blog: &Blog, cx: &ObjectCx<Blog>, maps: &Informer<ConfigMap>) -> Result<Next> {
+    let key = Key::of(blog);
+    // No retry is needed: tracking brings this Blog back when the ConfigMap appears.
+    let Some(pages) = cx.track(maps, &key.sibling(&blog.spec.pages))? else {
+        cx.not_ready("NoPages", "The ConfigMap does not exist");
         return Ok(Next::Done);
     };
-    // No retry is needed: tracking brings this key back when the ConfigMap appears.
-    let Some(pages) = cx.track(maps, &key.sibling(&blog.spec.pages))? else {
-        return report(&cx, &blog, false, "NoPages", "The ConfigMap does not exist").await;
-    };
 
-    let deployment = cx.children_of(&blog).apply(&deployment_for(&blog, &pages)?).await?;
-    cx.children_of(&blog).apply(&service_for(&blog)?).await?;
+    cx.children_of(blog).apply(&deployment_for(blog, &pages)?).await?;
+    cx.children_of(blog).apply(&service_for(blog)?).await?;
     if let Some(directory) = cx.track(maps, &key.sibling(DIRECTORY))? {
         cx.update(&directory, |directory| {
             let address = format!("http://{}", key.name());
@@ -91,10 +77,7 @@ async fn sync(
         })
         .await?;
     }
-    match deployment.status.and_then(|status| status.ready_replicas) {
-        Some(1..) => report(&cx, &blog, true, "Serving", "A Pod is ready").await,
-        _ => report(&cx, &blog, false, "Starting", "No Pod is ready").await,
-    }
+    Ok(Next::Done)
 }
 
 /// Reads past the cache, as there is no second chance once the finalizer is off.
@@ -108,24 +91,6 @@ async fn unlist(cx: &Cx, blog: &Key) -> Result<()> {
         .await?;
     }
     Ok(())
-}
-
-/// Sets `Ready`, and records an Event if that is news.
-async fn report(cx: &Cx, blog: &Blog, ready: bool, reason: &str, message: &str) -> Result<Next> {
-    let condition = Condition::new("Ready", ready)
-        .reason(reason)
-        .message(message)
-        .observed_generation(blog.metadata.generation);
-    let before = blog.status.as_ref().and_then(|status| status.conditions.get("Ready"));
-    let is_news = before.is_none_or(|before| before.reason != condition.reason);
-    cx.update_status(blog, |blog| {
-        blog.status.get_or_insert_default().conditions.set(condition, Timestamp::now());
-    })
-    .await?;
-    if is_news {
-        cx.record(blog, if ready { Severity::Normal } else { Severity::Warning }, reason, message);
-    }
-    Ok(Next::Done)
 }
 
 /// A name may be too long for a label.

@@ -1,7 +1,7 @@
 //! An operator for state that must not be lost. `docs/authors/database.md` explains it.
 //!
 //! ```sh
-//! cargo run -p watchkeep --example database -- manifests --only crds | kubectl apply -f -
+//! cargo run -p watchkeep --example database -- manifests --only crds | kubectl apply --server-side -f -
 //! cargo run -p watchkeep --example database
 //! kubectl apply -f - <<END
 //! {apiVersion: example.com/v1, kind: Database, metadata: {name: shop}, spec: {image: "postgres:17", storage: 1Gi, replicas: 1}}
@@ -22,22 +22,15 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use watchkeep::{
-    Controller, Manager, Next, Result,
-    conditions::{Condition, Conditions, Timestamp},
-    manifests::{Rule, Verb::Patch},
+    Children, Controller, Cx, Manager, Next, Result,
+    status::{Health, Status, health},
 };
 
 const FINALIZER: &str = "example.com/listing";
 
 /// A database server.
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
-#[kube(
-    group = "example.com",
-    version = "v1",
-    kind = "Database",
-    namespaced,
-    status = "DatabaseStatus"
-)]
+#[kube(group = "example.com", version = "v1", kind = "Database", namespaced, status = "Status")]
 #[serde(rename_all = "camelCase")]
 pub struct DatabaseSpec {
     /// The server's image.
@@ -53,14 +46,6 @@ pub struct DatabaseSpec {
     pub settings: BTreeMap<String, String>,
 }
 
-/// How a database is doing.
-#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
-pub struct DatabaseStatus {
-    /// `Ready` tells whether all its replicas run this spec, and its Job has succeeded.
-    #[serde(default)]
-    pub conditions: Conditions,
-}
-
 /// Runs the operator, or prints its manifests.
 #[tokio::main]
 pub async fn main() -> Result<()> {
@@ -72,24 +57,17 @@ pub fn operator(mut manager: Manager) -> Manager {
     manager.add_crd(Database::crd());
     let databases = manager.informer::<Database>();
     let (maps, scalers) =
-        (manager.informer::<ConfigMap>(), manager.informer::<HorizontalPodAutoscaler>());
+        (manager.children::<ConfigMap>(), manager.children::<HorizontalPodAutoscaler>());
     let controller = Controller::named("database")
         .reconciles(&databases)
         .owns(&maps)
         .owns(&scalers)
-        .owns(&manager.informer::<Secret>())
-        .owns(&manager.informer::<Service>())
-        .owns(&manager.informer::<StatefulSet>())
-        .owns(&manager.informer::<Job>())
-        .needs([Rule::on::<Database>(&[Patch])]);
-    manager.add(controller.sync(async move |key, cx| {
-        let Some(db) = databases.get(&key)? else { return Ok(Next::Done) };
-        let listings = |db: &Database| cx.children_of(db).held_by_label(FINALIZER);
-        let Some(db) = cx.with_clean_up(&db, FINALIZER, listings(&db).remove_all(&maps)).await?
-        else {
-            return Ok(Next::Done);
-        };
-
+        .owns(&manager.children::<Secret>())
+        .owns(&manager.children::<Service>())
+        .owns(&manager.children::<StatefulSet>())
+        .owns(&manager.children::<Job>())
+        .finalizer(FINALIZER, async move |db, cx| listings(&cx, &db).remove_all(&maps).await);
+    manager.add(controller.sync_object(async move |db, cx| {
         let children = cx.children_of(&db).replace_if_immutable();
         children.create_if_absent(&password(&db)?).await?;
         children.apply(&object::<ConfigMap>(&db, json!({"data": db.spec.settings}))?).await?;
@@ -97,24 +75,26 @@ pub fn operator(mut manager: Manager) -> Manager {
         let start = |new: &mut StatefulSet| {
             new.spec.get_or_insert_default().replicas = Some(db.spec.replicas)
         };
-        let servers = children.apply_with_initial(&servers(&db)?, start).await?;
+        children.apply_with_initial(&servers(&db)?, start).await?;
         if let Some(most) = db.spec.max_replicas {
             children.apply(&autoscaler(&db, most)?).await?;
         }
         children.prune(&scalers).await?;
         let job = children.apply(&analysis(&db)?).await?;
-        listings(&db).apply(&listing(&db)?).await?;
-
-        let is_ready =
-            has_rolled_out(&servers) && job.status.and_then(|job| job.succeeded) > Some(0);
-        let ready = Condition::new("Ready", is_ready).observed_generation(db.metadata.generation);
-        cx.update_status(&db, |db| {
-            db.status.get_or_insert_default().conditions.set(ready, Timestamp::now());
-        })
-        .await?;
+        // To kstatus, a Job that has started is current.
+        if health(&job) == Health::Current
+            && job.status.as_ref().and_then(|it| it.succeeded) < Some(1)
+        {
+            cx.set_health(&job, Health::InProgress("it is still running".into()));
+        }
+        listings(&cx, &db).apply(&listing(&db)?).await?;
         Ok(Next::Done)
     }));
     manager
+}
+
+fn listings(cx: &Cx, db: &Database) -> Children {
+    cx.children_of(db).held_by_label(FINALIZER)
 }
 
 /// A child that has the database's name.
@@ -196,10 +176,4 @@ fn listing(db: &Database) -> Result<ConfigMap> {
     let host = format!("{}.{}", db.name_any(), db.namespace().unwrap_or_default());
     let metadata = json!({"namespace": "kube-public", "name": format!("{host}.database")});
     Ok(serde_json::from_value(json!({"metadata": metadata, "data": {"host": host}}))?)
-}
-
-fn has_rolled_out(servers: &StatefulSet) -> bool {
-    let (Some(spec), Some(status)) = (&servers.spec, &servers.status) else { return false };
-    status.observed_generation == servers.metadata.generation
-        && [status.ready_replicas, status.updated_replicas] == [spec.replicas; 2]
 }

@@ -3,7 +3,7 @@
 //! Each member of a `Fleet` gets a ConfigMap and a Service of its name. `Ready` is false while a name is another's.
 //!
 //! ```sh
-//! cargo run -p watchkeep --example fleet -- manifests --only crds | kubectl apply -f -
+//! cargo run -p watchkeep --example fleet -- manifests --only crds | kubectl apply --server-side -f -
 //! cargo run -p watchkeep --example fleet
 //! kubectl apply -f - <<END
 //! {apiVersion: example.com/v1, kind: Fleet, metadata: {name: north}, spec: {members: [a, b], port: 80}}
@@ -15,27 +15,16 @@ use kube::{CustomResource, CustomResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{from_value, json};
-use watchkeep::{
-    Children, Controller, Manager, Next, NotOwned, Result,
-    conditions::{Condition, Conditions, Timestamp},
-};
+use watchkeep::{Children, Controller, Key, Manager, Next, NotOwned, Result, status::Status};
 
 /// Members that listen on one port.
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
-#[kube(group = "example.com", version = "v1", kind = "Fleet", namespaced, status = "FleetStatus")]
+#[kube(group = "example.com", version = "v1", kind = "Fleet", namespaced, status = "Status")]
 pub struct FleetSpec {
     /// The names of its children.
     pub members: Vec<String>,
     /// The port of each member.
     pub port: u16,
-}
-
-/// How a fleet is doing.
-#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
-pub struct FleetStatus {
-    /// `Ready` tells whether it has all its children.
-    #[serde(default)]
-    pub conditions: Conditions,
 }
 
 /// Runs the operator, or prints its manifests.
@@ -50,12 +39,9 @@ pub fn operator(mut manager: Manager) -> Manager {
     let fleets = manager.informer::<Fleet>();
     let (maps, services) = (manager.informer::<ConfigMap>(), manager.informer::<Service>());
     let controller = Controller::named("fleet").reconciles(&fleets).owns(&maps).owns(&services);
-    manager.add(controller.sync(async move |key, cx| {
-        let live = fleets.get(&key)?.filter(|fleet| fleet.metadata.deletion_timestamp.is_none());
-        let Some(fleet) = live else { return Ok(Next::Done) };
-
+    manager.add(controller.sync_object(async move |fleet, cx| {
         // Pruned first, or two fleets that swap members would wait for each other.
-        let children = cx.children_of(&fleet);
+        let (children, key) = (cx.children_of(&fleet), Key::of(&fleet));
         for member in &fleet.spec.members {
             children.keep(&maps, &key.sibling(member));
             children.keep(&services, &key.sibling(member));
@@ -63,22 +49,15 @@ pub fn operator(mut manager: Manager) -> Manager {
         children.prune(&maps).await?;
         children.prune(&services).await?;
 
-        let mut ready = Condition::new("Ready", true).reason("Complete");
         for member in &fleet.spec.members {
             match apply_member(&children, member, fleet.spec.port).await {
                 // No retry is needed: this key comes back when the other's object changes or goes.
                 Err(error) if error.find::<NotOwned>().is_some() => {
-                    ready =
-                        Condition::new("Ready", false).reason("Taken").message(error.to_string());
+                    cx.not_ready("Taken", error.to_string());
                 }
                 outcome => outcome?,
             }
         }
-        let ready = ready.observed_generation(fleet.metadata.generation);
-        cx.update_status(&fleet, |fleet| {
-            fleet.status.get_or_insert_default().conditions.set(ready, Timestamp::now());
-        })
-        .await?;
         Ok(Next::Done)
     }));
     manager

@@ -67,10 +67,10 @@ pub fn operator(mut manager: Manager) -> Manager {
         .backoff(second, second);
 
     // Was: .run(reconcile, error_policy, context).for_each(log_the_result)
-    manager.add(controller.sync(async move |key, _| {
-        let Some(banner) = banners.get(&key)? else { return Ok(Next::Done) };
-        Ok(reconcile(banner, context.clone()).await?)
-    }));
+    manager.add(
+        controller
+            .sync_object(async move |banner, _| Ok(reconcile(banner, context.clone()).await?)),
+    );
     manager
 }
 

@@ -73,6 +73,11 @@ fn original<'a>(link: &'a (dyn std::error::Error + 'static)) -> Option<&'a Error
     handling.map(|Handling(error)| error)
 }
 
+/// A sync panicked, with this message.
+#[derive(Debug, thiserror::Error)]
+#[error("panic: {0} [recovered]")]
+pub(crate) struct Panic(pub String);
+
 #[derive(Debug, thiserror::Error)]
 #[error("{what}")]
 struct Context {
@@ -141,6 +146,13 @@ impl<E: Into<BoxError>> From<E> for Error {
         let error = Self { inner: error.into(), then: RetryPolicy::BackOff };
         let then = error.chain().find_map(original).map_or(error.then, |first| first.then);
         Self { then, ..error }
+    }
+}
+
+/// With `Send + Sync` as well, this would make `Error` convert from itself. Use [`Error::into_std`] for that.
+impl From<Error> for Box<dyn std::error::Error> {
+    fn from(error: Error) -> Self {
+        Box::new(error.into_std())
     }
 }
 
@@ -223,8 +235,11 @@ pub enum RunError {
     /// The webhooks could not be started, or the manifests not be made.
     #[error(transparent)]
     Setup(#[from] SetupError),
-    /// The manifests could not be written to standard output.
-    #[error("cannot print the manifests: {0}")]
+    /// `plan` or `detach-crds` could not do its work.
+    #[error("{0}")]
+    Subcommand(#[source] StdError),
+    /// A subcommand could not write to standard output.
+    #[error("cannot print: {0}")]
     Print(#[source] std::io::Error),
     /// The signal handlers could not be installed.
     #[error("cannot listen for signals: {0}")]
@@ -241,6 +256,12 @@ mod tests {
         let error = Error::terminal(conflict).context("failed to write");
         assert_eq!(error.to_string(), "failed to write: stale");
         assert!(error.is_conflict() && error.is_terminal());
+    }
+
+    #[test]
+    fn a_question_mark_converts_it_into_a_boxed_error() {
+        let main = || -> Result<(), Box<dyn std::error::Error>> { Err(Error::terminal("bad"))? };
+        assert_eq!(main().unwrap_err().to_string(), "bad");
     }
 
     #[test]

@@ -12,8 +12,7 @@
 //! # async fn example() -> watchkeep::Result<()> {
 //! let mut manager = Manager::from_args("stamp").await?;
 //! let maps = manager.informer::<ConfigMap>();
-//! manager.add(Controller::named("stamp").reconciles(&maps).sync(async move |key, cx| {
-//!     let Some(map) = maps.get(&key)? else { return Ok(Next::Done) };
+//! manager.add(Controller::named("stamp").reconciles(&maps).sync_object(async |map, cx| {
 //!     cx.update(&map, |map| {
 //!         map.metadata.labels.get_or_insert_default().insert("seen".into(), "yes".into());
 //!     })
@@ -25,10 +24,10 @@
 //! # }
 //! ```
 //!
-//! A sync is told *which* key needs attention, never why: one call may follow many changes, or none. So decide from the
+//! A sync is told *which* object or key needs attention, never why: one call may follow many changes, or none. So decide from the
 //! current state alone. No two workers ever sync the same key at once.
 //!
-//! Each program can print the [`manifests`] that install it. The cargo feature `webhooks` adds the module `webhook`.
+//! Each program can print the [`manifests`] that install it, and [`plan`] an upgrade. The cargo feature `webhooks` adds the module `webhook`.
 //!
 //! The queue and the informers can also be used on their own: see [`workqueue`] and [`informer`].
 //!
@@ -40,23 +39,29 @@ mod cluster;
 pub mod conditions;
 mod config;
 mod controller;
+mod crd;
 mod cx;
 mod edit;
 mod election;
 mod error;
 mod events;
+mod explain;
 mod lease;
 mod manager;
 pub mod manifests;
 mod partitions;
+pub mod plan;
+mod scope;
 mod server;
+pub mod status;
 #[cfg(feature = "webhooks")]
 pub mod webhook;
 
 pub use cluster::{Cluster, Connector};
 pub use config::{LogFormat, Logging, Settings, flags, kubeconfig};
 pub use controller::{
-    Controller, Feed, Next, Primary, QueueKey, Retry, Runnable, Step, Syncer, Versions, Watch,
+    Controller, Feed, Next, ObjectController, ObjectCx, Primary, QueueKey, Retry, Runnable, Step,
+    Syncer, Versions, Watch,
 };
 pub use cx::{
     Action, Addressable, Children, CleanUp, ConflictRetry, Cx, NotOwned, Outcome, RecordedEvent,
@@ -66,6 +71,7 @@ pub use error::{Error, Result, RunError, SetupError, StdError};
 pub use events::Severity;
 pub use lease::Leadership;
 pub use manager::{Addresses, Manager, ManagerBuilder, ManagerHandle, StepError, Stepper};
+pub use scope::{Items, Scope};
 #[doc(inline)]
 pub use watchkeep_client::kinds;
 #[doc(no_inline)]

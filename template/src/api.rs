@@ -3,12 +3,12 @@
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use watchkeep::{Result, conditions::Conditions, webhook::Review};
+use watchkeep::{Result, status::Status, webhook::Review};
 
 /// A web site.
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[kube(group = "my-operator.example.com", version = "v1", kind = "Site")]
-#[kube(namespaced, status = "SiteStatus")]
+#[kube(namespaced, status = "Status")]
 pub struct SiteSpec {
     /// The web server's image, with a tag or a digest.
     pub image: String,
@@ -17,14 +17,6 @@ pub struct SiteSpec {
     /// The port of its Service. Without one, it has no Service.
     #[schemars(range(min = 1))]
     pub port: Option<u16>,
-}
-
-/// How a site is doing.
-#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
-pub struct SiteStatus {
-    /// `Ready` tells whether all its replicas are up.
-    #[serde(default)]
-    pub conditions: Conditions,
 }
 
 /// The API server calls this before it stores a new or changed Site.

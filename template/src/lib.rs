@@ -3,10 +3,11 @@
 pub mod api;
 mod sync;
 
+use k8s_openapi::api::apps::v1::Deployment;
 use kube::CustomResourceExt;
 use watchkeep::{Controller, Manager, webhook::Webhook};
 
-use crate::{api::Site, sync::Caches};
+use self::{api::Site, sync::sync};
 
 /// Names the Deployment, the roles and the Lease, so keep it from one version to the next.
 pub const NAME: &str = "my-operator";
@@ -16,15 +17,12 @@ pub fn operator(mut manager: Manager) -> Manager {
     manager.add_crd(Site::crd());
     manager.add_webhook(Webhook::validating("sites", api::validate));
 
-    let caches = Caches {
-        sites: manager.informer(),
-        deployments: manager.informer(),
-        services: manager.informer(),
-    };
+    let services = manager.children();
     let controller = Controller::named("site")
-        .reconciles(&caches.sites)
-        .owns(&caches.deployments)
-        .owns(&caches.services);
-    manager.add(controller.sync(async move |key, cx| caches.sync(key, cx).await));
+        .reconciles(&manager.informer::<Site>())
+        .owns(&manager.children::<Deployment>())
+        .owns(&services)
+        .sync_object(async move |site, cx| sync(&site, &cx, &services).await);
+    manager.add(controller);
     manager
 }

@@ -4,5 +4,6 @@ use my_operator::{NAME, operator};
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    Ok(operator(Manager::from_args(NAME).await?).run().await?)
+    let manager = Manager::from_args_with_version(NAME, env!("CARGO_PKG_VERSION")).await?;
+    Ok(operator(manager).run().await?)
 }

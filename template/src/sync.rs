@@ -1,43 +1,23 @@
-//! Brings one Site's children and status in line with its spec.
+//! Brings one Site's children in line with its spec.
 
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Service};
 use serde_json::{Value, from_value, json};
-use watchkeep::conditions::{Condition, Timestamp};
-use watchkeep::{Cx, Informer, Key, Next, Result};
+use watchkeep::{Informer, Next, ObjectCx, Result};
 
-use crate::api::Site;
+use super::api::Site;
 
-#[derive(Clone)]
-pub struct Caches {
-    pub sites: Informer<Site>,
-    pub deployments: Informer<Deployment>,
-    pub services: Informer<Service>,
-}
-
-impl Caches {
-    /// Runs whenever the Site or one of its children changes. An error is retried with backoff.
-    pub async fn sync(&self, key: Key, cx: Cx) -> Result<Next> {
-        // The garbage collector removes the children of a Site that is deleted.
-        let site = self.sites.get(&key)?;
-        let Some(site) = site.filter(|site| site.metadata.deletion_timestamp.is_none()) else {
-            return Ok(Next::Done);
-        };
-
-        let children = cx.children_of(&site);
-        let deployment = children.apply(&deployment(&site)?).await?;
-        if let Some(port) = site.spec.port {
-            children.apply(&service(&site, port)?).await?;
-        }
-        children.prune(&self.services).await?;
-
-        let ready = readiness(&site, &deployment);
-        cx.update_status(&site, |site| {
-            let status = site.status.get_or_insert_default();
-            status.conditions.set(ready, Timestamp::now());
-        })
-        .await?;
-        Ok(Next::Done)
+/// Runs whenever the Site or one of its children changes. An error is retried with backoff.
+///
+/// The Site's status follows the result and the health of the children. The garbage collector
+/// removes the children of a Site that is deleted.
+pub async fn sync(site: &Site, cx: &ObjectCx<Site>, services: &Informer<Service>) -> Result<Next> {
+    let children = cx.children_of(site);
+    children.apply(&deployment(site)?).await?;
+    if let Some(port) = site.spec.port {
+        children.apply(&service(site, port)?).await?;
     }
+    children.prune(services).await?;
+    Ok(Next::Done)
 }
 
 /// Not the UID: a selector is immutable, and a restore from a backup changes the UID.
@@ -64,13 +44,4 @@ fn service(site: &Site, port: u16) -> Result<Service> {
         "metadata": {"name": site.metadata.name},
         "spec": {"selector": labels(site), "ports": [{"name": "web", "port": port}]},
     }))?)
-}
-
-fn readiness(site: &Site, deployment: &Deployment) -> Condition {
-    let status = deployment.status.as_ref();
-    let ready = status.and_then(|status| status.ready_replicas).unwrap_or(0);
-    Condition::new("Ready", ready >= site.spec.replicas.into())
-        .reason("Replicas")
-        .message(format!("{ready} of {} are ready", site.spec.replicas))
-        .observed_generation(site.metadata.generation)
 }

@@ -8,7 +8,6 @@ use my_operator::{NAME, operator};
 
 static POOL: Pool = Pool::new();
 const SITE: Kind = ("my-operator.example.com/v1", "Site");
-const DEPLOYMENT: Kind = ("apps/v1", "Deployment");
 const SERVICE: Kind = ("v1", "Service");
 
 #[tokio::test]
@@ -37,9 +36,8 @@ async fn a_site_gets_its_children_and_a_bad_change_is_refused() -> Check {
         stepper.settle().await?;
         assert!(plane.get(SERVICE, key).await?.is_some());
 
-        // No Pod runs here, so the test says that one is up.
-        let one_is_up = json!({"status": {"replicas": 1, "readyReplicas": 1}});
-        plane.patch_status(DEPLOYMENT, key, &one_is_up).await?;
+        // No Pod runs here, so the test says that the rollout has ended.
+        plane.finish_rollout(key).await?;
         stepper.settle().await?;
         let site = plane.get(SITE, key).await?.ok_or("the Site is gone")?;
         assert_eq!(site["status"]["conditions"][0]["status"], "True");

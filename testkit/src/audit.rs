@@ -54,14 +54,15 @@ pub struct Request {
     pub received: Timestamp,
     /// The path and query.
     pub uri: String,
-    /// Whether the authorizer refused it. Admission can answer 403 too.
+    /// Whether the authorizer refused this identity, and not a user whom it impersonated. Admission can answer 403 too.
     pub lacks_right: bool,
 }
 
 impl Request {
-    /// Whether it asked for a change, granted or not.
+    /// Whether it asked for a change, granted or not. A review of one's own right only asks.
     pub fn is_write(&self) -> bool {
         !matches!(self.verb.as_str(), "get" | "list" | "watch" | "head" | "options")
+            && self.resource != "selfsubjectaccessreviews"
     }
 }
 
@@ -86,6 +87,7 @@ struct Event {
     uri: String,
     verb: String,
     user: User,
+    impersonated_user: Option<User>,
     #[serde(default)]
     user_agent: String,
     #[serde(default)]
@@ -242,7 +244,8 @@ impl Record {
             user_agent,
             received,
             uri,
-            lacks_right: event.annotations.decision.as_deref() == Some("forbid"),
+            lacks_right: event.annotations.decision.as_deref() == Some("forbid")
+                && event.impersonated_user.is_none(),
         };
         if event.stage == Stage::RequestReceived {
             self.unanswered.insert(id, (self.requests.len(), Instant::now()));

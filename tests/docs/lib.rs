@@ -7,6 +7,9 @@ struct Readme;
 #[doc = include_str!("../../docs/authors/guide.md")]
 struct Guide;
 
+#[doc = include_str!("../../docs/authors/status.md")]
+struct Status;
+
 #[doc = include_str!("../../docs/authors/children.md")]
 struct Children;
 
@@ -19,8 +22,14 @@ struct Shipping;
 #[doc = include_str!("../../docs/authors/caches.md")]
 struct Caches;
 
+#[doc = include_str!("../../docs/authors/scopes.md")]
+struct Scopes;
+
 #[doc = include_str!("../../docs/authors/testing.md")]
 struct Testing;
 
 #[doc = include_str!("../../docs/authors/coming-from.md")]
 struct ComingFrom;
+
+#[doc = include_str!("../../docs/authors/manifests.md")]
+struct Manifests;

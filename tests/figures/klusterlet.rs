@@ -43,7 +43,7 @@ async fn peaks_under_40_mib_beside_10_000_deployments() -> Outcome {
     })
     .await;
 
-    let Memory { now, peak } = Memory::of(operator.process.pid())?;
+    let Memory { now, peak, .. } = Memory::of(operator.process.pid())?;
     println!(
         "klusterlet, beside {UNRELATED} Deployments: {now:.1} MiB resident, peak {peak:.1} MiB; \
          first status after {took:.1?}; {} syncs",

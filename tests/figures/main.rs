@@ -7,10 +7,12 @@ mod harness;
 
 mod children;
 mod cluster_operator;
+mod clusters;
 mod klusterlet;
 mod multicluster_agent;
 mod partitions;
 mod relist;
+mod template;
 mod watcher;
 
 use anyhow::Context;
@@ -30,6 +32,8 @@ fn cpu_seconds() -> Outcome<f64> {
 struct Memory {
     now: f64,
     peak: f64,
+    /// Without the pages of the program's file, which processes share.
+    anonymous: f64,
 }
 
 impl Memory {
@@ -42,6 +46,17 @@ impl Memory {
                 .context("no such field")?;
             Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
         };
-        Ok(Self { now: mebibytes("VmRSS:")?, peak: mebibytes("VmHWM:")? })
+        Ok(Self {
+            now: mebibytes("VmRSS:")?,
+            peak: mebibytes("VmHWM:")?,
+            anonymous: mebibytes("RssAnon:")?,
+        })
     }
+}
+
+/// An operator's, in user and kernel mode together.
+fn cpu_time(operator: &harness::Operator) -> Outcome<std::time::Duration> {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", operator.process.pid()))?;
+    let ticks = stat.split(' ').skip(13).take(2).map(str::parse::<u64>);
+    Ok(std::time::Duration::from_millis(10 * ticks.sum::<Result<u64, _>>()?))
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 use watchkeep_testkit::{ensure_eq, eventually_within};
 
 use self::rig::*;
-use crate::{Memory, harness::Outcome};
+use crate::{Memory, cpu_time, harness::Outcome};
 
 const NAMESPACES: usize = 100;
 const OBJECTS: usize = 20 * NAMESPACES;
@@ -63,7 +63,7 @@ async fn holds_2000_objects_in_100_namespaces_under_100_mib() -> Outcome {
     delays.sort();
     let (median, slowest) = (delays[delays.len() / 2], delays[delays.len() - 1]);
 
-    let Memory { now, peak } = Memory::of(agent.process.pid())?;
+    let Memory { now, peak, .. } = Memory::of(agent.process.pid())?;
     let watches =
         async |side| agent.metric("watchkeep_informer_watches", &[("cluster", side)]).await;
     println!(
@@ -78,5 +78,63 @@ async fn holds_2000_objects_in_100_namespaces_under_100_mib() -> Outcome {
         delays.len(),
     );
     assert!(now < 100.0 && beats >= 2 && slowest < Duration::from_secs(1));
+    Ok(())
+}
+
+/// The CPU time of an idle resync, and of deleting everything, with this many app configs in one namespace.
+async fn cost_of(count: usize) -> Outcome<[Duration; 2]> {
+    const RESYNC: Duration = Duration::from_secs(2);
+    const RESYNCS: u32 = 8;
+    let rig = Rig::new().await?;
+    let names = Vec::from_iter((0..count).map(|n| format!("o{n}")));
+    let objects = names.iter().flat_map(|name| {
+        let key = &rig.key(APP, name);
+        [secret(key, "one"), component(key, "one"), app(key, &[name], &[name])]
+    });
+    rig.admin.create_all(objects).await?;
+    let has_sent = async |verb: &str| {
+        eventually_within(Duration::from_secs(600), "the writes are sent", async || {
+            let mut writes = rig.local.identity.writes().await?;
+            writes.retain(|write| write.verb == verb && write.namespace == rig.namespace);
+            writes.retain(|write| write.code.is_some_and(|code| code < 300));
+            ensure_eq!(writes.len(), 3 * count);
+            Ok(())
+        })
+        .await;
+    };
+    let launch = |resync: Duration| {
+        let resync = format!("--agent-resync={}s", resync.as_secs());
+        rig.local.launch().args([&*resync, "--kube-api-qps=1000"]).start()
+    };
+    let agent = launch(RESYNC).await?;
+    has_sent("create").await;
+    let before = cpu_time(&agent)?;
+    // The time itself is what is measured.
+    tokio::time::sleep(RESYNC * RESYNCS).await;
+    let resync = (cpu_time(&agent)? - before) / RESYNCS;
+    drop(agent);
+
+    let agent = launch(Duration::from_secs(3600)).await?;
+    agent.idle_after(3.0 * count as f64).await;
+    let before = cpu_time(&agent)?;
+    for name in &names {
+        rig.remove(APP, name).await?;
+    }
+    has_sent("delete").await;
+    Ok([resync, cpu_time(&agent)? - before])
+}
+
+#[tokio::test]
+async fn ten_times_the_app_configs_cost_about_ten_times_the_cpu() -> Outcome {
+    let (few, many) = (cost_of(100).await?, cost_of(1000).await?);
+    let mut steepest: f64 = 0.0;
+    for ((what, few), many) in ["an idle resync", "deleting all"].into_iter().zip(few).zip(many) {
+        let growth = many.div_duration_f64(few);
+        println!(
+            "multicluster-agent: {what} takes {few:.0?} of CPU with 100 app configs, and {many:.0?} with 1,000: {growth:.1} times"
+        );
+        steepest = steepest.max(growth);
+    }
+    assert!(steepest < 20.0);
     Ok(())
 }

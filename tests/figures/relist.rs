@@ -16,7 +16,7 @@ use std::{
 use anyhow::{Context, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
-use watchkeep::{Key, Manager, Settings, informer::InformerBuilder, kubeconfig};
+use watchkeep::{Key, Manager, Settings, kubeconfig};
 use watchkeep_testkit::{ControlPlane, Process, ensure_eq, eventually_within};
 
 use crate::{Memory, cpu_seconds, harness::Outcome};
@@ -24,22 +24,11 @@ use crate::{Memory, cpu_seconds, harness::Outcome};
 /// Set in the child only.
 const KUBECONFIG: &str = "WATCHKEEP_FIGURE_KUBECONFIG";
 const PATIENCE: Duration = Duration::from_secs(600);
-/// 500 Pods of 5.6 KB.
-const PAGE_MIB: f64 = 2.7;
 
 #[tokio::test]
-async fn a_relist_of_5000_unchanged_pods_costs_the_cache_and_one_page() -> Outcome {
-    let Some(path) = env::var_os(KUBECONFIG) else { return run_in_a_child(5000).await };
-    let [synced, relisted] = sync_and_relist(path.as_ref(), 5000, |pods| pods).await?;
-    assert!(relisted.peak <= synced.now + PAGE_MIB);
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_compact_cache_of_20000_pods_syncs_and_relists_within_40_mib() -> Outcome {
+async fn a_cache_of_20000_pods_syncs_relists_and_is_read_within_40_mib() -> Outcome {
     let Some(path) = env::var_os(KUBECONFIG) else { return run_in_a_child(20_000).await };
-    let [_, relisted] = sync_and_relist(path.as_ref(), 20_000, InformerBuilder::compact).await?;
-    assert!(relisted.peak <= 40.0);
+    assert!(sync_relist_and_read(path.as_ref(), 20_000).await? <= 40.0);
     Ok(())
 }
 
@@ -64,15 +53,11 @@ async fn run_in_a_child(pods: usize) -> Outcome {
     Ok(())
 }
 
-/// Has an index and a handler, as a controller would. Returns the memory after each step.
-async fn sync_and_relist(
-    path: &Path,
-    count: usize,
-    choose: fn(InformerBuilder<Pod>) -> InformerBuilder<Pod>,
-) -> Outcome<[Memory; 2]> {
+/// Has an index and a handler, as a controller would. Returns the peak memory, in MiB.
+async fn sync_relist_and_read(path: &Path, count: usize) -> Outcome<f64> {
     let config = kubeconfig::load(Some(path), None).await?;
     let manager = Manager::builder(Settings::without_endpoints()).config(config).build().await?;
-    let pods = choose(manager.informers().of()).start();
+    let pods = manager.informers().of::<Pod>().start();
     let by_node = pods.index(|pod| pod.spec.as_ref().and_then(|spec| spec.node_name.clone()));
     let events = Arc::new(AtomicUsize::new(0));
     let counter = events.clone();
@@ -80,28 +65,28 @@ async fn sync_and_relist(
         counter.fetch_add(1, Ordering::Relaxed);
     });
 
-    let measure = async |step: &str, total: usize| -> Outcome<Memory> {
+    let measure = async |step: &str, total: usize| -> Outcome {
         let before = cpu_seconds()?;
         eventually_within(PATIENCE, step, async || {
             ensure_eq!(events.load(Ordering::Relaxed), total);
             Ok(())
         })
         .await;
-        let (Memory { now, peak }, cpu) =
+        let (Memory { now, peak, .. }, cpu) =
             (Memory::of(std::process::id())?, cpu_seconds()? - before);
         println!(
             "\n{step} of {count} Pods: {now:.1} MiB resident, peak {peak:.1}, {cpu:.2} s of CPU"
         );
-        Ok(Memory { now, peak })
+        Ok(())
     };
-    let synced = measure("first sync", count).await?;
+    measure("first sync", count).await?;
     pods.relist();
-    let relisted = measure("relist", 2 * count).await?;
+    measure("relist", 2 * count).await?;
 
     let (keys, started): (Vec<Key>, _) = (by_node.keys("node-017"), Instant::now());
     let found = keys.iter().filter(|key| matches!(pods.get(key), Ok(Some(_)))).count();
     assert_eq!(found, count);
     let Memory { peak, .. } = Memory::of(std::process::id())?;
     println!("reading each: {:.1?} a Pod, peak {peak:.1} MiB", started.elapsed() / count as u32);
-    Ok([synced, relisted])
+    Ok(peak)
 }

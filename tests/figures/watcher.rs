@@ -13,7 +13,7 @@ use watchkeep_testkit::{ensure, eventually_within};
 
 use self::fixtures::*;
 use crate::{
-    Memory,
+    Memory, cpu_time,
     harness::{Operator, Outcome, Stage},
 };
 
@@ -82,13 +82,6 @@ async fn a_gateway_change_among_1000_watchers_writes_only_its_own_routes() -> Ou
     Ok(())
 }
 
-/// In user and kernel mode together.
-fn cpu_time(operator: &Operator) -> Outcome<Duration> {
-    let stat = std::fs::read_to_string(format!("/proc/{}/stat", operator.process.pid()))?;
-    let ticks = stat.split(' ').skip(13).take(2).map(str::parse::<u64>);
-    Ok(Duration::from_millis(10 * ticks.sum::<Result<u64, _>>()?))
-}
-
 /// The CPU time of one check of a Ready Watcher, when each of `count` has a Gateway of its own.
 async fn cpu_per_check(count: usize) -> Outcome<Duration> {
     let stage = stage().await?;
@@ -133,5 +126,56 @@ async fn a_check_costs_no_more_among_many_gateways() -> Outcome {
          1,100; 11 times the objects cost {growth:.0} times the CPU"
     );
     assert!(growth < 20.0);
+    Ok(())
+}
+
+/// Somebody else's VirtualService, with this many routes of about 200 bytes.
+fn foreign_service(name: &str, routes: usize) -> serde_json::Value {
+    let mut random =
+        fastrand::Rng::with_seed(routes as u64 + name.bytes().map(u64::from).sum::<u64>());
+    let route = |_| {
+        let (path, host) = (random.u32(..), random.u32(..));
+        json!({
+            "name": format!("route-{path}"),
+            "match": [{"uri": {"prefix": format!("/api/{path}")}}],
+            "route": [{"destination": {"host": format!("app-{host}.shop.svc.cluster.local"), "port": {"number": 80}}, "weight": 100}],
+        })
+    };
+    let spec = json!({"hosts": ["shop.example"], "http": Vec::from_iter((0..routes).map(route))});
+    object(SERVICE, &format!("default/{name}"), json!({}), spec)
+}
+
+#[tokio::test]
+async fn other_peoples_virtual_services_cost_under_three_times_their_json() -> Outcome {
+    let stage = stage().await?;
+    let operator = stage.launch().start().await?;
+    let empty = Memory::of(operator.process.pid())?.peak;
+    let (mut count, mut json) = (0, 0.0);
+    for (what, added, routes) in [("ordinary", 2000, 18), ("large", 12, 5000)] {
+        let all = (0..added).map(|n| foreign_service(&format!("{what}-{n}"), routes));
+        let all = Vec::from_iter(all);
+        json += all.iter().map(|one| one.to_string().len()).sum::<usize>() as f64 / 1048576.0;
+        count += added;
+        stage.plane.create_all(all).await?;
+        // One has watched them arrive, and the other lists them.
+        let restarted = stage.launch().start().await?;
+        let mut most: f64 = 0.0;
+        for operator in [&operator, &restarted] {
+            eventually_within(Duration::from_secs(60), "they are cached", async || {
+                let labels = [("resource", "virtualservices.networking.istio.io")];
+                ensure!(
+                    operator.metric("watchkeep_informer_objects", &labels).await? == count as f64
+                );
+                Ok(())
+            })
+            .await;
+            most = most.max(Memory::of(operator.process.pid())?.peak - empty);
+        }
+        let times = most / json;
+        println!(
+            "watcher: with {added} {what} VirtualServices more, {json:.1} MiB of JSON add {most:.1} MiB to the peak, {times:.2} times as much"
+        );
+        assert!(times < 3.0);
+    }
     Ok(())
 }

@@ -6,6 +6,7 @@ require (
 	golang.org/x/net v0.62.0
 	k8s.io/apimachinery v0.37.4
 	k8s.io/client-go v0.37.4
+	sigs.k8s.io/cli-utils v0.37.2
 )
 
 require (

@@ -171,6 +171,20 @@ async fn the_shared_workload_is_what_manifests_prints() -> Outcome {
 }
 
 #[tokio::test]
+async fn the_shipped_alerts_and_dashboard_are_those_that_manifests_prints() -> Outcome {
+    let line = "manifests -n watchkeep --only alerts,dashboard -- run --controllers=watcher";
+    let (printed, shipped) =
+        (parse_yaml(&printed(&Vec::from_iter(line.split(' ')))?)?, built("monitoring").await?);
+    for (kind, field) in [("PrometheusRule", "spec"), ("ConfigMap", "data")] {
+        let [shipped, printed] =
+            [&shipped, &printed].map(|all| of_kind(all, kind)[field].to_string());
+        let for_one_job = shipped.replace("watchkeep.*", "watchkeep").replace("},\\n{", "},{");
+        assert!(for_one_job == printed, "run deploy/update-roles");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn no_version_or_image_is_shipped_for_a_controller_to_publish() -> Outcome {
     for controller in CONTROLLERS {
         let objects = overlay(controller.name).await?;

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use http::{Method, Request, header};
-use k8s_openapi::apimachinery::pkg::{apis::meta::v1::APIResourceList, version::Info};
 use kube::core::{ObjectMeta, params::DeleteParams};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -190,46 +189,23 @@ impl Client {
     pub async fn call(&self, call: Call<'_>) -> Result<Received, ApiError> {
         let ((head, body), after_write) = (call.request()?, call.is_write());
         let outcome = self.send(head, body).await;
-        let mut reply = match outcome
-            .map_err(|error| error.about(call.kind, &call.kind.key(call.key)))
-        {
-            // A CRD that lacks the subresource answers exactly as if the object were missing.
-            Err(error)
-                if error.is_not_found()
-                    && call.subresource.is_some()
-                    && !self.serves(call.kind, call.subresource).await? =>
-            {
-                return Err(error.not_about_the_object(Some("the kind has no such subresource")));
-            }
-            outcome => outcome?,
-        };
+        let mut reply =
+            match outcome.map_err(|error| error.about(call.kind, &call.kind.key(call.key))) {
+                // A CRD that lacks the subresource answers exactly as if the object were missing.
+                Err(error)
+                    if error.code() == Some(404)
+                        && call.subresource.is_some()
+                        && !self.serves(call.kind, call.subresource).await?
+                        && self.serves(call.kind, None).await? =>
+                {
+                    let name = call.subresource.unwrap_or_default();
+                    let hint = format!("{} has no {name} subresource", call.kind);
+                    return Err(error.not_about_the_object(Some(&hint)));
+                }
+                outcome => outcome?,
+            };
         let body = reply.body().await;
         let body = body.map_err(|error| if after_write { error.after_write() } else { error })?;
         Ok(Received { reply: Arc::new((call.kind.clone(), body)), after_write })
-    }
-
-    /// The API server's version.
-    pub async fn server_version(&self) -> Result<Info, ApiError> {
-        self.get_path("/version").await
-    }
-
-    /// Whether the server has this version of a kind, or this subresource of it. It asks discovery, which needs no right.
-    ///
-    /// The answer is never cached, as callers act on a kind that has just come or gone.
-    pub async fn serves(&self, kind: &Kind, subresource: Option<&str>) -> Result<bool, ApiError> {
-        let served: APIResourceList = match self.get_path(&kind.discovery_url()).await {
-            // The 404 is the API server's, and no proxy's, if the server answers another request.
-            Err(error) if error.code() == Some(404) => {
-                return self.server_version().await.map(|_| false);
-            }
-            served => served?,
-        };
-        let name =
-            Vec::from_iter([&*kind.resource.plural].into_iter().chain(subresource)).join("/");
-        Ok(served.resources.iter().any(|resource| resource.name == name))
-    }
-
-    async fn get_path<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
-        self.send(Request::get(path), Vec::new()).await?.decode().await
     }
 }

@@ -1,6 +1,8 @@
 //! The client, and the requests that it makes.
 
 mod call;
+mod discovery;
+mod impersonation;
 mod list;
 mod stream;
 mod watch;
@@ -10,8 +12,11 @@ use std::{num::NonZeroU32, sync::Arc};
 use http::{Extensions, HeaderValue, header, request};
 use tower::Layer as _;
 
+use self::discovery::Discovery;
 pub use self::{
     call::{Call, CallVerb, Received},
+    discovery::DISCOVERY_PERIOD,
+    impersonation::User,
     list::{ListOptions, Listed},
     watch::{OpenWatch, WatchEvent},
 };
@@ -34,6 +39,8 @@ pub struct Client {
     compression: bool,
     /// Added to each request.
     extensions: Extensions,
+    user: Option<Arc<User>>,
+    discovery: Arc<Discovery>,
 }
 
 /// What to list or watch.
@@ -143,6 +150,8 @@ impl ClientBuilder {
             outcomes,
             compression: true,
             extensions: Extensions::new(),
+            user: None,
+            discovery: Arc::default(),
         }
     }
 }
@@ -180,6 +189,14 @@ impl Client {
         self
     }
 
+    /// The same client, but the server judges its calls, lists and watches by the rights of `user`.
+    ///
+    /// They fail if the kubeconfig impersonates someone already. [`to_kube`](Self::to_kube) is not affected.
+    #[must_use]
+    pub fn impersonating(&self, user: Arc<User>) -> Self {
+        Self { user: Some(user), ..self.clone() }
+    }
+
     /// A client for `kube::Api` on the same layers and connections.
     ///
     /// # Panics
@@ -207,6 +224,13 @@ impl Client {
         if let Some(extensions) = head.extensions_mut() {
             extensions.extend(self.extensions.clone());
         }
-        Reply::to(head, body, self.service.clone(), self.limits).await
+        if let Some((user, headers)) = self.user.as_ref().zip(head.headers_mut()) {
+            user.add_to(headers);
+        }
+        Reply::to(head, body, self.service.clone(), self.limits).await.inspect_err(|error| {
+            if error.code() == Some(404) && !error.is_not_found() {
+                self.discovery.doubt();
+            }
+        })
     }
 }

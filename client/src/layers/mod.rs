@@ -14,7 +14,11 @@ use http::{HeaderValue, header};
 use serde::de::DeserializeOwned;
 use tower::{ServiceExt, layer::layer_fn, service_fn, util::BoxCloneSyncServiceLayer};
 
-pub use self::{dry_run::DryRun, limit::Unlimited, metrics::ClientMetrics};
+pub use self::{
+    dry_run::{Change, ChangeVerb, DryRun, changed_fields},
+    limit::Unlimited,
+    metrics::ClientMetrics,
+};
 pub(crate) use self::{
     limit::limit,
     outcomes::Outcomes,

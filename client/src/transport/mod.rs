@@ -22,10 +22,10 @@ use kube::Config;
 use rustls::ClientConfig;
 use tower::service_fn;
 
-pub(crate) use self::borrowed::borrow;
 use self::{address::Address, authenticator::Authenticator, body::holding, credentials::Source};
+pub(crate) use self::{borrowed::borrow, headers::IMPERSONATE_USER};
 use crate::{
-    ConfigError,
+    ApiError, ConfigError,
     config::conflicts,
     service::{Request, Service},
 };
@@ -47,6 +47,7 @@ fn assemble(
     config.cluster_url = address.url().clone();
     config.tls_server_name.take_if(|name| name.is_empty());
     let headers = headers::of(&config).map_err(unusable)?;
+    let impersonates = headers.iter().any(|(name, _)| name.as_str().starts_with("impersonate-"));
     let anonymous = tls::without_identity(&config).map_err(unusable)?;
     let open = move |identity: Option<&tls::Identity>| {
         open(&config, tls::presenting(&anonymous, identity))
@@ -55,11 +56,16 @@ fn assemble(
     let renewal_timeout = silence.mul_f64(0.6);
     let authenticator = Authenticator::new(source, Box::new(open), renewal_timeout)?;
     Ok(Service::new(service_fn(move |mut request: Request| {
+        // The server would give the request's user the kubeconfig's groups too.
+        let is_second_user = impersonates && request.headers().contains_key(IMPERSONATE_USER);
         for (name, value) in &headers {
             request.headers_mut().append(name, value.clone());
         }
         let (authenticator, url) = (authenticator.clone(), address.join(request.uri()));
         async move {
+            if is_second_user {
+                return Err(ApiError::not_sent("cannot impersonate, as the kubeconfig does so"));
+            }
             *request.uri_mut() = url?;
             authenticator.send(request).await
         }

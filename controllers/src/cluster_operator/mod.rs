@@ -51,12 +51,14 @@ pub fn add(manager: &mut Manager, flags: &Flags, versions: Versions) {
         .triggers_only()
         .start();
     let written = Arc::new(AtomicBool::new(false));
-    let unseen = unseen(ours.clone(), Key::named(name), written.clone());
+    let object = Key::named(name);
+    let unseen = unseen(ours.clone(), object.clone(), written.clone());
     manager.add(
         Controller::named(NAME)
             .leader_only()
             .client_go_retries()
             .watches(&ours, move |_| [trigger()])
+            .stands_for(&ours, move |_| object.clone())
             .triggered_by(versions.changes().map(move |()| trigger()))
             .triggered_by(unseen.map(move |()| trigger()))
             .every(flags.cluster_operator_resync, trigger())

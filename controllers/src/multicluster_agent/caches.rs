@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use futures::{StreamExt, stream, stream::BoxStream};
 use k8s_openapi::api::core::v1::Secret;
 use watchkeep::{
-    Cluster, Informer, Key,
+    Cluster, Index, Informer, Key,
     informer::{NamespacedInformer, Object, Status},
 };
 
@@ -14,7 +14,7 @@ use super::{
         copy::is_tracked,
         view::{self, View, Views},
     },
-    item::Kind,
+    item::{Item, Kind},
     resources::{Component, HOME},
     wrapper::{
         AppConfig, Project, Wrapped, WrappedComponent, WrappedConfigMap, WrappedSecret, Wrapper,
@@ -38,6 +38,9 @@ pub struct Caches {
     pub apps: Pair<Wrapper<AppConfig>>,
     pub secrets: Pair<Secret>,
     pub components: Pair<Component>,
+    /// The app configs that name each Secret and Component.
+    pub admin_users: Index<Wrapper<AppConfig>, Item>,
+    pub local_users: Index<Wrapper<AppConfig>, Item>,
 }
 
 /// All local Secrets, but only our copies with their contents: the others can be many and large.
@@ -63,13 +66,17 @@ impl Caches {
         fn wrappers<T: Wrapped>(admin: &Cluster, local: &Cluster) -> Pair<Wrapper<T>> {
             Pair::start(T::KIND, admin, local.informers().of().start())
         }
+        let apps = wrappers::<AppConfig>(admin, local);
+        let named = |app: &Wrapper<AppConfig>| Vec::from_iter(app.dependencies());
         Self {
             cluster,
+            admin_users: apps.admin.index(named),
+            local_users: apps.local.index(named),
             projects: wrappers(admin, local),
             wrapped_secrets: wrappers(admin, local),
             wrapped_config_maps: wrappers(admin, local),
             wrapped_components: wrappers(admin, local),
-            apps: wrappers(admin, local),
+            apps,
             secrets: Pair::start(Kind::Secret, admin, local_secrets(local)),
             components: Pair::start(Kind::Component, admin, local.informers().of().start()),
         }

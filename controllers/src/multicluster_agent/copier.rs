@@ -10,12 +10,14 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use kube::core::PartialObjectMeta;
+use tokio::time::Instant;
 use watchkeep::{
     Cx, Error, Feed, Listing, Next, Query, Result, Syncer, Writable, informer::Object,
 };
 
 use super::{
     caches::{Caches, Pair},
+    confirmations::{Answer, Side},
     decide::{
         copy::{self, Action, Dependency},
         view::{self, View, Views},
@@ -23,7 +25,7 @@ use super::{
     item::{Item, Kind},
     link::{Link, Session},
     resources::{HOME, ManagedCluster},
-    wrapper::{AppConfig, Project, Wrapped, WrappedComponent, Wrapper},
+    wrapper::{Project, Wrapped, WrappedComponent, Wrapper},
 };
 
 pub struct Copier {
@@ -36,6 +38,7 @@ impl Syncer<Item> for Copier {
     async fn sync(&self, item: Item, local: Cx) -> Result<Next> {
         let (item, local) = (&item, &local);
         let copy = |session: Arc<Session>| async move {
+            let since = session.confirmations.take_waiting(item);
             let (Some(caches), Some((namespace, views))) = (&session.caches, session.serving(item))
             else {
                 wake(&self.feed, session.prerequisites.forget(item));
@@ -46,6 +49,7 @@ impl Syncer<Item> for Copier {
                 item,
                 namespace,
                 views,
+                since,
                 session: &session,
                 caches,
                 feed: &self.feed,
@@ -72,6 +76,8 @@ struct Job<'a> {
     item: &'a Item,
     namespace: &'a str,
     views: Views,
+    /// A list must be at least this new to confirm a deletion.
+    since: Instant,
     session: &'a Session,
     caches: &'a Caches,
     feed: &'a Feed<Item>,
@@ -111,7 +117,7 @@ impl Job<'_> {
         let mut action = copy::wrapper(cluster, source.as_deref(), local.as_deref());
         if let Action::Delete = action {
             let sources = self.confirmed::<Wrapper<T>>(Query::all().name(key.name())).await?;
-            if sources.iter().any(|source| source.is_placed_on(cluster)) {
+            if sources.complete()?.iter().any(|source| source.is_placed_on(cluster)) {
                 return Err(CACHE_BEHIND.into());
             }
             local = self.local.get(key).await?.map(Arc::new);
@@ -134,7 +140,7 @@ impl Job<'_> {
 
     async fn dependency<K: Dependency>(&self, pair: &Pair<K>) -> Result<Next> {
         let apps = match self.views.admin(Kind::AppConfig) {
-            View::Known => self.caches.apps.admin.list_in(self.namespace).readable(),
+            View::Known => self.caches.admin_users.get(self.item).readable(),
             View::Withdrawn => Vec::new(),
             View::Pending | View::Unknown => return Ok(Next::Done),
         };
@@ -176,7 +182,8 @@ impl Job<'_> {
             action = decide(source.as_deref(), local.as_deref());
         }
         if let Action::Recreate(_) = action {
-            let source = self.confirmed::<K>(Query::all().name(key.name())).await?.pop();
+            let source = self.confirmed::<K>(Query::all().name(key.name())).await?;
+            let source = source.complete()?.pop();
             action = decide(source.as_deref(), local.as_deref());
         }
         self.perform(action, local.as_deref()).await
@@ -203,43 +210,56 @@ impl Job<'_> {
         let Action::Delete = decide(pair.local.get(&item.key)?.as_deref()) else {
             return Ok(Next::Done);
         };
-        if item.kind == Kind::Component && self.is_needed_locally().await? {
-            return Ok(Next::Done);
+        let confirmations = &self.session.confirmations;
+        let mut answer = Answer::Unnamed;
+        if item.kind == Kind::Component {
+            if self.is_needed_locally()? {
+                return Ok(Next::Done);
+            }
+            answer = self.ask_locally().await?;
         }
-        if !copy::users(&self.confirmed(Query::all()).await?, item, cluster).is_empty() {
-            return Err(CACHE_BEHIND.into());
+        if answer == Answer::Unnamed {
+            let (question, list) = ((Side::Admin, item, self.since), self.confirmed(Query::all()));
+            answer = confirmations.ask(question, list, |app| app.is_placed_on(cluster)).await?;
+        }
+        match answer {
+            Answer::Unnamed => {}
+            Answer::Named => return Err(CACHE_BEHIND.into()),
+            Answer::AskAgainIn(pause) => return Ok(Next::After(pause)),
         }
         let local = self.local.get::<K>(&item.key).await?;
         self.perform(decide(local.as_ref()), local.as_ref()).await
     }
 
-    /// Whether a local MultiClusterComponent or app config has a claim on this Component.
-    async fn is_needed_locally(&self) -> Result<bool> {
-        let Caches { apps, wrapped_components, .. } = self.caches;
-        let named_by = |apps: Listing<Wrapper<AppConfig>>| -> Result<bool> {
-            Ok(apps.complete()?.iter().any(|app| app.uses(self.item)))
-        };
-        let (key, here) = (&self.item.key, Query::all().namespace(self.namespace));
-        if wrapped_components.local.get(key)?.is_some()
-            || named_by(apps.local.list_in(self.namespace))?
-        {
-            return Ok(true);
-        }
-        let wrapper = self.local.get::<PartialObjectMeta<Wrapper<WrappedComponent>>>(key).await?;
-        if wrapper.is_some() || named_by(self.local.list(&here).await?)? {
-            return Err(CACHE_BEHIND.into());
-        }
-        Ok(false)
+    /// Whether the caches show a local MultiClusterComponent or app config with a claim on this Component.
+    fn is_needed_locally(&self) -> Result<bool> {
+        let Caches { wrapped_components, local_users, .. } = self.caches;
+        Ok(wrapped_components.local.get(&self.item.key)?.is_some()
+            || !local_users.get(self.item).readable().is_empty())
     }
 
-    /// What the admin cluster has in this namespace right now. It fails unless that is certain.
-    async fn confirmed<K: Object<DynamicType = ()>>(&self, query: Query) -> Result<Vec<Arc<K>>> {
+    /// The same question, put to the local server.
+    async fn ask_locally(&self) -> Result<Answer> {
+        let (key, here) = (&self.item.key, Query::all().namespace(self.namespace));
+        let list = async { Ok(self.local.list(&here).await?) };
+        let question = (Side::Local, self.item, self.since);
+        match self.session.confirmations.ask(question, list, |_| true).await? {
+            Answer::Unnamed => {}
+            other => return Ok(other),
+        }
+        let wrapper = self.local.get::<PartialObjectMeta<Wrapper<WrappedComponent>>>(key).await?;
+        Ok(wrapper.map_or(Answer::Unnamed, |_| Answer::Named))
+    }
+
+    /// What the admin cluster has in this namespace right now. It fails unless that is certain, but for
+    /// objects that cannot be decoded.
+    async fn confirmed<K: Object<DynamicType = ()>>(&self, query: Query) -> Result<Listing<K>> {
         // Nothing is placed on a mistyped name, so every copy would look unwanted.
         let record = self.session.record::<PartialObjectMeta<ManagedCluster>>(&self.admin).await;
         record.map_err(|error| error.context("keeping the copy"))?;
         let list = async {
             let refusal = match self.admin.list(&query.namespace(self.namespace)).await {
-                Ok(listing) => return Ok(listing.complete()?),
+                Ok(listing) => return Ok(listing),
                 Err(error) if error.code() == Some(403) && self.item.kind != Kind::Project => error,
                 Err(error) => return Err(Error::from(error)),
             };
@@ -247,7 +267,7 @@ impl Job<'_> {
             let projects = self.admin.list::<Wrapper<Project>>(&home).await?.complete()?;
             let granted = view::granted(&projects, &self.session.cluster);
             match view::after_failure(refusal.code(), self.namespace, Some(&granted)) {
-                View::Withdrawn => Ok(Vec::new()),
+                View::Withdrawn => Ok(Listing::from_iter([])),
                 _ => Err(refusal.into()),
             }
         };

@@ -1,8 +1,14 @@
-//! Reads the agent Secret.
+//! Reads the agent Secret, and tells when a new session is due.
 
 use encoding_rs::UTF_8;
+use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Secret;
-use watchkeep::flags;
+use watchkeep::{
+    Informer, Items, Key, flags,
+    informer::{Object, Status},
+};
+
+use super::resources::{AGENT_SECRET, APP_CONFIG_CRD, SYSTEM};
 
 const KUBECONFIG: &str = "admin-kubeconfig";
 const CLUSTER_NAME: &str = "managed-cluster-name";
@@ -32,8 +38,26 @@ pub enum Idle {
     BadName,
 }
 
+/// What a session depends on: the Secret, and whether the agent may copy.
+pub type Terms = (Result<Credentials, Idle>, bool);
+
+/// The one item of the agent's scope. A check of the CRD that fails is logged by its informer, and blocks nothing.
+pub fn terms(secret: Informer<Secret>, crd: Informer<impl Object>) -> Items<Terms> {
+    let events = stream::select(secret.subscribe().map(drop), crd.subscribe().map(drop));
+    let statuses = stream::select(secret.statuses(), crd.statuses()).map(drop);
+    Items::from_stream(stream::select(events, statuses).map(move |()| {
+        let status = crd.status();
+        let may_copy =
+            !status.is_synced() || !matches!(crd.get(&Key::named(APP_CONFIG_CRD)), Ok(None));
+        let stored = secret.get(&Key::new(SYSTEM, AGENT_SECRET)).map_err(|_| Idle::Unreadable);
+        let credentials = stored.and_then(|stored| Credentials::read(stored.as_deref()));
+        let is_known = secret.has_synced() && !matches!(status, Status::Pending);
+        is_known.then(|| ("admin".into(), (credentials, may_copy))).into_iter().collect()
+    }))
+}
+
 impl Credentials {
-    pub fn read(secret: Option<&Secret>) -> Result<Self, Idle> {
+    fn read(secret: Option<&Secret>) -> Result<Self, Idle> {
         let secret = secret.ok_or(Idle::Absent)?;
         if secret.metadata.deletion_timestamp.is_some() {
             return Err(Idle::Terminating);

@@ -8,6 +8,7 @@ use watchkeep::{Cluster, Cx, Key, Next, Result, informer::Object};
 
 use super::{
     caches::Caches,
+    confirmations::Confirmations,
     decide::view::Views,
     item::Item,
     prerequisites::Prerequisites,
@@ -27,6 +28,7 @@ pub struct Session {
     /// was over before the supervisor looked, and nothing would queue it again.
     pub views: RwLock<BTreeMap<String, Views>>,
     pub prerequisites: Prerequisites,
+    pub confirmations: Confirmations,
 }
 
 impl Session {

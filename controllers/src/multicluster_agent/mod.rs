@@ -1,10 +1,11 @@
 //! Copies to this cluster what a Verrazzano admin cluster places on it, and reports back.
 //!
-//! A supervisor turns the agent Secret into a session: a connection, and informers that follow the
+//! A scope turns the agent Secret into a session: a connection, and informers that follow the
 //! managed namespaces. Four queues work on the current session: copies, status reports, the
 //! heartbeat and the projects' namespace.
 
 mod caches;
+mod confirmations;
 mod copier;
 mod credentials;
 mod decide;
@@ -20,10 +21,14 @@ mod wrapper;
 
 use std::time::Duration;
 
-use k8s_openapi::api::{
-    core::v1::{Event, Namespace, Secret},
-    networking::v1::Ingress,
+use k8s_openapi::{
+    api::{
+        core::v1::{Event, Namespace, Secret},
+        networking::v1::Ingress,
+    },
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
+use kube::core::PartialObjectMeta;
 use tokio::sync::watch;
 use watchkeep::{
     Controller, Cx, Key, Manager, Next, Query, QueueKey, Result, Retry, flags,
@@ -113,7 +118,8 @@ pub(crate) fn add(manager: &mut Manager, flags: &Flags) -> Result<(), BadSetting
     let informers = local.informers();
     let agent_secret =
         informers.of().matching(Query::all().namespace(SYSTEM).name(AGENT_SECRET)).start();
-    let app_config_crd = informers.of().matching(Query::all().name(APP_CONFIG_CRD)).start();
+    let crds = informers.of::<PartialObjectMeta<CustomResourceDefinition>>();
+    let app_config_crd = crds.matching(Query::all().name(APP_CONFIG_CRD)).start();
     let namespaces = Namespaces(manager.informer());
     let (sessions, link) = watch::channel(Err(Unusable("it has not been read yet".into())));
     let link = Link(link);
@@ -140,9 +146,6 @@ pub(crate) fn add(manager: &mut Manager, flags: &Flags) -> Result<(), BadSetting
 
     let supervisor = Supervisor {
         local: local.clone(),
-        connector: manager.connector().clone(),
-        agent_secret,
-        app_config_crd,
         namespaces: namespaces.clone(),
         sessions,
         copies: copies.feed(),
@@ -150,7 +153,8 @@ pub(crate) fn add(manager: &mut Manager, flags: &Flags) -> Result<(), BadSetting
         on_connect: [beats.feed(), founder.feed()],
         resync: flags.agent_resync,
     };
-    manager.add_task(supervisor.run());
+    let terms = credentials::terms(agent_secret, app_config_crd).unpartitioned();
+    manager.for_each(NAME, terms, |terms, scope| supervisor.set_up(terms, scope));
     let copier = Copier { link: link.clone(), feed: copies.feed() };
     manager.add(copies.sync_with(copier));
     manager.add(reports.sync_with(Reporter { link: link.clone() }));

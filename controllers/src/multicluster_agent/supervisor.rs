@@ -1,4 +1,4 @@
-//! Keeps the connection and its informers in line with the agent Secret and the managed namespaces.
+//! The scope of one session: its connection, and informers that follow the managed namespaces.
 //!
 //! It writes nothing, so it also runs on a standby.
 
@@ -8,41 +8,26 @@ use std::{
     time::Duration,
 };
 
-use futures::{
-    StreamExt,
-    stream::{self, BoxStream, SelectAll},
-};
-use k8s_openapi::{
-    api::core::v1::Secret,
-    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-};
-use kube::core::PartialObjectMeta;
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep_until},
-};
+use futures::{StreamExt, stream};
+use tokio::{sync::watch, time::Instant};
 use watchkeep::{
-    Cluster, Connector, Event, Feed, Informer, Key, SetupError, Watch,
-    informer::{Object, Status},
-    kubeconfig,
+    Cluster, Error, Event, Feed, Key, Result, Scope, Watch, informer::Object, kubeconfig,
 };
 
 use super::{
     caches::{AnyPair, Caches, Pair},
-    credentials::{Credentials, Idle},
+    credentials::Terms,
     decide::view::Views,
     item::{Item, Kind},
     link::{Current, Session, Unusable},
     namespaces::Namespaces,
-    resources::{AGENT_SECRET, APP_CONFIG_CRD, HOME, SYSTEM},
+    resources::{APP_CONFIG_CRD, HOME},
     wrapper::{AppConfig, Wrapper},
 };
 
+#[derive(Clone)]
 pub struct Supervisor {
     pub local: Cluster,
-    pub connector: Connector,
-    pub agent_secret: Informer<Secret>,
-    pub app_config_crd: Informer<PartialObjectMeta<CustomResourceDefinition>>,
     pub namespaces: Namespaces,
     pub sessions: watch::Sender<Current>,
     pub copies: Feed<Item>,
@@ -52,117 +37,48 @@ pub struct Supervisor {
     pub resync: Duration,
 }
 
-type Changes = SelectAll<BoxStream<'static, ()>>;
-
-/// What only the supervisor needs of a session.
-struct Running {
-    session: Arc<Session>,
-    _watches: Vec<Watch>,
-    changes: Changes,
-    /// The managed namespaces that no placed project names.
-    strays: BTreeSet<String>,
-}
-
-fn signal<T: 'static>(
-    stream: impl stream::Stream<Item = T> + Send + 'static,
-) -> BoxStream<'static, ()> {
-    // In batches, as one look at the caches serves all that are waiting.
-    stream.map(drop).ready_chunks(1024).map(drop).boxed()
-}
-
 impl Supervisor {
-    pub async fn run(self) {
-        self.agent_secret.synced().await;
-        self.namespaces.0.synced().await;
-        let mut changes = stream::select_all([
-            signal(self.agent_secret.subscribe()),
-            signal(self.namespaces.0.subscribe()),
-            signal(self.app_config_crd.subscribe()),
-            signal(self.app_config_crd.statuses()),
+    pub async fn set_up(self, terms: Terms, scope: Scope) -> Result<()> {
+        let session = self.connect(terms, &scope).await.map_err(|why| Unusable(why.to_string()));
+        self.sessions.send_modify(|old| *old = session.clone());
+        self.on_connect.iter().for_each(|feed| feed.add(Key::named(HOME)));
+        let session = session.map_err(|why| Error::terminal(why).context("the agent is idle"))?;
+        scope.add_task(self.run(session));
+        Ok(())
+    }
+
+    async fn connect(&self, (credentials, may_copy): Terms, scope: &Scope) -> Result<Arc<Session>> {
+        let credentials = credentials?;
+        let config = kubeconfig::from_untrusted(&credentials.kubeconfig).await?;
+        let (admin, cluster) = (scope.connect("admin", config)?, Arc::from(credentials.cluster));
+        let caches = may_copy.then(|| Caches::start(Arc::clone(&cluster), &admin, &self.local));
+        let (views, prerequisites, confirmations) = Default::default();
+        Ok(Arc::new(Session { cluster, admin, caches, views, prerequisites, confirmations }))
+    }
+
+    async fn run(self, session: Arc<Session>) {
+        let Some(caches) = &session.caches else {
+            return tracing::warn!("sending heartbeats only: the CRD {APP_CONFIG_CRD} is missing");
+        };
+        tracing::info!(cluster = &*session.cluster, "following the admin cluster");
+        let _watches = self.triggers(caches);
+        let changes = caches.all().map(|pair| pair.changes().map(drop).boxed()).chain([
+            caches.projects.admin.subscribe().map(drop).boxed(),
+            self.namespaces.0.subscribe().map(drop).boxed(),
         ]);
-        let mut next_resync = Instant::now() + self.resync;
-        let (mut seen, mut running) = (None, None::<Running>);
+        // In batches, as one look at the caches serves all that are waiting.
+        let mut changes = stream::select_all(changes).ready_chunks(1024);
+        let (mut strays, mut next_resync) = (BTreeSet::new(), Instant::now() + self.resync);
         loop {
-            let now = Some((self.credentials(), self.may_copy()));
-            if let Some((credentials, may_copy)) = now.as_ref().filter(|_| now != seen) {
-                // The old one goes second, so that the two can share the local informers.
-                let new = self.connect(credentials, *may_copy).await;
-                let new = new.inspect_err(|why| {
-                    tracing::warn!(reason = why.to_string(), "the agent is idle")
-                });
-                let current = new.as_ref().map(|new| new.session.clone()).map_err(Unusable::clone);
-                self.sessions.send_modify(|old| *old = current);
-                running = new.ok();
-                self.on_connect.iter().for_each(|feed| feed.add(Key::named(HOME)));
-                seen = now;
-            }
+            let _ = tokio::time::timeout_at(next_resync, changes.next()).await;
             let resync = Instant::now() >= next_resync;
             if resync {
                 next_resync = Instant::now() + self.resync;
+                session.confirmations.sweep();
             }
-            if let Some(running) = &mut running {
-                self.follow(running, resync);
-            }
-            let session_changed = async { running.as_mut()?.changes.next().await };
-            tokio::select! {
-                Some(()) = changes.next() => {}
-                Some(()) = session_changed => {}
-                () = sleep_until(next_resync) => {}
-            }
+            self.follow(&session, caches, &mut strays, resync);
             tokio::task::yield_now().await;
         }
-    }
-
-    fn credentials(&self) -> Result<Credentials, Idle> {
-        let secret = self.agent_secret.get(&Key::new(SYSTEM, AGENT_SECRET));
-        Credentials::read(secret.map_err(|_| Idle::Unreadable)?.as_deref())
-    }
-
-    /// `None` until the check has an answer. A check that fails is logged by its informer, and
-    /// blocks nothing.
-    fn may_copy(&self) -> Option<bool> {
-        match self.app_config_crd.status() {
-            Status::Pending => None,
-            Status::Synced => {
-                Some(!matches!(self.app_config_crd.get(&Key::named(APP_CONFIG_CRD)), Ok(None)))
-            }
-            _ => Some(true),
-        }
-    }
-
-    async fn connect(
-        &self,
-        credentials: &Result<Credentials, Idle>,
-        may_copy: Option<bool>,
-    ) -> Result<Running, Unusable> {
-        let credentials = credentials.as_ref().map_err(|why| Unusable(why.to_string()))?;
-        let admin = self.admin(credentials).await.map_err(|why| Unusable(why.to_string()))?;
-        let cluster: Arc<str> = credentials.cluster.as_str().into();
-        match may_copy {
-            Some(true) => tracing::info!(cluster = &*cluster, "following the admin cluster"),
-            Some(false) => {
-                tracing::warn!("sending heartbeats only: the CRD {APP_CONFIG_CRD} is missing")
-            }
-            None => {}
-        }
-        let caches =
-            (may_copy == Some(true)).then(|| Caches::start(cluster.clone(), &admin, &self.local));
-        let mut changes = Changes::new();
-        if let Some(caches) = &caches {
-            changes.extend(caches.all().map(|pair| signal(pair.changes())));
-            changes.push(signal(caches.projects.admin.subscribe()));
-        }
-        let (views, prerequisites) = Default::default();
-        Ok(Running {
-            _watches: caches.iter().flat_map(|caches| self.triggers(caches)).collect(),
-            session: Arc::new(Session { cluster, admin, caches, views, prerequisites }),
-            changes,
-            strays: BTreeSet::new(),
-        })
-    }
-
-    async fn admin(&self, credentials: &Credentials) -> Result<Cluster, SetupError> {
-        self.connector.connect("admin", kubeconfig::from_untrusted(&credentials.kubeconfig).await?)
     }
 
     fn triggers(&self, caches: &Caches) -> Vec<Watch> {
@@ -203,12 +119,18 @@ impl Supervisor {
     }
 
     /// Watches the managed namespaces, publishes their views, and queues those whose views changed.
-    fn follow(&self, running: &mut Running, resync: bool) {
-        let Some(caches) = &running.session.caches else { return };
+    /// `strays` are the managed namespaces that no placed project names.
+    fn follow(
+        &self,
+        session: &Session,
+        caches: &Caches,
+        strays: &mut BTreeSet<String>,
+        resync: bool,
+    ) {
         let managed = BTreeSet::from_iter(self.namespaces.managed());
         // First, or a sync could take a namespace that is no longer watched for an empty one.
         let was_managed = |views: &Views| views.has(Kind::AppConfig);
-        let published = &running.session.views;
+        let published = &session.views;
         published
             .write()
             .retain(|namespace, views| managed.contains(namespace) || !was_managed(views));
@@ -218,12 +140,11 @@ impl Supervisor {
         // And a namespace that a project has just taken up has probably just been granted.
         let granted = caches.granted();
         if let Some(granted) = &granted {
-            let strays = &managed - granted;
-            let due = if resync { &strays | &running.strays } else { &strays ^ &running.strays };
+            let before = std::mem::replace(strays, &managed - granted);
+            let due = if resync { &*strays | &before } else { &*strays ^ &before };
             for namespace in &due {
                 caches.namespaced().iter().for_each(|pair| pair.relist_in(namespace));
             }
-            running.strays = strays;
         }
 
         let home = self.namespaces.has_home().then(|| HOME.to_owned());

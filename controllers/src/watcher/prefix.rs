@@ -3,8 +3,6 @@
 use kube::core::ObjectMeta;
 use serde_json::Value;
 
-use super::types::VirtualService;
-
 /// The version of a new route, unless a flag names another.
 const FIRST_VERSION: &str = "v1";
 /// The Watcher's annotation with its route's version, if that is another. It outlives the route.
@@ -28,10 +26,10 @@ pub fn parse(prefix: &str) -> Option<(&str, &str)> {
 pub fn version<'a>(
     chosen: Option<&'a str>,
     manager: &str,
-    stored: Option<&'a VirtualService>,
+    stored_spec: &'a Value,
     watcher: &'a ObjectMeta,
 ) -> &'a str {
-    chosen.or_else(|| stored_version(stored?, manager)).unwrap_or(remembered(watcher))
+    chosen.or_else(|| stored_version(stored_spec, manager)).unwrap_or(remembered(watcher))
 }
 
 /// The version that the Watcher's route last had.
@@ -41,9 +39,9 @@ pub fn remembered(watcher: &ObjectMeta) -> &str {
 }
 
 /// That of the route to `manager`, or else of the first route to any.
-fn stored_version<'a>(service: &'a VirtualService, manager: &str) -> Option<&'a str> {
+fn stored_version<'a>(spec: &'a Value, manager: &str) -> Option<&'a str> {
     let entries = |list: &'a Value| list.as_array().into_iter().flatten();
-    let matches = entries(&service.spec["http"]).flat_map(|route| entries(&route["match"]));
+    let matches = entries(&spec["http"]).flat_map(|route| entries(&route["match"]));
     let parts = matches.filter_map(|rule| parse(rule["uri"]["prefix"].as_str()?));
     parts.min_by_key(|(_, to)| *to != manager).map(|(version, _)| version)
 }
@@ -67,8 +65,7 @@ mod tests {
             let routes =
                 stored.iter().map(|prefix| json!({"match": [{"uri": {"prefix": prefix}}]}));
             let spec = json!({"http": Value::from_iter(routes)});
-            let service = VirtualService { spec, ..VirtualService::default() };
-            assert_eq!(version(chosen, "klm", Some(&service), &ObjectMeta::default()), expected);
+            assert_eq!(version(chosen, "klm", &spec, &ObjectMeta::default()), expected);
         }
     }
 }

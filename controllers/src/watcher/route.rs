@@ -39,6 +39,8 @@ pub enum Problem {
         "virtual service {service} is not this watcher's route; delete it, or annotate it {OWNED_BY}={watcher}"
     )]
     Occupied { service: Key, watcher: Key },
+    #[error("cannot decode virtualservices.networking.istio.io \"{0}\": spec: {1}")]
+    Undecodable(Key, #[source] serde_json::Error),
 }
 
 /// What a valid Watcher asks for.
@@ -64,6 +66,10 @@ pub fn manager(watcher: &Watcher) -> Option<&str> {
     named.into_iter().flatten().map(String::as_str).find(|name| !name.is_empty())
 }
 
+fn spec_of(service: &VirtualService) -> Result<Value, Problem> {
+    service.spec().map_err(|cause| Problem::Undecodable(Key::of(service), cause))
+}
+
 impl<'a> Route<'a> {
     pub fn of(watcher: &'a Watcher, flags: &'a Flags) -> Result<Self, Problem> {
         let manager = manager(watcher).ok_or(Problem::NoManager)?;
@@ -82,29 +88,26 @@ impl<'a> Route<'a> {
         }
     }
 
-    /// The VirtualService as it should be, given the selected Gateways and what is stored now.
+    /// The VirtualService as it should be, given the selected Gateways and what is stored now, and the version in
+    /// its prefix.
     pub fn virtual_service(
         &self,
         gateways: &[Arc<Gateway>],
         stored: Option<&VirtualService>,
-    ) -> Result<VirtualService, Problem> {
-        let prefix = format!("/{}/{}/event", self.version(stored), self.manager);
-        let spec = self.spec(gateways, &prefix)?;
-        stored.map(|stored| self.claim(stored)).transpose()?;
+    ) -> Result<(VirtualService, String), Problem> {
+        let stored_spec = &stored.map(spec_of).transpose()?.unwrap_or_default();
+        let chosen = self.flags.watcher_route_version.as_deref();
+        let version = prefix::version(chosen, self.manager, stored_spec, &self.watcher.metadata);
+        let spec = self.spec(gateways, &format!("/{version}/{}/event", self.manager))?;
+        stored.map(|stored| self.claim(stored, stored_spec)).transpose()?;
         let mut metadata = stored.map(|stored| stored.metadata.clone()).unwrap_or_default();
         self.mark_as_ours(&mut metadata);
-        Ok(VirtualService { metadata, spec })
+        Ok((VirtualService::new(metadata, &spec), version.into()))
     }
 
-    /// The version in the route's prefix.
-    pub fn version<'b>(&'b self, stored: Option<&'b VirtualService>) -> &'b str {
-        let chosen = self.flags.watcher_route_version.as_deref();
-        prefix::version(chosen, self.manager, stored, &self.watcher.metadata)
-    }
-
-    fn claim(&self, stored: &VirtualService) -> Result<(), Problem> {
+    fn claim(&self, stored: &VirtualService, spec: &Value) -> Result<(), Problem> {
         let (service, watcher) = (Key::of(stored), Key::of(self.watcher));
-        match claim::owner(&stored.metadata, &stored.spec, &watcher, Some(self.manager)) {
+        match claim::owner(&stored.metadata, spec, &watcher, Some(self.manager)) {
             Some(owner) if owner == watcher => Ok(()),
             Some(owner) => Err(Problem::Foreign { service, owner }),
             None => Err(Problem::Occupied { service, watcher }),

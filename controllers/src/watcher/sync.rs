@@ -74,8 +74,7 @@ impl Router {
         let route = Route::of(watcher, &self.flags)?;
         let gateways = self.selection.gateways(watcher, &route.selector)?;
         let stored = cx.track(&self.services, &route::location(&Key::of(watcher), &self.flags))?;
-        let wanted = route.virtual_service(&gateways, stored.as_deref())?;
-        let version = route.version(stored.as_deref());
+        let (wanted, version) = route.virtual_service(&gateways, stored.as_deref())?;
         if self.flags.watcher_route_version.is_none()
             && version != prefix::remembered(&watcher.metadata)
         {
@@ -108,9 +107,8 @@ impl Router {
         let mut owner = claim::named_owner(&service.metadata);
         if owner.is_none() {
             owner = match cx.get::<VirtualService>(&at).await {
-                Ok(whole) => {
-                    whole.and_then(|it| claim::owner(&it.metadata, &it.spec, watcher, manager))
-                }
+                Ok(whole) => whole
+                    .and_then(|it| claim::owner(&it.metadata, &it.spec().ok()?, watcher, manager)),
                 Err(error) if error.source().is_some_and(|cause| cause.is::<Unreadable>()) => None,
                 Err(error) => return Err(error),
             };

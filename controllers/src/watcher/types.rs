@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 use watchkeep::{Selector, conditions::Conditions, informer::SelectorError};
 
 use crate::resource::resource;
@@ -116,12 +116,25 @@ impl Gateway {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct VirtualService {
     pub metadata: ObjectMeta,
     /// Untyped because all of it is ours: a field that no type of ours knows must count as drift.
+    /// It stays text because most VirtualServices are other people's, and a `Value` takes 26 times the memory.
     #[serde(default)]
-    pub spec: Value,
+    spec: Box<RawValue>,
+}
+
+impl VirtualService {
+    pub fn new(metadata: ObjectMeta, spec: &Value) -> Self {
+        let spec = serde_json::value::to_raw_value(spec).expect("a value is JSON");
+        Self { metadata, spec }
+    }
+
+    /// Fails if it is nested too deeply.
+    pub fn spec(&self) -> serde_json::Result<Value> {
+        serde_json::from_str(self.spec.get())
+    }
 }
 
 resource!(

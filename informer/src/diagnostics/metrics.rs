@@ -27,7 +27,8 @@ const GAUGES: [Gauge; 8] = [
         sum + r.scopes.len() as f64
     }),
     ("failing_watches", "Watches whose latest list or watch call failed.", |sum, r| {
-        sum + r.scopes.iter().filter(|scope| scope.status.error().is_some()).count() as f64
+        let failing = r.scopes.iter().filter(|scope| scope.status.error().is_some());
+        sum + failing.filter(|scope| !scope.is_absent).count() as f64
     }),
     ("protobuf_watches", "Watches whose objects come as protobuf. The rest use JSON.", |sum, r| {
         sum + r.scopes.iter().filter(|scope| scope.format == Some("protobuf")).count() as f64
@@ -38,7 +39,8 @@ const GAUGES: [Gauge; 8] = [
         |sum, r| sum + r.scopes.iter().filter(|scope| scope.streamed).count() as f64,
     ),
     ("seconds_since_last_contact", "The longest that a watch has heard nothing.", |most, r| {
-        r.scopes.iter().map(|scope| scope.since_contact.as_secs_f64()).fold(most, f64::max)
+        let present = r.scopes.iter().filter(|scope| !scope.is_absent);
+        present.map(|scope| scope.since_contact.as_secs_f64()).fold(most, f64::max)
     }),
     ("subscriber_backlog", "Keys with changes that streams have not read.", |sum, r| {
         sum + r.backlog as f64

@@ -3,7 +3,10 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem::discriminant,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -44,6 +47,11 @@ impl Status {
         }
     }
 
+    /// Whether it is failing because the server does not have the kind, as when its CRD is not installed.
+    pub fn is_kind_missing(&self) -> bool {
+        self.error().is_some_and(|error| error.code() == Some(404))
+    }
+
     fn differs_from(&self, other: &Self) -> bool {
         discriminant(self) != discriminant(other)
             || self.error().map(ApiError::code) != other.error().map(ApiError::code)
@@ -60,6 +68,8 @@ pub struct ScopeReport {
     pub namespace: Option<String>,
     /// The watch's status.
     pub status: Status,
+    /// Whether its kind is missing, and optional to all who use it. That is no fault.
+    pub is_absent: bool,
     /// The resource version from which the watch would resume.
     pub resource_version: String,
     /// The time since it last received anything from the server.
@@ -81,6 +91,14 @@ pub(crate) struct Scope {
     pub triggers_only: bool,
     pub progress: Mutex<Progress>,
     pub changes: Changes,
+    need: Arc<Need>,
+}
+
+/// What the users of an informer have said of it. If none has said anything, it is needed.
+#[derive(Default)]
+pub(crate) struct Need {
+    pub is_optional: AtomicBool,
+    pub is_required: AtomicBool,
 }
 
 pub(crate) struct Progress {
@@ -108,6 +126,12 @@ pub(crate) struct Changes {
 impl Scope {
     pub fn status(&self) -> Status {
         self.progress.lock().status.clone()
+    }
+
+    /// Whether `status` shows that the kind is missing, and that is no fault.
+    pub fn is_absent(&self, status: &Status) -> bool {
+        let Need { is_optional, is_required } = &*self.need;
+        status.is_kind_missing() && is_optional.load(Relaxed) && !is_required.load(Relaxed)
     }
 
     pub fn set_status(&self, status: Status) {
@@ -158,6 +182,7 @@ pub(crate) struct Scopes {
     pub stop: CancellationToken,
     /// No sync reads the cache, so it never has to catch up.
     pub triggers_only: bool,
+    pub need: Arc<Need>,
 }
 
 impl Scopes {
@@ -207,8 +232,9 @@ impl Scopes {
         });
         let (stop, changes) = (self.stop.child_token(), self.changes.clone());
         let (relist, asked, triggers_only) = (Notify::new(), Notify::new(), self.triggers_only);
+        let need = self.need.clone();
         let scope =
-            Scope { namespace, what, stop, relist, asked, triggers_only, progress, changes };
+            Scope { namespace, what, stop, relist, asked, triggers_only, progress, changes, need };
         let is_new = !scopes.contains_key(&scope.namespace);
         is_new.then(|| scopes.entry(scope.namespace.clone()).or_insert(Arc::new(scope)).clone())
     }
@@ -238,6 +264,7 @@ impl Scopes {
                 what: scope.what.clone(),
                 namespace: scope.namespace.clone(),
                 status: progress.status.clone(),
+                is_absent: scope.is_absent(&progress.status),
                 resource_version: progress.resource_version.clone(),
                 since_contact: progress.last_contact.elapsed(),
                 format: progress.format,

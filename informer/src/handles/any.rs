@@ -2,11 +2,11 @@
 
 use std::{
     any::TypeId,
-    sync::{Arc, Weak},
+    sync::{Arc, Weak, atomic::Ordering::Relaxed},
 };
 
 use futures::{FutureExt, future::BoxFuture};
-use watchkeep_client::Kind;
+use watchkeep_client::{Kind, Unreadable};
 
 use super::{
     informer::Informer,
@@ -16,7 +16,7 @@ use super::{
 use crate::{
     EventType, Key, Object, Query,
     diagnostics::{ScopeReport, Scopes},
-    store::Attachment,
+    store::{Attachment, Found},
     subscribe::Handler,
 };
 
@@ -81,15 +81,26 @@ impl AnyInformer {
         self.0.on_read.get_or_init(|| hook);
     }
 
+    /// Says that a user cannot do without it. A missing kind is then a fault, even if it is optional to others.
+    pub fn require(&self) {
+        self.scopes().need.is_required.store(true, Relaxed);
+    }
+
     /// The cached object, if this is an informer of `K` and can decode it. The cache need not be current.
     pub fn get<K: Object>(&self, key: &Key) -> Option<Cached<K>> {
         let store =
             Some(&self.0.shared.store).filter(|_| self.0.spec.rust_type == TypeId::of::<K>())?;
-        let cache = store.cache.read();
-        let kept = cache.get(key).ok()??.clone();
-        let attachment = cache.version_id(key)?.1.attachment.clone();
-        drop(cache);
-        Some(Cached { object: store.codec.open(&kept).ok()?, attachment })
+        let version = store.cache.read().get(key).ok()??.clone();
+        let attachment = version.id.attachment.clone();
+        Some(Cached { object: store.read(Found::of(&version)).ok()?, attachment })
+    }
+
+    /// The objects that cannot be decoded. It tries each that has never been read.
+    pub fn unreadable(&self) -> Vec<Unreadable> {
+        let store = &self.0.shared.store;
+        let versions = Vec::from_iter(store.cache.read().readable(None).map(|(_, it)| it.clone()));
+        versions.iter().for_each(|version| _ = store.check(version));
+        store.cache.read().all_unreadable().values().cloned().collect()
     }
 
     /// The query that it was started with.
@@ -117,7 +128,7 @@ impl AnyInformer {
         self.scopes().has_synced()
     }
 
-    /// As [`Informer::synced`].
+    /// As [`Informer::synced`], but it logs nothing.
     pub async fn synced(&self) {
         self.scopes().synced().await;
     }
@@ -151,7 +162,7 @@ impl AnyInformer {
 
     /// Calls `handler` with the key and type of each later event, and the resource version now in the cache.
     ///
-    /// No object is decoded for it. It runs as those of [`Source::on_event`](crate::Source::on_event) do.
+    /// No object is decoded for it, so no event is of an unreadable one. It runs as those of [`Source::on_event`](crate::Source::on_event) do.
     pub fn on_event(
         &self,
         handler: impl Fn(&Key, EventType, Option<&str>) + Send + Sync + 'static,
@@ -160,7 +171,7 @@ impl AnyInformer {
         let handler = Handler::new(move |notification| {
             let key = &notification.key;
             let cache = shared.store.cache.read();
-            let version = cache.version_id(key).map(|(_, id)| id.resource_version().to_owned());
+            let version = cache.version(key).map(|(_, it)| it.id.resource_version().to_owned());
             drop(cache);
             handler(key, notification.event.type_(), version.as_deref());
         });

@@ -38,6 +38,13 @@ impl Informers {
     }
 }
 
+impl Factory {
+    /// As [`Informers::dynamic`], for a kind whose scope discovery has told.
+    pub fn discovered(informers: &Informers, kind: Kind) -> InformerBuilder<DynamicObject> {
+        InformerBuilder::new(informers.0.clone(), kind)
+    }
+}
+
 impl<K: Object> InformerBuilder<K> {
     fn new(factory: Arc<Factory>, kind: Kind) -> Self {
         let (query, storage) = Default::default();
@@ -59,18 +66,8 @@ impl<K: Object> InformerBuilder<K> {
         self
     }
 
-    /// Keeps each object compressed, as the server sent it, and decodes it on every read, trading CPU for memory.
-    ///
-    /// Reads, indexes and events work as before. Choose it for many objects that are seldom read:
-    ///
-    /// - Each [`get`](Informer::get) decodes a copy, and [`list`](Informer::list) holds a copy of every
-    ///   object at once. Prefer an index or a subscription.
-    /// - Indexes and handlers share one decoding of a new version. The old version in an update, a resync, a late
-    ///   subscriber and a stream each need a further decoding.
-    /// - A complete list enters the cache object by object, deletes first, and not in one step.
-    /// - A [`transform`](Self::transform) saves no memory. It runs on each decoding, so it must be deterministic.
-    pub fn compact(mut self) -> Self {
-        self.spec.storage.compact = true;
+    /// Changes nothing, as every cache keeps its objects compressed.
+    pub fn compact(self) -> Self {
         self
     }
 
@@ -84,6 +81,9 @@ impl<K: Object> InformerBuilder<K> {
     }
 
     /// Rewrites each object once, before anything sees it; usually to drop what is not needed.
+    ///
+    /// The cache then keeps only the result, decoded. That takes more memory than the whole object compressed, unless
+    /// the transform drops most of it.
     ///
     /// It must leave the name and namespace alone. The finalizers and the deletion timestamp are put back
     /// afterwards, since a write that lacked them would erase other controllers' finalizers.

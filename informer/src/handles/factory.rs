@@ -5,13 +5,13 @@ use std::{
 };
 
 use futures::{FutureExt, future::join_all};
+use kube::core::DynamicObject;
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use watchkeep_client::{Client, Encoded, Encoding, Kind, Limits};
+use watchkeep_client::{Call, CallVerb, Client, Encoded, Encoding, Kind, Limits};
 
 use super::{
     any::AnyInformer,
-    originals::Originals,
     running::{OnRead, Running, Spec},
 };
 use crate::{
@@ -96,7 +96,6 @@ pub struct Factory {
     options: Options,
     /// Each informer, and whether it may be shared.
     started: Mutex<Vec<(Weak<Running>, bool)>>,
-    originals: Mutex<Vec<(Weak<Running>, Weak<Originals>)>>,
 }
 
 impl Informers {
@@ -119,8 +118,7 @@ impl Informers {
 impl Factory {
     /// A factory on watchkeep's own client, whose limits take the place of those in `options`.
     pub fn start(client: Client, options: Options, hooks: Hooks) -> Informers {
-        let (started, originals) = Default::default();
-        Informers(Arc::new(Self { hooks, client, options, started, originals }))
+        Informers(Arc::new(Self { hooks, client, options, started: Mutex::default() }))
     }
 
     /// The factory behind `informers`.
@@ -172,12 +170,8 @@ impl Factory {
             streaming_lists: *streaming_lists,
             max_delay: *watch_max_delay,
         };
-        let (originals, decoder) = Originals::behind(decoder);
         let running = Arc::new(Running::new(spec, target, counters, decoder, self.hooks.attach));
         self.hooks.on_read.into_iter().for_each(|hook| AnyInformer(running.clone()).on_read(hook));
-        let mut all_originals = self.originals.lock();
-        all_originals.retain(|(running, _)| running.strong_count() > 0);
-        all_originals.push((Arc::downgrade(&running), originals));
         metrics.iter().for_each(|metrics| metrics.track(Arc::<Running>::downgrade(&running)));
         started.push((Arc::downgrade(&running), shareable));
         running
@@ -211,32 +205,41 @@ impl Factory {
         all
     }
 
-    /// The JSON of a cached object at `version`, with the fields that the cache lacks, if it is at hand.
+    /// The JSON of an object at `version`, with the fields that its type lacks, if a current cache has that.
     ///
-    /// It may lack `apiVersion`, `kind` and `managedFields`. This is for an update, which changes the version, so each
-    /// is handed out once. From the first call on, the informer keeps 1 MiB of its latest changes. Many misses in quick
-    /// succession make it list its objects again, and keep 4 MiB of those. The first object from each of these sources
-    /// is checked against a GET. Nothing is kept of a [confidential](Kind::is_confidential) kind.
-    pub async fn take_original(
+    /// It may lack `apiVersion`, `kind` and `managedFields`. The first object from an informer's lists, and the first
+    /// from its watches, are checked against a GET. A transformed or [confidential](Kind::is_confidential) object has none.
+    pub async fn cached_json(
         &self,
         kind: &Kind,
         key: &Key,
         version: &str,
     ) -> Result<Option<Encoded<'static>>, ApiError> {
-        if kind.is_confidential() || kind.metadata_only {
+        let found = self.of_kind(kind).into_iter().find_map(|AnyInformer(running)| {
+            let Running { spec, shared, is_whole, .. } = &*running;
+            let cached = shared.store.cache.read().version(key)?.1.clone();
+            let source = usize::from(cached.is_listed);
+            let has_it = spec.kind.resource == kind.resource
+                && !(spec.kind.metadata_only || kind.metadata_only)
+                && cached.id.resource_version() == version
+                && *is_whole[source].lock() != Some(false)
+                && shared.scopes.of(key.namespace())?.status().is_synced();
+            let json = has_it.then(|| shared.store.codec.encoded(&cached))??;
+            // Protobuf cannot be written back with the fields that we do not know.
+            matches!(json.encoding, Encoding::Json).then_some((running, source, json))
+        });
+        let Some((running, source, json)) = found else { return Ok(None) };
+        if *running.is_whole[source].lock() == Some(true) {
+            return Ok(Some(json));
+        }
+        let read: DynamicObject =
+            self.client.call(Call::new(kind, key, CallVerb::Get)).await?.decode()?;
+        if read.metadata.resource_version.as_deref() != Some(version) {
             return Ok(None);
         }
-        let all = self.originals.lock().clone();
-        let found = all.iter().find_map(|(running, originals)| {
-            let running = running.upgrade()?;
-            let Running { spec, shared, .. } = &*running;
-            let has_it = spec.kind.resource == kind.resource
-                && !spec.kind.metadata_only
-                && shared.scopes.of(key.namespace())?.status().is_synced()
-                && shared.store.cache.read().version_id(key)?.1.resource_version() == version;
-            has_it.then_some((running, originals.upgrade()?))
-        });
-        let Some((running, originals)) = found else { return Ok(None) };
-        originals.find(&self.client, &running, (kind, key, version)).await
+        let cached = json.identify().decode::<DynamicObject>(kind);
+        let is_whole = cached.is_ok_and(|it| (it.metadata, it.data) == (read.metadata, read.data));
+        *running.is_whole[source].lock().get_or_insert(true) &= is_whole;
+        Ok(is_whole.then_some(json))
     }
 }

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     CacheError, Key, Listing, Object,
-    store::{AnyObject, Cache, IndexFunction, IndexId, IndexValues, Indexer},
+    store::{AnyObject, Cache, Found, IndexFunction, IndexId, IndexValues, Indexer},
 };
 
 type ValuesOf<K, V> = Box<dyn Fn(&K) -> Vec<V> + Send + Sync>;
@@ -45,9 +45,40 @@ impl Drop for Registered {
 
 struct Table<V> {
     function: IndexFunction,
-    keys: HashMap<V, BTreeSet<Key>>,
+    keys: HashMap<V, Keys>,
     /// Stored rather than recomputed, so that an impure index function cannot leave stale entries.
     values: HashMap<Key, Vec<V>>,
+}
+
+/// The keys under one value, in order. Most values have one, for which a tree's node would take 280 bytes.
+enum Keys {
+    One(Key),
+    Many(BTreeSet<Key>),
+}
+
+impl Keys {
+    fn iter(&self) -> impl Iterator<Item = &Key> {
+        let (one, many) = match self {
+            Self::One(key) => (Some(key), None),
+            Self::Many(keys) => (None, Some(keys)),
+        };
+        one.into_iter().chain(many.into_iter().flatten())
+    }
+
+    fn insert(&mut self, key: &Key) {
+        match self {
+            Self::One(first) => *self = Self::Many([first.clone(), key.clone()].into()),
+            Self::Many(keys) => _ = keys.insert(key.clone()),
+        }
+    }
+
+    /// Returns whether no other key is left.
+    fn remove(&mut self, key: &Key) -> bool {
+        match self {
+            Self::One(only) => only == key,
+            Self::Many(keys) => keys.remove(key) && keys.is_empty(),
+        }
+    }
 }
 
 impl<V: Clone + Eq + Hash + Send + Sync + 'static> Indexer for Table<V> {
@@ -57,16 +88,14 @@ impl<V: Clone + Eq + Hash + Send + Sync + 'static> Indexer for Table<V> {
 
     fn set_values(&mut self, key: &Key, values: Option<IndexValues>) {
         for value in self.values.remove(key).into_iter().flatten() {
-            if let Some(keys) = self.keys.get_mut(&value) {
-                keys.remove(key);
-                if keys.is_empty() {
-                    self.keys.remove(&value);
-                }
+            if self.keys.get_mut(&value).is_some_and(|keys| keys.remove(key)) {
+                self.keys.remove(&value);
             }
         }
         let Some(Ok(values)) = values.map(|values| values.downcast::<Vec<V>>()) else { return };
         for value in values.iter() {
-            self.keys.entry(value.clone()).or_default().insert(key.clone());
+            let keys = self.keys.entry(value.clone()).and_modify(|keys| keys.insert(key));
+            keys.or_insert_with(|| Keys::One(key.clone()));
         }
         self.values.insert(key.clone(), *values);
     }
@@ -94,8 +123,8 @@ fn install<K: Object, V: Clone + Eq + Hash + Send + Sync + 'static>(
         let cache = shared.store.cache.read();
         let all = Vec::from_iter(cache.readable(None).map(|(k, o)| (k.clone(), o.clone())));
         drop(cache);
-        for (key, kept) in all {
-            let object = shared.store.codec.open::<K>(&kept).ok();
+        for (key, version) in all {
+            let object = shared.store.open::<K>(&version).ok();
             table.set_values(&key, object.and_then(|object| function(&key, &*object)));
         }
         shared.store.cache.write().indexes.insert(id, Box::new(table));
@@ -116,11 +145,11 @@ fn look_up<K: Object, V: Borrow<Q> + Eq + Hash + 'static, Q: Eq + Hash + ?Sized>
     let (shared, is_strict) = (&running.shared, running.read(true));
     let cache = shared.store.cache.read();
     let table = table::<V>(&cache, id);
-    let keys = values.iter().filter_map(|&value| table.keys.get(value)).flatten();
-    let kept = BTreeSet::from_iter(keys).into_iter().filter_map(|key| cache.get(key).ok()?);
-    let (kept, gaps) = (kept.cloned().collect(), shared.gaps(&cache, None, is_strict));
+    let keys = values.iter().filter_map(|&value| table.keys.get(value)).flat_map(Keys::iter);
+    let found = BTreeSet::from_iter(keys).into_iter().filter_map(|key| cache.get(key).ok()?);
+    let (found, gaps) = (found.map(Found::of).collect(), shared.gaps(&cache, None, is_strict));
     drop(cache);
-    shared.store.listing(kept, gaps)
+    shared.store.listing(found, gaps)
 }
 
 /// The name of an index, and the function that gives an object's values.
@@ -147,7 +176,7 @@ pub fn by_metadata<K: Object>(
     });
     look_up::<K, String, str>(running, id, &[value]).retain_gaps(|gap| match gap {
         CacheError::Unreadable(object) => values(object.metadata()).iter().any(|of| of == value),
-        CacheError::NotListed { .. } | CacheError::Behind { .. } => true,
+        _ => true,
     })
 }
 
@@ -208,7 +237,7 @@ impl<K: Object, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
     where
         V: Borrow<Q>,
     {
-        self.read(|table| table.keys.get(value).into_iter().flatten().cloned().collect())
+        self.read(|table| table.keys.get(value).into_iter().flat_map(Keys::iter).cloned().collect())
     }
 
     /// Every value under which an object is indexed, in no particular order.

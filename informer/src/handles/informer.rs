@@ -1,10 +1,10 @@
-use std::{marker::PhantomData, sync::Arc};
+use std::{marker::PhantomData, pin::pin, sync::Arc};
 
-use futures::{Stream, stream};
+use futures::{Stream, StreamExt, stream};
 use kube::core::ApiResource;
 
 use super::{running::Running, shared::Shared};
-use crate::{CacheError, Key, Listing, Object, Status};
+use crate::{CacheError, Key, Listing, Object, Status, store::Found};
 
 /// A cache of one kind of object, kept current in the background. Reads never wait for the network. Clones share the
 /// cache. The informer stops when its last clone, index, registration and subscription are dropped.
@@ -39,10 +39,10 @@ impl<K: Object> Informer<K> {
             shared.scopes.of(key.namespace()).and_then(|s| s.outdated()).map_or(Ok(()), Err)?;
         }
         let cache = shared.store.cache.read();
-        match cache.get(&cache.resolve(key))?.cloned() {
-            Some(kept) => {
+        match cache.get(&cache.resolve(key))?.map(Found::of) {
+            Some(found) => {
                 drop(cache);
-                Ok(Some(shared.store.codec.open(&kept)?))
+                Ok(Some(shared.store.read(found)?))
             }
             None => {
                 shared.scopes.of(key.namespace()).and_then(|s| s.unlisted()).map_or(Ok(None), Err)
@@ -63,10 +63,10 @@ impl<K: Object> Informer<K> {
     fn listing(&self, namespace: Option<&str>) -> Listing<K> {
         let is_strict = self.running.read(true);
         let cache = self.shared().store.cache.read();
-        let kept = cache.readable(namespace).map(|(_, kept)| kept.clone()).collect();
+        let found = cache.readable(namespace).map(|(_, version)| Found::of(version)).collect();
         let gaps = self.shared().gaps(&cache, namespace, is_strict);
         drop(cache);
-        self.shared().store.listing(kept, gaps)
+        self.shared().store.listing(found, gaps)
     }
 
     /// Whether the cache has been filled. To learn whether it is still current, use [`status`](Self::status).
@@ -78,8 +78,34 @@ impl<K: Object> Informer<K> {
     }
 
     /// Waits for [`has_synced`](Self::has_synced), however long that takes. Cancelling changes nothing.
+    ///
+    /// Each new cause of failure is logged in the caller's span. In a sync, prefer [`is_served`](Self::is_served), which fails instead.
     pub async fn synced(&self) {
-        self.shared().scopes.synced().await;
+        let mut statuses = pin!(self.statuses());
+        while let Some(status) = statuses.next().await.filter(|_| !self.has_synced()) {
+            if let Some(error) = status.error() {
+                let (informer, error) = (self.running.spec.kind.to_string(), error.to_string());
+                tracing::warn!(informer, error, "waiting for a cache that cannot be filled");
+            }
+        }
+    }
+
+    /// Whether the server has this kind, as for an [optional](Self::optional) CRD. It sends no request of its own.
+    ///
+    /// It waits for the outcome of the first list. If that is any other failure, such as a missing right, so is the answer.
+    pub async fn is_served(&self) -> Result<bool, CacheError> {
+        let mut statuses = pin!(self.statuses());
+        while let Some(status) = statuses.next().await {
+            if status.is_kind_missing() || self.has_synced() {
+                return Ok(!status.is_kind_missing());
+            }
+            // The server asks for patience while it fills its own cache of a new CRD.
+            if let Some(cause) = status.error().filter(|error| error.code() != Some(429)) {
+                let what = self.running.spec.kind.to_string();
+                return Err(CacheError::NotListed { what, cause: Some(cause.clone()) });
+            }
+        }
+        Ok(false)
     }
 
     /// The informer's status. With several namespaces, it is the worst of theirs.

@@ -7,7 +7,6 @@ mod index;
 mod informer;
 #[cfg(test)]
 mod model;
-mod originals;
 mod running;
 mod shared;
 mod sink;

@@ -144,7 +144,7 @@ struct World {
 }
 
 impl World {
-    fn new(seed: u64, compact: bool) -> Self {
+    fn new(seed: u64) -> Self {
         let silent = tower::service_fn(|_| pending::<Result<http::Response<Body>, Infallible>>());
         let builder = Informers::new(kube::Client::new(silent, "default")).of::<ConfigMap>();
         Self {
@@ -153,7 +153,7 @@ impl World {
             writes: 0,
             watched: NAMESPACES.into(),
             connected: BTreeSet::new(),
-            informer: if compact { builder.compact() } else { builder }.start_in(NAMESPACES),
+            informer: builder.start_in(NAMESPACES),
             indexes: Vec::new(),
             subscribers: Vec::new(),
         }
@@ -255,11 +255,12 @@ impl World {
     }
 }
 
-async fn play(compact: bool) {
+#[tokio::test]
+async fn any_history_leaves_the_cache_its_indexes_and_its_subscribers_equal_to_the_truth() {
     for seed in 0..300 {
-        let mut world = World::new(seed, compact);
-        // Some histories are long enough for a compact cache to learn its dictionary midway.
-        for round in 0..if seed % 100 == 0 { 20 } else { 2 } {
+        let mut world = World::new(seed);
+        // Some histories are long enough for the cache to learn its dictionary midway.
+        for round in 0..if seed % 100 == 0 { 60 } else { 2 } {
             for _ in 0..50 {
                 world.step().await;
             }
@@ -267,14 +268,4 @@ async fn play(compact: bool) {
             world.subscribers.truncate(6);
         }
     }
-}
-
-#[tokio::test]
-async fn any_history_leaves_the_cache_its_indexes_and_its_subscribers_equal_to_the_truth() {
-    play(false).await;
-}
-
-#[tokio::test]
-async fn any_history_leaves_a_compact_cache_its_indexes_and_its_subscribers_equal_to_the_truth() {
-    play(true).await;
 }

@@ -52,6 +52,9 @@ pub(super) struct Running {
     pub named_indexes: Mutex<HashMap<&'static str, IndexId>>,
     pub on_read: OnceLock<OnRead>,
     pub target: Target,
+    /// Whether its watches, and then its lists, give what a GET gives. An aggregated API may abridge objects there.
+    pub is_whole: [Mutex<Option<bool>>; 2],
+    _sweeper: AbortOnDropHandle<()>,
 }
 
 impl Running {
@@ -63,17 +66,25 @@ impl Running {
         attach: Option<Attach>,
     ) -> Self {
         let (kind, storage, panics) = (&spec.kind, spec.storage, &counters.panics);
-        let codec = Arc::new(Codec::new(kind.clone(), storage, decoder, attach, panics.clone()));
-        let shared = Arc::new(Shared {
+        let codec = Codec::new(
+            (target.cluster.clone(), kind.clone()),
             storage,
-            store: Store { codec, cache: Default::default() },
+            decoder,
+            attach,
+            panics.clone(),
+        );
+        let shared = Arc::new(Shared {
+            store: Arc::new(Store { codec, cache: Default::default() }),
             dispatcher: Dispatcher::new(kind.clone(), panics.clone()),
             scopes: Scopes::new(spec.triggers_only),
             counters: Arc::new(counters),
         });
-        let (named_indexes, on_read) = Default::default();
+        let (named_indexes, on_read, is_whole) = Default::default();
         let (id, runtime) = (next_id(), Handle::current());
-        Self { id, spec, shared, runtime, named_indexes, on_read, target }
+        let store = shared.store.clone();
+        let sweeper = runtime.spawn(async move { store.codec.retention.sweep().await });
+        let _sweeper = AbortOnDropHandle::new(sweeper);
+        Self { id, spec, shared, runtime, named_indexes, on_read, target, is_whole, _sweeper }
     }
 
     /// Shows a read to the hook, and returns whether it must fail where a watch is failing.

@@ -7,14 +7,13 @@ use tokio::task::yield_now;
 use crate::{
     diagnostics::{Counters, Scope, Scopes},
     listing::Gaps,
-    store::{Cache, Storage, Store},
+    store::{Cache, Store},
     subscribe::{BATCH, Dispatcher, Handler},
 };
 
 /// The parts that the handles share with background tasks. Holding it does not keep the informer running.
 pub(super) struct Shared {
-    pub storage: Storage,
-    pub store: Store,
+    pub store: Arc<Store>,
     pub dispatcher: Dispatcher,
     pub scopes: Scopes,
     pub counters: Arc<Counters>,

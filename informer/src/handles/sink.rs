@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use tokio::task::consume_budget;
 use watchkeep_client::{Item, Key};
 
 use super::shared::Shared;
 use crate::{
     diagnostics::Scope,
     reflector::Sink,
-    store::{Cache, Notifications, Staged},
+    store::{Arrival, Cache, Notifications, Staged},
 };
 
 pub(super) struct ScopeSink {
@@ -28,54 +27,49 @@ impl ScopeSink {
 }
 
 impl Sink for ScopeSink {
-    type Staged = Staged;
+    /// `None` if the cache has this version already.
+    type Staged = Option<Staged>;
 
-    fn stage(&self, item: &Item, reuse: bool) -> (Key, Staged) {
-        self.shared.store.stage(item, reuse, self.shared.dispatcher.len() > 0)
+    fn stage(&self, item: &Item, reuse: bool) -> (Key, Option<Staged>) {
+        let is_relist = self.scope.progress.lock().is_listed;
+        let arrival = if is_relist { Arrival::Listed } else { Arrival::Unread };
+        self.shared.store.stage(item, arrival, reuse)
     }
 
-    /// Applies a list in one step. A compact cache takes one object at a time, so that only one is held decoded.
-    async fn replace(&self, listed: Vec<(Key, Staged)>) {
-        let (Shared { store, dispatcher, storage, .. }, scope) = (&*self.shared, &self.scope);
-        let mut present = Some(Vec::from_iter(listed.iter().map(|(key, _)| key.clone())));
-        let step = if storage.compact { 1 } else { usize::MAX };
-        let (initial, mut listed) = (!scope.progress.lock().is_listed, listed.into_iter());
-        while present.is_some() || listed.len() > 0 {
-            let batch = listed.by_ref().take(step);
-            let mut batch =
-                Vec::from_iter(batch.map(|(key, item)| (key, store.codec.unstage(item))));
-            let present = present.take();
-            let change = |notifications: &mut Notifications| {
-                store.index(batch.iter_mut().filter_map(|(key, new)| Some((&*key, new.as_mut()?))));
-                self.change(|cache| {
-                    if let Some(present) = present {
-                        cache.retain(scope.namespace.as_deref(), &present, notifications);
+    /// Applies a list in one step.
+    async fn replace(&self, mut listed: Vec<(Key, Option<Staged>)>) {
+        let (Shared { store, dispatcher, .. }, scope) = (&*self.shared, &self.scope);
+        let change = |notifications: &mut Notifications| {
+            // An index may have been added since the objects were staged.
+            store.index(listed.iter_mut().filter_map(|(key, new)| Some((&*key, new.as_mut()?))));
+            self.change(|cache| {
+                let present = listed.iter().map(|(key, _)| key);
+                cache.retain(scope.namespace.as_deref(), present, notifications);
+                notifications.reserve(listed.len());
+                let initial = !scope.progress.lock().is_listed;
+                for (key, staged) in listed {
+                    match staged {
+                        Some(staged) => cache.put(key, staged, initial, notifications),
+                        None => notifications.extend(cache.resync(key)),
                     }
-                    notifications.reserve(batch.len());
-                    for (key, version) in batch {
-                        match version {
-                            Some(version) => cache.put(key, version, initial, notifications),
-                            None => notifications.extend(cache.resync(key)),
-                        }
-                    }
-                    scope.progress.lock().is_listed |= listed.len() == 0;
-                });
-            };
-            dispatcher.broadcast_in_batches(change).await;
-            consume_budget().await;
-        }
+                }
+                scope.progress.lock().is_listed = true;
+            });
+        };
+        dispatcher.broadcast_in_batches(change).await;
     }
 
     fn put(&self, item: &Item) {
-        let (key, mut version) = (item.key(), self.shared.store.codec.version(item));
-        self.shared.dispatcher.broadcast(|notifications| {
-            self.shared.store.index([(&key, &mut version)]);
-            self.change(|cache| cache.put(key, version, false, notifications));
+        let Shared { store, dispatcher, .. } = &*self.shared;
+        let (key, Some(mut staged)) = store.stage(item, Arrival::Watched, false) else { return };
+        dispatcher.broadcast(|notifications| {
+            store.index([(&key, &mut staged)]);
+            self.change(|cache| cache.put(key, staged, false, notifications));
         });
     }
 
     fn remove(&self, item: &Item) {
-        let version = self.shared.store.codec.version(item);
+        let version = self.shared.store.codec.version(item, Arrival::Watched, false);
         self.shared.dispatcher.broadcast(|notifications| {
             self.change(|cache| cache.remove(&item.key(), Some(version), notifications));
         });

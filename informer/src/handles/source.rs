@@ -1,4 +1,7 @@
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
@@ -10,8 +13,8 @@ use super::{
     running::Registration,
 };
 use crate::{
-    Event, Object,
-    store::{AnyObject, Notification},
+    Event, Key, Object,
+    store::Version,
     subscribe::{Handler, SubscriberFilter},
 };
 
@@ -80,6 +83,16 @@ impl<K: Object> Source<K> {
         self
     }
 
+    /// Also passes an update for which `predicate` is true. Unlike [`when`](Self::when), it never hides another.
+    pub fn also_when(self, predicate: impl Fn(&K, &K) -> bool + Send + Sync + 'static) -> Self {
+        if self.filter.predicates.is_empty() { self } else { self.when(predicate) }
+    }
+
+    /// Whether an object passes the filters of [`only`](Self::only).
+    pub fn shows(&self, object: &K) -> bool {
+        self.filter.filters.iter().all(|filter| filter(object))
+    }
+
     /// Shows only the objects that pass `filter`. An object that starts or stops passing arrives as an add or a delete.
     pub fn only(mut self, filter: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
         self.filter.filters.push(Arc::new(filter));
@@ -94,7 +107,11 @@ impl<K: Object> Source<K> {
     }
 
     /// Marks the informer as optional: a controller does not wait for it, and readiness does not depend on it.
+    ///
+    /// Its kind may then be missing with no warning or alert, unless a controller needs the same informer. A new CRD is
+    /// noticed within 2 s. In a sync, ask [`Informer::is_served`].
     pub fn optional(mut self) -> Self {
+        self.informer.shared().scopes.need.is_optional.store(true, Relaxed);
         self.optional = true;
         self
     }
@@ -115,13 +132,8 @@ impl<K: Object> Source<K> {
     /// queue. It may read any cache. If it panics, it misses that one event. If it causes events on its own informer,
     /// for example by subscribing, they are delivered after those already in progress.
     pub fn on_event(self, handler: impl Fn(&Event<K>) + Send + Sync + 'static) -> Registration {
-        let codec = self.informer.shared().store.codec.clone();
-        self.add_handler(
-            move |notification, event| {
-                handler(&codec.decode_event(&event, &mut notification.decoded_once))
-            },
-            usize::MAX,
-        )
+        let store = self.informer.shared().store.clone();
+        self.add_handler(move |_, event| handler(&store.open_event(&event)), usize::MAX)
     }
 
     /// As [`on_event`](Self::on_event), but the adds for the cached objects are delivered in batches as the returned
@@ -131,13 +143,8 @@ impl<K: Object> Source<K> {
         handler: impl Fn(&Event<K>) + Send + Sync + 'static,
     ) -> (Registration, BoxFuture<'static, ()>) {
         let shared = self.informer.shared().clone();
-        let codec = shared.store.codec.clone();
-        let registration = self.add_handler(
-            move |notification, event| {
-                handler(&codec.decode_event(&event, &mut notification.decoded_once))
-            },
-            0,
-        );
+        let store = shared.store.clone();
+        let registration = self.add_handler(move |_, event| handler(&store.open_event(&event)), 0);
         let handler = registration.handler.clone();
         (registration, Box::pin(async move { shared.replay(&handler).await }))
     }
@@ -145,15 +152,15 @@ impl<K: Object> Source<K> {
     /// Adds a handler, and calls it at once for up to `replayed` cached objects.
     pub(super) fn add_handler(
         self,
-        handler: impl Fn(&mut Notification, Event<AnyObject>) + Send + Sync + 'static,
+        handler: impl Fn(&Key, Event<Version>) + Send + Sync + 'static,
         replayed: usize,
     ) -> Registration {
         let Self { informer, filter, resync, .. } = self;
         let shared = informer.shared().clone();
-        let (filter, codec) = (Mutex::new(filter), shared.store.codec.clone());
+        let (filter, store) = (Mutex::new(filter), shared.store.clone());
         let handler = Handler::new(move |notification| {
-            let event = filter.lock().apply(notification, &codec);
-            event.into_iter().for_each(|event| handler(notification, event));
+            let event = filter.lock().apply(notification, &store);
+            event.into_iter().for_each(|event| handler(&notification.key, event));
         });
         shared.dispatcher.add(&handler, || shared.store.cache.read().replay(None, replayed));
         let timer = resync.map(|period| {

@@ -9,11 +9,7 @@ use futures::Stream;
 use parking_lot::Mutex;
 
 use super::{informer::Informer, running::Registration, source::Source};
-use crate::{
-    Event, Object,
-    store::{Codec, Decoded},
-    subscribe::Backlog,
-};
+use crate::{Event, Object, store::Store, subscribe::Backlog};
 
 /// An endless stream of an informer's events. Reading it slowly never blocks the informer or other subscribers.
 ///
@@ -25,7 +21,7 @@ use crate::{
 #[must_use = "streams do nothing unless polled"]
 pub struct Subscription<K> {
     backlog: Arc<Mutex<Backlog>>,
-    codec: Arc<Codec>,
+    store: Arc<Store>,
     _registration: Registration,
     objects: PhantomData<fn() -> K>,
 }
@@ -46,18 +42,18 @@ impl<K: Object> Source<K> {
             all.retain(|other| other.strong_count() > 0);
             all.push(Arc::downgrade(&backlog));
         }
-        let (unread, codec) = (backlog.clone(), self.informer().shared().store.codec.clone());
+        let (unread, store) = (backlog.clone(), self.informer().shared().store.clone());
         let registration = self.add_handler(
-            move |notification, event| {
+            move |key, event| {
                 let mut unread = unread.lock();
-                unread.push(&notification.key, event);
+                unread.push(key, event);
                 let reader = unread.reader.take();
                 drop(unread);
                 reader.into_iter().for_each(Waker::wake);
             },
             usize::MAX,
         );
-        Subscription { backlog, codec, _registration: registration, objects: PhantomData }
+        Subscription { backlog, store, _registration: registration, objects: PhantomData }
     }
 }
 
@@ -73,6 +69,6 @@ impl<K: Object> Stream for Subscription<K> {
         };
         drop(backlog);
         budget.made_progress();
-        Poll::Ready(Some(self.codec.decode_event(&event, &mut Decoded::default())))
+        Poll::Ready(Some(self.store.open_event(&event)))
     }
 }

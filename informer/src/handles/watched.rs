@@ -10,6 +10,7 @@ use crate::{Key, Status, diagnostics::Scope, store::VersionId};
 /// The part of a cache that one watch fills. Holding it does not keep the informer running.
 #[derive(derive_more::Debug)]
 #[debug("{}", scope.what)]
+#[derive(Clone)]
 pub struct Watched {
     pub(super) shared: Arc<Shared>,
     pub(super) scope: Arc<Scope>,
@@ -43,7 +44,7 @@ impl Watched {
 
     /// Whether the cache has an object with this key, in a version that passes `test`.
     pub fn holds(&self, key: &Key, test: impl FnOnce(&VersionId) -> bool) -> bool {
-        self.shared.store.cache.read().version_id(key).is_some_and(|(_, version)| test(version))
+        self.shared.store.cache.read().version(key).is_some_and(|(_, version)| test(&version.id))
     }
 
     /// The resource version up to which the handlers have had every event, if that is a number.

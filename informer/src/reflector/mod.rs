@@ -15,7 +15,7 @@ use std::panic::AssertUnwindSafe;
 use futures::{FutureExt, future::join};
 use tokio::time::{Instant, sleep};
 use tracing::Instrument;
-use watchkeep_client::ApiError;
+use watchkeep_client::{ApiError, Kind};
 
 use self::state::{MOST_MISSES, Step};
 pub(crate) use self::{
@@ -81,9 +81,14 @@ impl<S: Sink> Reflector<S> {
         if error.code() == Some(410) && step == Step::Watch && self.misses < MOST_MISSES {
             tracing::info!("the watched version expired; listing again");
         } else {
+            let was_absent = scope.is_absent(&scope.status());
             self.fail(error.clone());
             let verb = if step == Step::List { "list" } else { "watch" };
-            tracing::warn!(error = error.to_string(), "failed to {verb}");
+            if !scope.is_absent(&scope.status()) {
+                tracing::warn!(error = error.to_string(), "failed to {verb}");
+            } else if !was_absent {
+                tracing::info!("this optional kind is not served; waiting for it");
+            }
             if error.code() == Some(404) {
                 self.check_whether_the_kind_is_gone().await;
             }
@@ -95,7 +100,12 @@ impl<S: Sink> Reflector<S> {
         let asked = error.retry_after().unwrap_or_default();
         let is_outage = error.code().is_none_or(|code| code == 401 || code >= 500);
         let successes = is_outage.then(|| self.target.client.successes());
+        let Target { client, kind: Kind { resource, .. }, .. } = &*self.target;
+        // Boxed, so that the task of every watch does not carry its state.
+        let served =
+            Box::pin(client.until_served(&resource.group, Some(&resource.version), &resource.kind));
         tokio::select! {
+            () = served, if scope.is_absent(&scope.status()) => Step::List,
             () = sleep(asked).then(|()| scope.relist.notified()) => Step::List,
             _ = join(sleep(asked), self.backoff.wait(successes)) => next,
         }
@@ -119,7 +129,7 @@ mod tests {
 
     use k8s_openapi::api::core::v1::Pod;
     use parking_lot::Mutex;
-    use watchkeep_client::{Client, Encoding, Item, Key, Kind};
+    use watchkeep_client::{Client, Encoding, Item, Key};
 
     use super::*;
     use crate::diagnostics::{Counters, Scopes};

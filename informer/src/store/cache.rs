@@ -11,31 +11,24 @@ use std::{
 
 use watchkeep_client::{Key, Unreadable};
 
-use super::{
-    codec::Decoded,
-    version::{AnyObject, IndexId, IndexValues, Version, VersionId},
-};
+use super::version::{AnyObject, Version};
 use crate::Event;
 
+pub(crate) type IndexId = u64;
+/// What one index's function returned for one object.
+pub(crate) type IndexValues = Box<dyn Any + Send + Sync>;
 pub(crate) type Notifications = Vec<Notification>;
 
-/// An event for the handlers. Its objects are in their stored form, which is compressed in a compact cache.
+/// An add, update, resync or delete. Its versions may be unreadable, which each subscriber's filter finds out.
 pub(crate) struct Notification {
     pub key: Key,
-    pub event: Event<AnyObject>,
-    pub decoded_once: Decoded,
+    pub event: Event<Version>,
 }
 
-impl Notification {
-    fn new(key: Key, event: Event<AnyObject>) -> Self {
-        Self { key, event, decoded_once: Decoded::default() }
-    }
-}
-
-struct Entry {
-    version_id: VersionId,
-    /// The last version that could be decoded. It is current unless the key is in `Cache::unreadable`.
-    object: Option<Arc<AnyObject>>,
+/// A version on its way into the cache, with the results of the index functions.
+pub(crate) struct Staged {
+    pub version: Arc<Version>,
+    pub indexed: Vec<(IndexId, Option<IndexValues>)>,
 }
 
 /// Runs with no cache locked, so it may read any cache. Returning `None` leaves the object out of the index.
@@ -50,8 +43,8 @@ pub(crate) trait Indexer: Any + Send + Sync {
 
 #[derive(Default)]
 pub(crate) struct Cache {
-    entries: BTreeMap<Key, Entry>,
-    /// Shared with listings, and copied only if it changes while a listing exists.
+    entries: BTreeMap<Key, Arc<Version>>,
+    /// The entries that are known to be unreadable. Shared with listings, and copied only if it changes while a listing exists.
     unreadable: Arc<BTreeMap<Key, Unreadable>>,
     pub indexes: BTreeMap<IndexId, Box<dyn Indexer>>,
 }
@@ -70,10 +63,10 @@ impl Cache {
         self.entries.len()
     }
 
-    pub fn get(&self, key: &Key) -> Result<Option<&Arc<AnyObject>>, Unreadable> {
+    pub fn get(&self, key: &Key) -> Result<Option<&Arc<Version>>, Unreadable> {
         match self.unreadable.get(key) {
             Some(error) => Err(error.clone()),
-            None => Ok(self.entries.get(key).and_then(|entry| entry.object.as_ref())),
+            None => Ok(self.entries.get(key)),
         }
     }
 
@@ -88,21 +81,20 @@ impl Cache {
     }
 
     /// Also returns the stored key, so that the caller can share its allocation.
-    pub fn version_id(&self, key: &Key) -> Option<(&Key, &VersionId)> {
-        self.entries.get_key_value(key).map(|(key, entry)| (key, &entry.version_id))
+    pub fn version(&self, key: &Key) -> Option<(&Key, &Arc<Version>)> {
+        self.entries.get_key_value(key)
     }
 
     pub fn keys<'a>(&'a self, namespace: Option<&'a str>) -> impl Iterator<Item = &'a Key> {
         within(&self.entries, namespace).map(|(key, _)| key)
     }
 
+    /// The versions that are not known to be unreadable.
     pub fn readable<'a>(
         &'a self,
         namespace: Option<&'a str>,
-    ) -> impl Iterator<Item = (&'a Key, &'a Arc<AnyObject>)> {
-        within(&self.entries, namespace)
-            .filter(|(key, _)| !self.unreadable.contains_key(key))
-            .filter_map(|(key, entry)| Some((key, entry.object.as_ref()?)))
+    ) -> impl Iterator<Item = (&'a Key, &'a Arc<Version>)> {
+        within(&self.entries, namespace).filter(|(key, _)| !self.unreadable.contains_key(key))
     }
 
     pub fn unreadable<'a>(
@@ -119,82 +111,59 @@ impl Cache {
     /// The initial events for a new subscriber: at most `count`, for the keys that follow `after`.
     pub fn replay(&self, after: Option<&Key>, count: usize) -> Notifications {
         let rest = self.entries.range::<Key, _>((after.map_or(Unbounded, Excluded), Unbounded));
-        let replay = |(key, _): (&Key, _)| {
-            let event = match self.get(key) {
-                Ok(object) => Event::Added { object: object?.clone(), initial: true },
-                Err(error) => Event::Unreadable { error, last: None },
-            };
-            Some(Notification::new(key.clone(), event))
+        let replay = |(key, version): (&Key, &Arc<Version>)| Notification {
+            key: key.clone(),
+            event: Event::Added { object: version.clone(), initial: true },
         };
-        let mut notifications = Notifications::with_capacity(self.len().min(count));
-        notifications.extend(rest.filter_map(replay).take(count));
-        notifications
+        rest.take(count).map(replay).collect()
     }
 
     pub fn resync(&self, key: Key) -> Option<Notification> {
         let object = self.get(&key).ok()??.clone();
-        Some(Notification::new(key, Event::Resynced { object }))
+        Some(Notification { key, event: Event::Resynced { object } })
     }
 
     pub fn put(
         &mut self,
         key: Key,
-        version: Version,
+        Staged { version, indexed }: Staged,
         initial: bool,
         notifications: &mut Notifications,
     ) {
-        let Version { version_id, body, indexed } = version;
-        let (key, last) = match self.version_id(&key) {
-            None => (key, None),
-            Some((_, old)) if old.uid() != version_id.uid() => {
+        let key = match self.version(&key) {
+            None => key,
+            Some((_, old)) if old.id.uid() != version.id.uid() => {
                 self.remove(&key, None, notifications);
-                (key, None)
+                key
             }
             // Reuse the stored key, so that indexes and backlogs share its allocation.
-            Some((stored, _)) => {
-                (stored.clone(), self.entries.get_mut(&key).and_then(|entry| entry.object.take()))
-            }
+            Some((stored, _)) => stored.clone(),
         };
         self.set_values(&key, indexed);
-        let mut decoded_once = Decoded::default();
-        let (kept, event) = match body.map(|body| decoded_once.note(body)) {
-            Ok(new) => {
-                self.forget_unreadable(&key);
-                let kept = Some(new.clone());
-                match last {
-                    Some(old) => (kept, Event::Updated { old, new }),
-                    None => (kept, Event::Added { object: new, initial }),
-                }
-            }
-            Err(error) => {
-                Arc::make_mut(&mut self.unreadable).insert(key.clone(), error.clone());
-                (last.clone(), Event::Unreadable { error, last })
-            }
+        self.set_unreadable(&key, version.outcome().and_then(Result::err));
+        let event = match self.entries.insert(key.clone(), version.clone()) {
+            Some(old) => Event::Updated { old, new: version },
+            None => Event::Added { object: version, initial },
         };
-        self.entries.insert(key.clone(), Entry { version_id, object: kept });
-        notifications.push(Notification { key, event, decoded_once });
+        notifications.push(Notification { key, event });
     }
 
     /// `final_state` is the object in the server's delete event. Without one, the event is a tombstone.
     pub fn remove(
         &mut self,
         key: &Key,
-        final_state: Option<Version>,
+        final_state: Option<Arc<Version>>,
         notifications: &mut Notifications,
     ) {
-        let tombstone = final_state.is_none();
-        let kept = self.entries.remove(key).and_then(|entry| entry.object);
-        let error = self.forget_unreadable(key);
+        let (cached, tombstone) = (self.entries.remove(key), final_state.is_none());
+        self.set_unreadable(key, None);
         self.set_values(key, Vec::new());
-        let mut decoded_once = Decoded::default();
-        let final_state =
-            final_state.map(|version| version.body.map(|body| decoded_once.note(body)));
-        let event = match (final_state.or(error.map(Err)), kept) {
-            (Some(Ok(object)), _) | (_, Some(object)) => Event::Deleted { object, tombstone },
-            (Some(Err(error)), None) => Event::UnreadableDeleted { error },
-            (None, None) => return,
-        };
-        notifications.push(Notification { key: key.clone(), event, decoded_once });
+        let readable = final_state.clone().filter(|last| matches!(last.outcome(), Some(Ok(()))));
+        let deleted = readable.or(cached).or(final_state);
+        notifications.extend(deleted.map(|object| Notification {
+            key: key.clone(),
+            event: Event::Deleted { object, tombstone },
+        }));
     }
 
     /// Removes the objects that are not in `present` from one namespace or from all, and emits tombstones for them.
@@ -211,15 +180,26 @@ impl Cache {
         }
     }
 
-    fn forget_unreadable(&mut self, key: &Key) -> Option<Unreadable> {
-        self.unreadable.get(key)?;
-        Arc::make_mut(&mut self.unreadable).remove(key)
+    /// Notes that a version could not be decoded, unless it has been replaced meanwhile.
+    pub fn found_unreadable(&mut self, version: &Arc<Version>, error: &Unreadable) {
+        let key = error.key();
+        if self.entries.get(&key).is_some_and(|cached| Arc::ptr_eq(cached, version)) {
+            self.set_unreadable(&key, Some(error.clone()));
+        }
     }
 
-    fn set_values(&mut self, key: &Key, mut indexed: Vec<(IndexId, IndexValues)>) {
+    fn set_unreadable(&mut self, key: &Key, error: Option<Unreadable>) {
+        if let Some(error) = error {
+            Arc::make_mut(&mut self.unreadable).insert(key.clone(), error);
+        } else if self.unreadable.contains_key(key) {
+            Arc::make_mut(&mut self.unreadable).remove(key);
+        }
+    }
+
+    fn set_values(&mut self, key: &Key, mut indexed: Vec<(IndexId, Option<IndexValues>)>) {
         for (id, index) in &mut self.indexes {
-            let position = indexed.iter().position(|(other, _)| other == id);
-            index.set_values(key, position.map(|position| indexed.swap_remove(position).1));
+            let values = indexed.iter_mut().find(|(other, _)| other == id);
+            index.set_values(key, values.and_then(|(_, values)| values.take()));
         }
     }
 }

@@ -1,10 +1,13 @@
 //! zstd compression of many small, similar objects, with a dictionary trained on the first ones.
 
-use std::sync::OnceLock;
+use std::{
+    cell::RefCell,
+    sync::{Arc, OnceLock},
+};
 
 use parking_lot::Mutex;
 use watchkeep_client::{Encoded, Encoding};
-use zstd::{bulk, zstd_safe};
+use zstd::zstd_safe::{self, CCtx, CDict, DCtx, DDict};
 
 const LEVEL: i32 = 1;
 /// How many objects the dictionary is trained on. Those objects are compressed without it.
@@ -13,66 +16,96 @@ const SAMPLES: usize = 256;
 const LONGEST_SAMPLE: usize = 8 << 10;
 const DICTIONARY_SIZE: usize = 32 << 10;
 
+thread_local! {
+    // Contexts are large, so all caches share them, and no reader waits for another's.
+    static COMPRESSION: RefCell<CCtx<'static>> = RefCell::new(CCtx::create());
+    static DECOMPRESSION: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
+}
+
 /// One zstd frame. Its header says whether it needs the dictionary.
-pub(crate) struct Compressed(Box<[u8]>, Encoding);
+pub(super) struct Compressed(Box<[u8]>, Encoding);
 
-pub(crate) struct Compressor {
-    compression: Mutex<Compression>,
-    plain: Mutex<bulk::Decompressor<'static>>,
-    trained: OnceLock<Mutex<bulk::Decompressor<'static>>>,
-}
-
-struct Compression {
-    context: bulk::Compressor<'static>,
-    /// Kept compressed, as a small cache may never collect enough to train on. `None` once training has been tried.
-    samples: Option<Vec<Compressed>>,
-}
-
-impl Compression {
-    fn compress(&mut self, bytes: &[u8], encoding: Encoding) -> Compressed {
-        let frame = self.context.compress(bytes).expect("zstd takes any bytes");
-        // Copy the frame, because shrinking its buffer in place would fragment the heap.
-        Compressed(frame.as_slice().into(), encoding)
-    }
+pub(super) struct Compressor {
+    /// Kept compressed, as a small cache never collects enough to train on. `None` once training has been tried.
+    samples: Mutex<Option<Vec<Compressed>>>,
+    dictionary: OnceLock<(CDict<'static>, DDict<'static>)>,
 }
 
 impl Compressor {
     pub fn new() -> Self {
-        let context = bulk::Compressor::new(LEVEL).expect("the level is valid");
-        let compression = Mutex::new(Compression { context, samples: Some(Vec::new()) });
-        Self { compression, plain: Mutex::default(), trained: OnceLock::new() }
+        Self { samples: Mutex::new(Some(Vec::new())), dictionary: OnceLock::new() }
     }
 
-    pub fn compress(&self, Encoded { encoding, bytes }: &Encoded) -> Compressed {
-        let mut compression = self.compression.lock();
-        let compressed = compression.compress(bytes, *encoding);
-        if let Some(mut samples) = compression.samples.take() {
-            samples
-                .push(compression.compress(&bytes[..bytes.len().min(LONGEST_SAMPLE)], *encoding));
-            if samples.len() < SAMPLES {
-                compression.samples = Some(samples);
-            } else if let Ok(context) = self.train(&samples) {
-                compression.context = context;
-            }
-        }
+    /// Only an object that `is_new` is a sample, so that updates of a few objects cause no training.
+    pub fn compress(&self, Encoded { encoding, bytes }: &Encoded, is_new: bool) -> Compressed {
+        let compressed = self.frame(bytes, *encoding);
+        let enough = self.samples.lock().take_if(|samples| {
+            let sample = &bytes[..bytes.len().min(LONGEST_SAMPLE)];
+            samples.extend(is_new.then(|| self.frame(sample, *encoding)));
+            samples.len() == SAMPLES
+        });
+        enough.inspect(|samples| self.train(samples));
         compressed
     }
 
-    /// Trains the dictionary. Fails if the samples are too small, and such objects need no dictionary.
-    fn train(&self, samples: &[Compressed]) -> std::io::Result<bulk::Compressor<'static>> {
+    fn frame(&self, bytes: &[u8], encoding: Encoding) -> Compressed {
+        let mut frame = Vec::with_capacity(zstd_safe::compress_bound(bytes.len()));
+        let written = COMPRESSION.with_borrow_mut(|context| match self.dictionary.get() {
+            Some((dictionary, _)) => context.compress_using_cdict(&mut frame, bytes, dictionary),
+            None => context.compress(&mut frame, bytes, LEVEL),
+        });
+        written.expect("zstd takes any bytes");
+        // Copy the frame, because shrinking its buffer in place would fragment the heap.
+        Compressed(frame.as_slice().into(), encoding)
+    }
+
+    fn train(&self, samples: &[Compressed]) {
         let samples = Vec::from_iter(samples.iter().map(|sample| self.decompress(sample).bytes));
-        let dictionary = zstd::dict::from_samples(&samples, DICTIONARY_SIZE)?;
-        let decompressor = bulk::Decompressor::with_dictionary(&dictionary)?;
-        self.trained.get_or_init(|| Mutex::new(decompressor));
-        bulk::Compressor::with_dictionary(LEVEL, &dictionary)
+        // This fails if the samples are too small, and such objects need no dictionary.
+        if let Ok(trained) = zstd::dict::from_samples(&samples, DICTIONARY_SIZE) {
+            self.dictionary
+                .get_or_init(|| (CDict::create(&trained, LEVEL), DDict::create(&trained)));
+        }
     }
 
     pub fn decompress(&self, Compressed(frame, encoding): &Compressed) -> Encoded<'static> {
-        let trained = zstd_safe::get_dict_id_from_frame(frame).and(self.trained.get());
+        let dictionary = zstd_safe::get_dict_id_from_frame(frame).and(self.dictionary.get());
         let size = zstd_safe::get_frame_content_size(frame).ok().flatten().unwrap_or(0);
-        let bytes = trained.unwrap_or(&self.plain).lock().decompress(frame, size as usize);
-        let bytes = bytes.expect("a compressor is given only its own frames").into();
-        Encoded { encoding: *encoding, bytes }
+        let mut bytes = Vec::with_capacity(size as usize);
+        let written = DECOMPRESSION.with_borrow_mut(|context| match dictionary {
+            Some((_, dictionary)) => context.decompress_using_ddict(&mut bytes, frame, dictionary),
+            None => context.decompress(&mut bytes, frame),
+        });
+        written.expect("a compressor is given only its own frames");
+        Encoded { encoding: *encoding, bytes: bytes.into() }
+    }
+}
+
+/// Compresses the bytes in one cache's [attachments](super::Attach), with a dictionary of their own.
+#[derive(derive_more::Debug)]
+#[debug("Packer")]
+pub struct Packer(Arc<Compressor>);
+
+/// What a [`Packer`] has compressed.
+#[derive(derive_more::Debug)]
+#[debug("Packed")]
+pub struct Packed(Compressed, Arc<Compressor>);
+
+impl Packer {
+    pub(super) fn new() -> Self {
+        Self(Arc::new(Compressor::new()))
+    }
+
+    /// Compresses these bytes.
+    pub fn pack(&self, encoded: &Encoded) -> Packed {
+        Packed(self.0.compress(encoded, true), self.0.clone())
+    }
+}
+
+impl Packed {
+    /// The bytes as they were.
+    pub fn unpack(&self) -> Encoded<'static> {
+        self.1.decompress(&self.0)
     }
 }
 
@@ -83,7 +116,7 @@ mod tests {
     fn round_trip(documents: impl Iterator<Item = Vec<u8>>) -> Vec<usize> {
         let compressor = Compressor::new();
         let compress = |bytes: &[u8]| {
-            compressor.compress(&Encoded { encoding: Encoding::Json, bytes: bytes.into() })
+            compressor.compress(&Encoded { encoding: Encoding::Json, bytes: bytes.into() }, true)
         };
         let compressed = Vec::from_iter(documents.map(|bytes| (compress(&bytes), bytes)));
         for (compressed, bytes) in &compressed {

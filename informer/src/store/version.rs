@@ -1,18 +1,18 @@
-//! One version of an object, on its way into the cache.
+//! One version of an object, as a cache holds it.
 
 use std::{any::Any, sync::Arc};
 
+use parking_lot::Mutex;
 use watchkeep_client::{Item, Unreadable};
 
+use super::compress::{Compressed, Packer};
+
 pub(crate) type AnyObject = dyn Any + Send + Sync;
-pub(crate) type IndexId = u64;
-/// What one index's function returned for one object.
-pub(crate) type IndexValues = Box<dyn Any + Send + Sync>;
 
 /// A value that the cache keeps beside one version of an object, and never looks into.
 pub type Attachment = Arc<dyn Any + Send + Sync>;
 /// Makes an [`Attachment`] from an object as it has arrived, which still has its `managedFields`.
-pub type Attach = fn(&Item) -> Option<Attachment>;
+pub type Attach = fn(&Item, &Packer) -> Option<Attachment>;
 
 /// Identifies one version of an object.
 #[derive(Debug)]
@@ -53,17 +53,52 @@ impl VersionId {
     }
 }
 
-/// One version of an object, as the server sent it.
+/// One version of an object, readable or not. The cache, its events and the backlogs of streams share it.
 pub(crate) struct Version {
-    pub version_id: VersionId,
-    pub body: Result<Body, Unreadable>,
-    /// The results of the index functions, computed just before the version enters the cache.
-    pub indexed: Vec<(IndexId, IndexValues)>,
+    pub id: VersionId,
+    /// The object as it arrived. Without this, the decoded object is kept for good.
+    pub(super) compressed: Option<Compressed>,
+    /// Whether it came in a list, and not in a watch event.
+    pub is_listed: bool,
+    pub(super) slot: Mutex<Slot>,
 }
 
-/// A readable version in its stored and decoded forms. They are the same unless the cache is compact.
-pub(crate) struct Body {
-    pub kept: Arc<AnyObject>,
-    /// `None` if it was freed, as nobody seemed to need it.
-    pub decoded: Option<Arc<AnyObject>>,
+/// What is known of a version's decoded object.
+#[derive(Default)]
+pub(super) struct Slot {
+    pub state: State,
+    /// Whether the decoded object has been used since the last sweep.
+    pub is_used: bool,
+    /// How often a read has had to decode it, as counted in `period`.
+    pub misses: u8,
+    pub period: u32,
+}
+
+#[derive(Default)]
+pub(super) enum State {
+    #[default]
+    NeverDecoded,
+    Decoded(Arc<AnyObject>),
+    Freed,
+    Unreadable(Unreadable),
+}
+
+impl Version {
+    /// The decoded object, if it is at hand. This runs no user's code, so the cache may be locked.
+    pub fn decoded(&self) -> Option<Arc<AnyObject>> {
+        let Slot { state: State::Decoded(object), is_used, .. } = &mut *self.slot.lock() else {
+            return None;
+        };
+        *is_used = true;
+        Some(object.clone())
+    }
+
+    /// Whether it could be decoded, or `None` if that has not been tried.
+    pub fn outcome(&self) -> Option<Result<(), Unreadable>> {
+        match &self.slot.lock().state {
+            State::NeverDecoded => None,
+            State::Decoded(_) | State::Freed => Some(Ok(())),
+            State::Unreadable(error) => Some(Err(error.clone())),
+        }
+    }
 }

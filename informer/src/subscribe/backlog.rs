@@ -9,9 +9,9 @@ use std::{
 use watchkeep_client::Key;
 
 use super::filter::Unreadables;
-use crate::{Event, store::AnyObject};
+use crate::{Event, store::Version};
 
-type AnyEvent = Event<AnyObject>;
+type AnyEvent = Event<Version>;
 
 #[derive(Default)]
 pub(crate) struct Backlog {
@@ -33,7 +33,7 @@ struct Pending {
 }
 
 /// The readable version that the reader had before `event`.
-fn version_before(event: &AnyEvent) -> Option<Arc<AnyObject>> {
+fn version_before(event: &AnyEvent) -> Option<Arc<Version>> {
     match event {
         Event::Added { .. } => None,
         other => other.objects().next().cloned(),

@@ -23,12 +23,12 @@ use crate::{
 };
 
 pub(crate) struct Handler {
-    call: Box<dyn Fn(&mut Notification) + Send + Sync>,
+    call: Box<dyn Fn(&Notification) + Send + Sync>,
     removed: AtomicBool,
 }
 
 impl Handler {
-    pub fn new(call: impl Fn(&mut Notification) + Send + Sync + 'static) -> Arc<Self> {
+    pub fn new(call: impl Fn(&Notification) + Send + Sync + 'static) -> Arc<Self> {
         Arc::new(Self { call: Box::new(call), removed: AtomicBool::new(false) })
     }
 }
@@ -113,7 +113,7 @@ impl Dispatcher {
                 return false;
             };
             let count = notifications.len().min(limit);
-            // Consume each event, so that its decoded objects are freed before the next is delivered.
+            // Consume each event, so that an old version is freed before the next is delivered.
             notifications
                 .by_ref()
                 .take(count)
@@ -126,9 +126,9 @@ impl Dispatcher {
         }
     }
 
-    fn deliver(&self, handlers: &Handlers, mut notification: Notification) {
+    fn deliver(&self, handlers: &Handlers, notification: Notification) {
         for handler in handlers.iter().filter(|handler| !handler.removed.load(Ordering::Acquire)) {
-            if catch_unwind(AssertUnwindSafe(|| (handler.call)(&mut notification))).is_err() {
+            if catch_unwind(AssertUnwindSafe(|| (handler.call)(&notification))).is_err() {
                 self.panics.inc();
                 let (kind, key) = (&self.kind, &notification.key);
                 ignore_panic(|| tracing::error!(%kind, ?key, "an event handler panicked"));

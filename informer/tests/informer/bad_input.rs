@@ -86,28 +86,23 @@ async fn an_object_over_the_size_limit_is_unreadable_and_stops_nothing_else() ->
     };
     create("listed").await?;
     let widgets = synced(rig.widgets().start()).await;
-    let compact = synced(rig.widgets().compact().start()).await;
     create("watched").await?;
     rig.put("plain", 1).await?;
-    for informer in [&widgets, &compact] {
-        eventually("the next object arrives", async || {
-            ensure!(informer.get(&rig.key("plain"))?.is_some());
-            Ok(())
-        })
-        .await;
-        for name in ["listed", "watched"] {
-            let Err(CacheError::Unreadable(object)) = informer.get(&rig.key(name)) else {
-                panic!()
-            };
-            assert!(object.problem().contains("limit of 4000 bytes"), "{object}");
-            assert_eq!(json!(object.metadata().labels), json!({"a": "b"}));
-        }
-        assert_eq!(informer.list().readable().len(), 21);
+    eventually("the next object arrives", async || {
+        ensure!(widgets.get(&rig.key("plain"))?.is_some());
+        Ok(())
+    })
+    .await;
+    for name in ["listed", "watched"] {
+        let Err(CacheError::Unreadable(object)) = widgets.get(&rig.key(name)) else { panic!() };
+        assert!(object.problem().contains("limit of 4000 bytes"), "{object}");
+        assert_eq!(json!(object.metadata().labels), json!({"a": "b"}));
     }
+    assert_eq!(widgets.list().readable().len(), 21);
     rig.delete("listed").await?;
     rig.plane.patch(WIDGET, &rig.key("watched").to_string(), &json!({"filler": null})).await?;
     rig.cache_equals_the_server(&widgets).await;
-    assert_eq!(rig.lists().len(), 2);
+    assert_eq!(rig.lists().len(), 1);
     Ok(())
 }
 

@@ -54,13 +54,6 @@ async fn the_cache_equals_a_live_list_after_churn_a_cut_and_a_real_410() -> Outc
 }
 
 #[tokio::test]
-async fn a_compact_cache_equals_a_live_list_after_churn_a_cut_and_a_real_410() -> Outcome {
-    let rig = Rig::leased(&POOL).await?;
-    let widgets = synced(rig.widgets().compact().start()).await;
-    churn_cut_and_expire(&rig, &widgets).await
-}
-
-#[tokio::test]
 async fn real_bookmarks_move_the_resume_point_and_the_cache_still_survives_a_410() -> Outcome {
     // Short watches, as the server sends a bookmark just before each ends.
     let rig = Rig::leased(&WITH_BOOKMARKS).await?;
@@ -104,8 +97,7 @@ fn follow(view: &mut BTreeMap<Key, String>, event: &Event<Widget>) {
 async fn random_writes_cuts_and_relists_leave_every_view_equal_to_the_server() -> Outcome {
     for seed in 0..4 {
         let rig = Rig::leased(&POOL).await?.with(|options| options.page_size = 2)?;
-        let builder = if seed % 2 == 0 { rig.widgets() } else { rig.widgets().compact() };
-        let widgets = builder.start();
+        let widgets = rig.widgets().start();
         let by_size = widgets.index(|widget| [widget.spec.size]);
         let (mut stream, mut streamed) = (widgets.subscribe(), BTreeMap::new());
         let handled = Arc::new(Mutex::new(BTreeMap::new()));

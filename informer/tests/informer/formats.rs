@@ -135,7 +135,7 @@ impl k8s_openapi::Metadata for Switch {
 #[tokio::test]
 async fn in_protobuf_a_bad_secret_stops_nothing_and_is_not_logged_and_a_relist_decodes_nothing()
 -> Outcome {
-    for (pool, compact) in POOLS.into_iter().flat_map(|pool| [(pool, false), (pool, true)]) {
+    for pool in POOLS {
         let rig = Rig::transparent(pool).await?;
         let put = async |name: &str, state: &str| {
             let metadata = json!({"namespace": rig.namespace, "name": name});
@@ -148,7 +148,6 @@ async fn in_protobuf_a_bad_secret_stops_nothing_and_is_not_logged_and_a_relist_d
         let decoded = Arc::new(parking_lot::Mutex::new(0));
         let (count, builder) =
             (decoded.clone(), rig.informers.of::<Switch>().matching(rig.query()));
-        let builder = if compact { builder.compact() } else { builder };
         let switches = synced(builder.transform(move |_| *count.lock() += 1).start()).await;
         put("c-bad", "hunter2").await?;
         put("d-good", "Off").await?;

@@ -78,12 +78,7 @@ async fn a_relist_keeps_unchanged_objects_undecoded_and_shows_them_as_resyncs() 
 async fn managed_fields_are_skipped_unless_asked_for() -> Outcome {
     let rig = Rig::shared().await?;
     rig.put("listed", 1).await?;
-    for (builder, kept) in [
-        (rig.widgets(), false),
-        (rig.widgets().compact(), false),
-        (rig.widgets().with_managed_fields(), true),
-        (rig.widgets().with_managed_fields().compact(), true),
-    ] {
+    for (builder, kept) in [(rig.widgets(), false), (rig.widgets().with_managed_fields(), true)] {
         let widgets = synced(builder.start()).await;
         rig.put("watched", 1).await?;
         rig.cache_equals_the_server(&widgets).await;

@@ -2,9 +2,9 @@
 
 mod bad_input;
 mod catch_up;
-mod compact;
 mod convergence;
 mod formats;
+mod large;
 mod lifecycle;
 mod lists;
 mod locks;

@@ -9,7 +9,7 @@ use crate::support::*;
 async fn two_subscribers_share_one_list_one_watch_and_one_copy() -> Outcome {
     let rig = Rig::shared().await?;
     let one = synced(rig.widgets().start()).await;
-    let two = rig.informers.clone().of::<Widget>().matching(rig.query()).start();
+    let two = rig.informers.clone().of::<Widget>().matching(rig.query()).compact().start();
     let (first, second) = (Recorder::new(&one), Recorder::new(&two));
     rig.put("a", 1).await?;
     first.hears(&["added a 1"]).await;
@@ -30,7 +30,6 @@ async fn another_type_scope_selector_or_option_gets_a_watch_of_its_own() -> Outc
             rig.widgets().matching(rig.query().labels("a=2".parse()?)),
             rig.widgets().matching(rig.query().name("a")),
             rig.widgets().with_managed_fields(),
-            rig.widgets().compact(),
             rig.widgets().transform(|widget| widget.spec.size = 1),
             rig.widgets().transform(|widget| widget.spec.size = 2),
         ];
@@ -38,8 +37,8 @@ async fn another_type_scope_selector_or_option_gets_a_watch_of_its_own() -> Outc
         Ok((widgets.map(|builder| builder.start()), metadata.start()))
     };
     let _twice = [start_each()?, start_each()?];
-    assert_eq!(rig.metric("watches"), 10.0);
-    rig.watching(10).await;
+    assert_eq!(rig.metric("watches"), 9.0);
+    rig.watching(9).await;
     Ok(())
 }
 

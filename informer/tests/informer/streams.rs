@@ -160,7 +160,7 @@ async fn a_busy_server_is_asked_for_a_stream_again_rather_than_for_pages() -> Ou
     assert_eq!(streams_and_lists(&rig), (3, 0));
 
     rig.http.add(streams(), Fault::Answer(Answer::status(429)));
-    synced(rig.widgets().compact().start()).await;
+    synced(rig.widgets().with_managed_fields().start()).await;
     assert_eq!(streams_and_lists(&rig), (6, 1));
     Ok(())
 }

@@ -302,7 +302,7 @@ impl Rig {
 
     /// The log lines of informers of this namespace.
     pub fn log(&self) -> String {
-        let (log, quoted) = (LOG.lock(), format!("{}\\\"", self.namespace));
+        let (log, quoted) = (LOG.lock(), format!("\"{}", self.namespace));
         let log = String::from_utf8_lossy(&log);
         Vec::from_iter(log.lines().filter(|line| line.contains(&quoted))).join("\n")
     }

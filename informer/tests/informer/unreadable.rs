@@ -9,16 +9,14 @@ async fn one_undecodable_object_of_a_hundred_is_named_and_stops_nothing() -> Out
     let rig = Rig::shared().await?;
     rig.fill(99).await?;
     rig.put("odd", "hunter2").await?;
-    for builder in [rig.widgets(), rig.widgets().compact()] {
-        let widgets = synced(builder.start()).await;
-        let listing = widgets.list();
-        let [CacheError::Unreadable(odd)] = listing.gaps() else { panic!("{listing:?}") };
-        assert_eq!((odd.key(), odd.problem()), (rig.key("odd"), "spec.size: expected u32"));
-        assert_eq!(listing.readable().len(), 99);
-        assert_eq!((rig.metric("objects"), rig.metric("undecodable_objects")), (100.0, 1.0));
-        let heard = Recorder::new(&widgets).take(100).await;
-        assert!(heard.contains(&"unreadable odd".into()), "{heard:?}");
-    }
+    let widgets = synced(rig.widgets().start()).await;
+    let listing = widgets.list();
+    let [CacheError::Unreadable(odd)] = listing.gaps() else { panic!("{listing:?}") };
+    assert_eq!((odd.key(), odd.problem()), (rig.key("odd"), "spec.size: expected u32"));
+    assert_eq!(listing.readable().len(), 99);
+    assert_eq!((rig.metric("objects"), rig.metric("undecodable_objects")), (100.0, 1.0));
+    let heard = Recorder::new(&widgets).take(100).await;
+    assert!(heard.contains(&"unreadable odd".into()), "{heard:?}");
     rig.logs(r#"/odd\": spec.size: expected u32"#).await;
     assert!(!rig.log().contains("hunter2"));
     Ok(())

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use watchkeep_client::{Encoded, Item, Key, Kind, Object};
-use watchkeep_informer::untyped::{Attachment, Factory};
+use watchkeep_client::{Item, Key, Kind, Object};
+use watchkeep_informer::untyped::{Attachment, Factory, Packed, Packer};
 
 /// The prefix of the annotations in which an apply records a digest of its manifest.
 pub(crate) const DIGEST_ANNOTATION_PREFIX: &str = "watchkeep/applied-";
@@ -11,14 +11,14 @@ pub(crate) const DIGEST_ANNOTATION_PREFIX: &str = "watchkeep/applied-";
 /// The applies to one version of an object.
 pub(crate) struct Applied {
     /// The `managedFields` entries that own an annotation with the [`DIGEST_ANNOTATION_PREFIX`].
-    pub entries: Encoded<'static>,
+    pub entries: Packed,
     /// A field manager and the digest of a manifest, once its apply has been found to change nothing in this version.
     pub up_to_date_for: OnceLock<(Arc<str>, String)>,
 }
 
 impl Applied {
-    pub(super) fn attach(item: &Item) -> Option<Attachment> {
-        let entries = item.managed_fields_containing(DIGEST_ANNOTATION_PREFIX)?;
+    pub(super) fn attach(item: &Item, packer: &Packer) -> Option<Attachment> {
+        let entries = packer.pack(&item.managed_fields_containing(DIGEST_ANNOTATION_PREFIX)?);
         Some(Arc::new(Self { entries, up_to_date_for: OnceLock::new() }))
     }
 

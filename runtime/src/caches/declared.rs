@@ -57,6 +57,16 @@ impl DeclaredReads {
         Some((kind, wait))
     }
 
+    /// Each watch of an optional informer that is failing, with its error. A sync may be waiting for one.
+    pub fn failing(&self, needs: &[AnyInformer]) -> Vec<String> {
+        let declared = self.declared.read();
+        let optional = declared.iter().filter(|(id, _)| needs.iter().all(|need| need.id() != **id));
+        let watches = optional.filter_map(|(_, it)| it.upgrade()).flat_map(|it| it.reports());
+        watches
+            .filter_map(|watch| Some(format!("{}: {}", watch.what, watch.status.error()?)))
+            .collect()
+    }
+
     /// From now on, other reads are counted in `undeclared`.
     pub fn start(&self, undeclared: IntCounter) {
         self.started
@@ -88,7 +98,9 @@ impl DeclaredReads {
 
 /// The informer of `source`, unless it is optional.
 pub(crate) fn required<K: Object>(source: &Source<K>) -> Option<AnyInformer> {
-    (!source.is_optional()).then(|| AnyInformer::of(source.informer()))
+    (!source.is_optional())
+        .then(|| AnyInformer::of(source.informer()))
+        .inspect(AnyInformer::require)
 }
 
 /// A sync must not act on what a failing watch has left. Outside a sync, the last known state is still served.

@@ -86,6 +86,7 @@ pub(crate) fn lacks(
 }
 
 /// A cache that has yet to show a write.
+#[derive(Clone)]
 pub(crate) struct Lag {
     cache: Watched,
     key: Key,

@@ -5,6 +5,7 @@ mod declared;
 mod lag;
 mod owners;
 mod uncached;
+mod unlabelled;
 
 use watchkeep_informer::untyped::Hooks;
 
@@ -12,8 +13,9 @@ pub(crate) use self::{
     applied::{Applied, DIGEST_ANNOTATION_PREFIX},
     declared::{DeclaredReads, required},
     lag::{Lag, Write, lacks},
-    owners::{OWNER_ANNOTATION, OWNER_LABEL, owned_by},
+    owners::{CHILD_LABEL, ChildLabel, OWNER_ANNOTATION, OWNER_LABEL, owned_by},
     uncached::{equals_server, list_uncached},
+    unlabelled::Unlabelled,
 };
 
 pub(crate) const HOOKS: Hooks =

@@ -3,16 +3,15 @@
 use std::{ffi::OsString, io::Write};
 
 use clap::{
-    Arg, ArgAction, ArgMatches, Args, Command, CommandFactory, FromArgMatches, Parser,
+    Arg, ArgAction, Command, CommandFactory, FromArgMatches, Parser, Subcommand,
     builder::BoolishValueParser, error::ErrorKind,
 };
 
 pub use super::values::{Address, InvalidValue, defaults, duration, name, namespace, period};
 use super::{
-    install::Install, invocation::Invocation, logging::Logging, settings::Settings, variables,
+    invocation::Invocation, logging::Logging, settings::Settings, subcommands::Wired, variables,
 };
-
-const MANIFESTS: &str = "manifests";
+use crate::explain::Ask;
 
 #[derive(Parser)]
 pub(crate) struct StandardFlags {
@@ -28,8 +27,11 @@ pub(crate) struct StandardFlags {
 /// variable counts as unset, and one that has the prefix but matches no flag is logged when the manager is built. A
 /// boolean flag takes `=true` and `=false`, as in Go. If a single-valued flag is repeated, the last wins.
 ///
-/// A program with [`Settings`] also gets the subcommand `manifests`. `T` is then read from the flags after `--`, and
-/// the manager is [offline](crate::Manager::is_offline).
+/// A program with [`Settings`] also gets the subcommands `manifests`, `plan` and `detach-crds`. `T` is then read from
+/// the flags after `--`, and the manager's `run` does what the subcommand asks. And it gets `explain` and `log-level`,
+/// which ask the running replicas and then end the process, from within this call.
+///
+/// With `#[command(version)]` on `T`, your crate's version is in `--version`, the log, the metrics and the chart.
 ///
 /// The standard flags mean the same in every program. So if `T` has a flag, a variable or a subcommand with the name
 /// of one of ours, the program exits 2 with one line that names it.
@@ -38,6 +40,7 @@ pub(crate) struct StandardFlags {
 /// use watchkeep::{Logging, Manager, Settings, flags};
 ///
 /// #[derive(clap::Parser)]
+/// #[command(version)]
 /// struct Flags {
 ///     /// The domain under which sites are published
 ///     #[arg(long)]
@@ -55,15 +58,40 @@ pub(crate) struct StandardFlags {
 /// # Ok(()) }
 /// ```
 pub fn parse<T: Parser>(program: &str) -> T {
-    try_parse(program, Vec::from_iter(std::env::args_os())).unwrap_or_else(|error| {
-        if !error.use_stderr()
-            || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
-        {
-            error.exit();
-        }
-        let _ = writeln!(std::io::stderr(), "{}", one_line(&error));
-        std::process::exit(2)
-    })
+    parse_with_version(program, None)
+}
+
+/// `version` takes the place of `T`'s.
+pub(crate) fn parse_with_version<T: Parser>(program: &str, version: Option<&str>) -> T {
+    let arguments = Vec::from_iter(std::env::args_os());
+    match try_parse_question::<T>(program, &arguments) {
+        Ok(Some(question)) => question.print_and_exit(program),
+        Ok(None) => try_parse(program, version, arguments).unwrap_or_else(|error| refuse(&error)),
+        Err(error) => refuse(&error),
+    }
+}
+
+fn refuse(error: &clap::Error) -> ! {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        error.exit();
+    }
+    let _ = writeln!(std::io::stderr(), "{}", one_line(error));
+    std::process::exit(2)
+}
+
+/// `None` unless the first argument is `explain` or `log-level`.
+fn try_parse_question<T: Parser>(
+    program: &str,
+    arguments: &[OsString],
+) -> Result<Option<Ask>, clap::Error> {
+    let is_asked =
+        arguments.get(1).and_then(|first| first.to_str()).is_some_and(Ask::has_subcommand);
+    if !is_asked || !has_settings(&T::command()) || find_clash(program, &T::command()).is_some() {
+        return Ok(None);
+    }
+    let matches = Ask::augment_subcommands(Command::new(program.to_owned()))
+        .try_get_matches_from(arguments)?;
+    Ask::from_arg_matches(&matches).map(Some)
 }
 
 /// The command that [`parse`] reads, for completion scripts and manual pages.
@@ -73,8 +101,17 @@ pub fn command<T: CommandFactory>(program: &str) -> Command {
         return command;
     }
     let had_subcommands = command.has_subcommands();
-    let command =
-        command.subcommand(Install::augment_args(Command::new(MANIFESTS)).args_override_self(true));
+    let ours = Ask::augment_subcommands(Wired::augment_subcommands(Command::default()));
+    let mut command = command.subcommands(ours.get_subcommands().cloned());
+    let is_like_version = |arg: &Arg| {
+        arg.get_id() == "version"
+            || arg.get_long() == Some("version")
+            || arg.get_short() == Some('V')
+    };
+    if command.get_version().is_none() && !command.get_arguments().any(is_like_version) {
+        let unknown = concat!("of unknown version, on watchkeep ", env!("CARGO_PKG_VERSION"));
+        command = command.display_name(program.to_owned()).version(unknown);
+    }
     match had_subcommands {
         true => command,
         false => command.subcommand_negates_reqs(true).disable_help_subcommand(true),
@@ -89,42 +126,58 @@ fn declares_settings(command: &Command) -> bool {
     command.get_groups().any(|group| group.get_id() == Settings::GROUP)
 }
 
-fn try_parse<T: Parser>(program: &str, arguments: Vec<OsString>) -> Result<T, clap::Error> {
+fn is_ours(subcommand: &str) -> bool {
+    Wired::has_subcommand(subcommand) || Ask::has_subcommand(subcommand)
+}
+
+fn try_parse<T: Parser>(
+    program: &str,
+    version: Option<&str>,
+    arguments: Vec<OsString>,
+) -> Result<T, clap::Error> {
     let (own, mut command) = (T::command(), command::<T>(program));
+    if let Some(version) = version {
+        command = command.version(version.to_owned());
+    }
+    let version = version.or(own.get_version()).map(String::from);
     if has_settings(&own) {
         if let Some(name) = find_clash(program, &own) {
             let problem = format!("this program must rename its {name}, as watchkeep has one too");
             return Err(clap::Error::raw(ErrorKind::ArgumentConflict, problem));
         }
-        if arguments.get(1).is_some_and(|first| first == MANIFESTS) {
+        let is_wired = |word: &OsString| word.to_str().is_some_and(Wired::has_subcommand);
+        if arguments.get(1).is_some_and(is_wired) {
             let matches = command.subcommand_negates_reqs(true).try_get_matches_from(arguments)?;
-            let install = matches.subcommand_matches(MANIFESTS).ok_or_else(misplaced_manifests)?;
-            return parse_for_pods(program, install);
+            return parse_for_pods(program, version, Wired::from_arg_matches(&matches)?);
         }
-        if arguments.iter().skip(2).any(|argument| argument == MANIFESTS) {
+        if arguments.iter().skip(2).any(is_wired) {
             let lenient = command.clone().ignore_errors(true).try_get_matches_from(&arguments)?;
-            if lenient.subcommand_name() == Some(MANIFESTS) {
-                return Err(misplaced_manifests());
+            if let Some(name) = lenient.subcommand_name().filter(|it| Wired::has_subcommand(it)) {
+                let advice = format!(
+                    "`{name}` comes first, and the Pods' flags last, as in `{name} ... -- FLAGS`"
+                );
+                return Err(clap::Error::raw(ErrorKind::ArgumentConflict, advice));
             }
         }
     }
     let matches = command.try_get_matches_from_mut(&arguments)?;
+    if let Some(name) =
+        matches.subcommand_name().filter(|name| has_settings(&own) && Ask::has_subcommand(name))
+    {
+        let advice = format!("`{name}` comes first, and its flags after it");
+        return Err(clap::Error::raw(ErrorKind::ArgumentConflict, advice));
+    }
     let unknown_variables = variables::unknown(program, &command, &matches);
-    let command = Invocation { install: None, unknown_variables }
+    let command = Invocation { subcommand: None, version, unknown_variables }
         .attach_to(with_go_flag_rules(own, Some(program)));
     T::from_arg_matches(&command.try_get_matches_from(arguments)?)
 }
 
-fn misplaced_manifests() -> clap::Error {
-    let advice =
-        "`manifests` comes first, and the Pods' flags last, as in `manifests ... -- FLAGS`";
-    clap::Error::raw(ErrorKind::ArgumentConflict, advice)
-}
-
 /// A subcommand, flag or variable of the program's own that has the name of one of ours.
 fn find_clash(program: &str, own: &Command) -> Option<String> {
-    if own.find_subcommand(MANIFESTS).is_some() {
-        return Some(format!("subcommand `{MANIFESTS}`"));
+    let mut subcommands = own.get_subcommands().map(Command::get_name);
+    if let Some(name) = subcommands.find(|name| is_ours(name)) {
+        return Some(format!("subcommand `{name}`"));
     }
     let ours = Vec::from_iter(names(program, &StandardFlags::command()));
     // Each is a command with those above it, whose flags can all be on one command line.
@@ -150,24 +203,32 @@ fn names(program: &str, command: &Command) -> impl Iterator<Item = String> {
     })
 }
 
-/// Reads the flags that the Pods will get. This shell's variables will not be theirs, so they do not count.
-fn parse_for_pods<T: Parser>(program: &str, install: &ArgMatches) -> Result<T, clap::Error> {
-    let mut install = Install { program: program.into(), ..Install::from_arg_matches(install)? };
-    let of_pods = || with_go_flag_rules(T::command(), None).no_binary_name(true);
-    let mut command = of_pods();
-    command.try_get_matches_from_mut(&install.arguments).map_err(|error| match error.kind() {
+/// Reads the flags that the Pods will get.
+fn parse_for_pods<T: Parser>(
+    program: &str,
+    version: Option<String>,
+    mut subcommand: Wired,
+) -> Result<T, clap::Error> {
+    let mut variables = Some(program);
+    // This shell's variables will not be in the manifests, so there they do not count.
+    if let Wired::Manifests(install) = &mut subcommand {
+        (install.program, variables) = (program.into(), None);
+    }
+    let of_pods = || with_go_flag_rules(T::command(), variables).no_binary_name(true);
+    let (mut command, flags) = (of_pods(), subcommand.pod_flags());
+    command.try_get_matches_from_mut(&*flags).map_err(|error| match error.kind() {
         ErrorKind::DisplayHelp | ErrorKind::DisplayVersion => error,
         ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => command
             .error(ErrorKind::MissingSubcommand, "give the Pods' subcommand and flags after `--`"),
         kind => clap::Error::raw(kind, error.to_string().replacen("error: ", "after `--`: ", 1)),
     })?;
-    if !install.arguments.iter().any(|flag| flag.split('=').next() == Some("--leader-elect")) {
-        install.arguments.push("--leader-elect".into());
+    if !flags.iter().any(|flag| flag.split('=').next() == Some("--leader-elect")) {
+        flags.push("--leader-elect".into());
     }
-    let arguments = install.arguments.clone();
-    let command =
-        Invocation { install: Some(install), unknown_variables: Vec::new() }.attach_to(of_pods());
-    T::from_arg_matches(&command.try_get_matches_from(arguments)?)
+    let flags = flags.clone();
+    let invocation =
+        Invocation { subcommand: Some(subcommand), version, unknown_variables: Vec::new() };
+    T::from_arg_matches(&invocation.attach_to(of_pods()).try_get_matches_from(flags)?)
 }
 
 /// `program` is the prefix of the variables, if any are to be read.
@@ -228,7 +289,7 @@ mod tests {
     }
 
     fn parsed<T: Parser>(line: &str) -> Result<T, String> {
-        try_parse("own", line.split(' ').map(Into::into).collect())
+        try_parse("own", None, line.split(' ').map(Into::into).collect())
             .map_err(|error| one_line(&error))
     }
 
@@ -252,7 +313,8 @@ mod tests {
             (ours().arg(flag("namespaces")), Some("variable OWN_NAMESPACES")),
             (ours().arg(flag("plan").env("OWN_DRY_RUN")), Some("variable OWN_DRY_RUN")),
             (ours().arg(Arg::new("context")), Some("argument `context`")),
-            (ours().subcommand(Command::new(MANIFESTS)), Some("subcommand `manifests`")),
+            (ours().subcommand(Command::new("manifests")), Some("subcommand `manifests`")),
+            (ours().subcommand(Command::new("plan")), Some("subcommand `plan`")),
             (ours().subcommand(sub("dry-run")), Some("flag --dry-run")),
             (sub("dry-run").subcommand(ours()), Some("flag --dry-run")),
             (Command::new("own").subcommands([ours(), sub("namespace")]), None),
@@ -274,10 +336,10 @@ mod tests {
             settings: Settings,
         }
         let Tool::Run(own) = parsed("own manifests --only crds -- run --domain a").unwrap();
-        assert!(own.settings.invocation.install.is_some());
+        assert!(own.settings.invocation.is_offline());
         let Positional { file, settings } = parsed("own manifests --only crds -- a").unwrap();
-        assert!(file == "a" && settings.invocation.install.is_some());
-        assert!(parsed::<Positional>("own a").unwrap().settings.invocation.install.is_none());
+        assert!(file == "a" && settings.invocation.is_offline());
+        assert!(parsed::<Positional>("own a").unwrap().settings.invocation.subcommand.is_none());
     }
 
     #[test]
@@ -298,7 +360,7 @@ mod tests {
         let own: Own = parsed("own manifests --namespace ops --image i -- --domain a").unwrap();
         assert!(own.domain == "a" && own.settings.leader_elect);
         assert_eq!(
-            own.settings.invocation.install.unwrap().arguments,
+            *own.settings.invocation.subcommand.unwrap().pod_flags(),
             ["--domain", "a", "--leader-elect"]
         );
         for (line, problem) in [
@@ -306,11 +368,37 @@ mod tests {
             ("own manifests --namespace ops", "--image"),
             ("own manifests --only crds,workload -n ops -- --domain a", "--image"),
             ("own --namespace ops manifests --image i", "flags last"),
+            ("own --domain a plan -n ops", "`plan` comes first"),
+            ("own manifests --helm chart -- --domain a", "--image"),
             ("own manifests -n ops --image i -- --dry-rn", "'--dry-rn' found; tip: a similar"),
         ] {
             let error = parsed::<Own>(line).unwrap_err();
             assert!(error.contains(problem), "{error}");
         }
+    }
+
+    #[test]
+    fn the_version_is_the_programs_own_and_never_passes_ours_off_as_that() {
+        #[derive(Debug, Parser)]
+        #[command(name = "own", version = "1.2.3")]
+        struct Versioned {
+            #[command(flatten)]
+            settings: Settings,
+        }
+        #[derive(Debug, Parser)]
+        struct WithFlag {
+            #[arg(long)]
+            version: String,
+            #[command(flatten)]
+            settings: Settings,
+        }
+        assert_eq!(parsed::<Versioned>("own --version").unwrap_err(), "own 1.2.3");
+        let Versioned { settings } = parsed("own plan -n ops").unwrap();
+        assert_eq!(settings.invocation.version.as_deref(), Some("1.2.3"));
+        let given = try_parse::<Own>("own", Some("4.5.6"), vec!["own".into(), "-V".into()]);
+        assert_eq!(one_line(&given.unwrap_err()), "own 4.5.6");
+        assert!(parsed::<Own>("own -V").unwrap_err().starts_with("own of unknown version"));
+        assert_eq!(parsed::<WithFlag>("own --version 7").unwrap().version, "7");
     }
 
     #[test]

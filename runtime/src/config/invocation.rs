@@ -2,18 +2,23 @@
 
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 
-use super::{install::Install, variables::UnknownVariable};
+use super::{subcommands::Wired, variables::UnknownVariable};
 
 const ID: &str = "watchkeep-invocation";
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Invocation {
-    /// Set under the `manifests` subcommand.
-    pub install: Option<Install>,
+    pub subcommand: Option<Wired>,
+    /// The program's own.
+    pub version: Option<String>,
     pub unknown_variables: Vec<UnknownVariable>,
 }
 
 impl Invocation {
+    pub fn is_offline(&self) -> bool {
+        matches!(self.subcommand, Some(Wired::Manifests(_) | Wired::DetachCrds(_)))
+    }
+
     /// Puts this value in the matches of `command` and of its subcommands. clap takes a value only as an argument's
     /// default, so the command line must already have been accepted by the command without that argument.
     pub fn attach_to(self, command: Command) -> Command {

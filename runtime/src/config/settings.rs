@@ -67,6 +67,9 @@ pub struct Settings {
     /// Where /debug/queues and /debug/informers listen. They show object names, without authentication
     #[arg(long, value_name = "ADDRESS", default_value = "0", help_heading = "Endpoints")]
     pub debug_bind_address: Address,
+    /// The Pod's UID, without which it answers neither `explain` nor `log-level`. The manifests set it
+    #[arg(long, value_name = "UID", help_heading = "Endpoints")]
+    pub pod_uid: Option<String>,
 
     /// Where webhooks listen, if the program has any; 0 for nowhere
     #[cfg(feature = "webhooks")]
@@ -88,6 +91,17 @@ pub struct Settings {
     #[cfg(feature = "webhooks")]
     #[arg(long, value_name = "NAME", help_heading = "Webhooks")]
     pub webhook_revision: Option<String>,
+    /// The name that the manifests gave the webhook configurations, before any renaming by kustomize. They set it
+    #[cfg(feature = "webhooks")]
+    #[arg(long, value_name = "NAME.NAMESPACE", help_heading = "Webhooks")]
+    pub webhook_configuration: Option<String>,
+
+    /// Objects rewritten in a second after a CRD's storage version has changed; 0 for none
+    #[arg(long, value_name = "N", default_value = "20", help_heading = "Storage migration")]
+    pub storage_migration_rate: u32,
+    /// The wait before that begins, in which every API server must take up the CRD
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = values::duration, help_heading = "Storage migration")]
+    pub storage_migration_delay: Duration,
 
     /// Sync only while holding a Lease, so that several replicas can run
     #[arg(long, help_heading = "Leader election")]
@@ -157,6 +171,18 @@ impl Settings {
             #[cfg(feature = "webhooks")]
             webhook_bind_address: off,
             ..Self::default()
+        }
+    }
+
+    /// The same for a plan, which is a dry run that listens nowhere and takes no Lease.
+    pub(crate) fn for_plan(self) -> Self {
+        let off = Address::Off;
+        Self {
+            dry_run: true,
+            metrics_bind_address: off,
+            health_probe_bind_address: off,
+            debug_bind_address: off,
+            ..self
         }
     }
 

@@ -1,12 +1,12 @@
 use std::{any::TypeId, sync::Arc, time::Duration};
 
-use futures::{Stream, StreamExt, future::BoxFuture, stream};
+use futures::{FutureExt, Stream, StreamExt, future::BoxFuture, stream};
 use kube::core::{ClusterResourceScope, DynamicResourceScope, ObjectMeta};
-use watchkeep_informer::{Event, Key, Object, Source, untyped::AnyInformer};
+use watchkeep_informer::{Event, Informer, Key, Object, Source, untyped::AnyInformer};
 
 use super::{
-    Feed, Next, QueueKey, Retry, Rights, Runnable, Syncer, run::Spec, split::Grouping,
-    triggers::Trigger,
+    Feed, Next, QueueKey, Retry, Rights, Runnable, Syncer, marks::Marks, run::Spec,
+    split::Grouping, subject::Subject, sync::Syncing, triggers::Trigger,
 };
 use crate::{Cx, Error, Result, caches::required, cx::annotated_owner, manifests::Rule};
 
@@ -18,14 +18,17 @@ use crate::{Cx, Error, Result, caches::required, cx::annotated_owner, manifests:
 #[debug("Controller({:?})", spec.name)]
 #[must_use = "finish it with `sync`, and add that to a manager"]
 pub struct Controller<Q = Key, P = ()> {
-    spec: Spec<Q>,
-    primary: P,
+    pub(super) spec: Spec<Q>,
+    pub(super) primary: P,
 }
 
 /// Marks a [`Controller`] on which [`reconciles`](Controller::reconciles) has been called, which `owns` requires.
 #[derive(derive_more::Debug)]
 #[debug("Primary")]
-pub struct Primary(Arc<OwnerOf>);
+pub struct Primary<K> {
+    owner_of: Arc<OwnerOf>,
+    pub(super) source: Source<K>,
+}
 
 type OwnerOf = dyn Fn(&ObjectMeta) -> Option<Key> + Send + Sync;
 
@@ -38,12 +41,13 @@ impl Controller {
     /// Syncs each object of `source` whenever it is added, changed or deleted.
     ///
     /// Pass `&informer`, or a filter of it such as `informer.when(predicate::generation_changed)`.
-    /// Short for `watches(source, |event| [event.key()])`.
-    pub fn reconciles<K>(self, source: impl Into<Source<K>>) -> Controller<Key, Primary>
+    /// It is `watches(source, |event| [event.key()])`, and also lets an administrator pause and `explain` each object.
+    pub fn reconciles<K>(self, source: impl Into<Source<K>>) -> Controller<Key, Primary<K>>
     where
         K: Object<Scope: 'static>,
     {
-        let source = source.into();
+        let source =
+            source.into().also_when(|old, new| Marks::of(old.meta()) != Marks::of(new.meta()));
         let owners = source.informer().clone();
         let owner_of = move |child: &ObjectMeta| {
             let owner = child.owner_references.iter().flatten().find(|owner| {
@@ -60,9 +64,10 @@ impl Controller {
             Some(namespace.map_or(bare, |namespace| Key::new(namespace, &owner.name)))
         };
         let primary = AnyInformer::of(source.informer());
-        let mut spec = self.watches(source, |event| [event.key()]).spec;
+        let mut spec = self.watches(source.clone(), |event| [event.key()]).spec;
+        spec.subject = Some(Subject::of(source.clone(), Key::clone));
         spec.rights.primary = Some(primary);
-        Controller { spec, primary: Primary(Arc::new(owner_of)) }
+        Controller { spec, primary: Primary { owner_of: Arc::new(owner_of), source } }
     }
 }
 
@@ -73,13 +78,13 @@ impl<P> Controller<Key, P> {
     }
 }
 
-impl Controller<Key, Primary> {
+impl<P> Controller<Key, Primary<P>> {
     /// When an object of `source` changes, syncs its controlling owner. If the owner changed, both are synced.
     ///
     /// Short for [`watches`](Self::watches) with a mapper that reads `ownerReferences`, or the annotation of a
     /// child that is [held by label](crate::Children::held_by_label) or was restored. Call [`reconciles`](Controller::reconciles) first.
     pub fn owns<K: Object>(mut self, source: impl Into<Source<K>>) -> Self {
-        let (owner_of, source) = (self.primary.0.clone(), source.into());
+        let (owner_of, source) = (self.primary.owner_of.clone(), source.into());
         self.spec.rights.children.push(AnyInformer::of(source.informer()));
         self.watches(source, move |event| Vec::from_iter(event.metadata().filter_map(&*owner_of)))
     }
@@ -103,6 +108,8 @@ impl<Q: QueueKey> Controller<Q> {
             start_keys: Vec::new(),
             timer_keys: Vec::new(),
             grouping: None,
+            subject: None,
+            syncs_paused_keys: false,
             rights: Rights::default(),
         };
         Self { spec, primary: () }
@@ -134,8 +141,21 @@ impl<Q: QueueKey, P> Controller<Q, P> {
         mapper: impl Fn(&Event<K>) -> I + Send + Sync + 'static,
     ) -> Self {
         let source = source.into();
-        self.spec.needs.extend(required(&source));
+        self.depend_on(&source);
         self.spec.watches.push(self.spec.feed.watch(source, mapper));
+        self
+    }
+
+    /// Says which object each key stands for, so that an administrator can pause and `explain` it.
+    ///
+    /// [`reconciles`](Controller::reconciles) implies it. It adds no trigger, so also pass the informer to
+    /// [`watches`](Self::watches), or the end of a pause goes unnoticed.
+    pub fn stands_for<K: Object>(
+        mut self,
+        objects: &Informer<K>,
+        object_of: impl Fn(&Q) -> Key + Send + Sync + 'static,
+    ) -> Self {
+        self.spec.subject = Some(Subject::of(objects.into(), object_of));
         self
     }
 
@@ -145,8 +165,15 @@ impl<Q: QueueKey, P> Controller<Q, P> {
     pub fn reads<K: Object>(mut self, source: impl Into<Source<K>>) -> Self {
         let source = source.into();
         self.spec.feed.declared().declare(&AnyInformer::of(source.informer()));
-        self.spec.needs.extend(required(&source));
+        self.depend_on(&source);
         self
+    }
+
+    fn depend_on<K: Object>(&mut self, source: &Source<K>) {
+        match required(source) {
+            Some(informer) => self.spec.needs.push(informer),
+            None => self.spec.streams.push(self.spec.feed.follow_kind(source.informer())),
+        }
     }
 
     /// Declares rights for the program's manifests, beyond those that are implied:
@@ -155,6 +182,7 @@ impl<Q: QueueKey, P> Controller<Q, P> {
     /// |---|---|
     /// | Any informer | `list` and `watch`, in its namespaces and on its name |
     /// | `reconciles` | `get`. If its CRD was [added](crate::Manager::add_crd) and has a status, `update` and `patch` on that |
+    /// | `finalizer` | `patch` on the primary kind |
     /// | `owns` | `get`, `create`, `patch` and `delete`, and `update` on the owner's `finalizers` |
     /// | Any controller | `create` and `patch` on Events, where those about its primary objects go |
     pub fn needs(mut self, rules: impl IntoIterator<Item = Rule>) -> Self {
@@ -289,19 +317,32 @@ impl<Q: QueueKey, P> Controller<Q, P> {
         F: AsyncFn(Q, Cx) -> Result<Next> + FnOnce(Q, Cx) -> Fut + Clone + Send + 'static,
         Fut: Future<Output = Result<Next>> + Send + 'static,
     {
-        // With the lock, the closure does not have to be `Sync`.
-        let sync = parking_lot::Mutex::new(sync);
-        let call = move |key, cx| -> BoxFuture<'static, _> {
-            let sync = sync.lock().clone();
-            Box::pin(call_once(sync, key, cx))
-        };
-        Runnable::new(self.spec, Box::new(call))
+        let sync = shared(sync);
+        Runnable::new(self.spec, |_, _| {
+            Box::new(move |key, cx| Syncing { sync: sync(key, cx), report: None })
+        })
     }
 
     /// Finishes the controller with a [`Syncer`], which can hold state.
     pub fn sync_with(self, syncer: impl Syncer<Q>) -> Runnable {
         let syncer = Arc::new(syncer);
         self.sync(async move |key, cx| syncer.sync(key, cx).await)
+    }
+}
+
+/// Makes a function that calls a clone of `closure`. None of the author's code runs until its future is polled.
+pub(super) fn shared<A: Send + 'static, B: Send + 'static, F: Future + Send + 'static>(
+    closure: impl FnOnce(A, B) -> F + Clone + Send + 'static,
+) -> impl Fn(A, B) -> BoxFuture<'static, F::Output> + Send + Sync + 'static {
+    // With the lock, the closure does not have to be `Sync`.
+    let closure = Arc::new(parking_lot::Mutex::new(closure));
+    move |first, second| {
+        let closure = closure.clone();
+        async move {
+            let closure = closure.lock().clone();
+            call_once(closure, first, second).await
+        }
+        .boxed()
     }
 }
 

@@ -4,12 +4,14 @@ use std::{
     sync::{Arc, OnceLock, Weak},
 };
 
-use futures::future::BoxFuture;
+use futures::{StreamExt, future::BoxFuture, stream::BoxStream};
 use lru::LruCache;
 use parking_lot::Mutex;
 use prometheus::IntCounter;
 use tokio::task::consume_budget;
-use watchkeep_informer::{Event, Key, Object, Registration, Source, untyped::AnyInformer};
+use watchkeep_informer::{
+    Event, Informer, Key, Object, Registration, Source, Status, untyped::AnyInformer,
+};
 use watchkeep_workqueue::{Lane, Queue};
 
 use super::{QueueKey, keys::Keys, split::Split, triggers::Trigger};
@@ -34,8 +36,9 @@ struct Shared<Q> {
     replays: Mutex<Vec<Weak<Replay>>>,
 }
 
-/// Maps a cache's objects again, and queues the keys that are in these partitions.
-type Replay = dyn Fn(Arc<BTreeSet<Partition>>) -> BoxFuture<'static, ()> + Send + Sync;
+/// Maps a cache's objects again, and queues the keys that are in these partitions, or all.
+type Replay =
+    dyn Fn(Option<Arc<BTreeSet<Partition>>>, Trigger) -> BoxFuture<'static, ()> + Send + Sync;
 
 struct Lanes<Q> {
     fast: Queue<Q>,
@@ -140,10 +143,7 @@ impl<Q: QueueKey> Feed<Q> {
         let replay = self.add_replay(source.clone(), mapper.clone());
         let handler = move |event: &Event<K>| {
             let lane = if event.is_change() { Lane::Fast } else { Lane::Slow };
-            let version = event.metadata().last().and_then(|meta| match event {
-                Event::Deleted { .. } => meta.uid.as_deref(),
-                _ => meta.resource_version.as_deref(),
-            });
+            let version = version_of(event);
             let trigger = LazyCell::new(|| Trigger::Event {
                 kind: kind.clone(),
                 key: event.key(),
@@ -171,14 +171,15 @@ impl<Q: QueueKey> Feed<Q> {
         mapper: Arc<impl Fn(&Event<K>) -> I + Send + Sync + 'static>,
     ) -> Arc<Replay> {
         let (feed, source) = (self.clone(), source.resync(std::time::Duration::ZERO));
-        let replay: Arc<Replay> = Arc::new(move |gained| {
+        let replay: Arc<Replay> = Arc::new(move |gained, trigger| {
             let (feed, mapper) = (feed.clone(), mapper.clone());
             let is_gained = move |feed: &Self, key: &Q| {
-                feed.split().is_some_and(|split| gained.contains(&split.partition(key)))
+                let only = gained.as_ref().zip(feed.split());
+                only.is_none_or(|(gained, split)| gained.contains(&split.partition(key)))
             };
             let (registration, replayed) = source.clone().on_event_in_batches(move |event| {
                 let keys = mapper(event).into_iter().filter(|key| is_gained(&feed, key));
-                keys.for_each(|key| feed.push(key, Lane::Slow, None, Trigger::Handover));
+                keys.for_each(|key| feed.push(key, Lane::Slow, None, trigger.clone()));
             });
             Box::pin(async move {
                 replayed.await;
@@ -197,10 +198,38 @@ impl<Q: QueueKey> Feed<Q> {
             self.push(key, Lane::Slow, None, Trigger::Handover);
             consume_budget().await;
         }
-        let (gained, replays) = (Arc::new(gained), self.0.replays.lock().clone());
+        self.replay(Some(Arc::new(gained)), Trigger::Handover).await;
+    }
+
+    /// Queues in the slow lane the keys that the cached objects map to, or those of them that are in `partitions`.
+    async fn replay(&self, partitions: Option<Arc<BTreeSet<Partition>>>, trigger: Trigger) {
+        let replays = self.0.replays.lock().clone();
         for replay in replays.iter().filter_map(Weak::upgrade) {
-            replay(gained.clone()).await;
+            replay(partitions.clone(), trigger.clone()).await;
         }
+    }
+
+    /// While it is polled, this queues every key when the kind of `informer` comes or goes. It yields nothing itself.
+    ///
+    /// A new kind has no objects, and so no events that would bring back the keys whose syncs found it missing.
+    pub(super) fn follow_kind<K: Object>(
+        &self,
+        informer: &Informer<K>,
+    ) -> BoxStream<'static, (Q, Trigger)> {
+        let (feed, mut was_missing) = (self.clone(), false);
+        let follow = move |status: Status| {
+            let has_changed =
+                if was_missing { status.is_synced() } else { status.is_kind_missing() };
+            was_missing ^= has_changed;
+            let feed = feed.clone();
+            async move {
+                if has_changed {
+                    feed.replay(None, Trigger::KindServed).await;
+                }
+                None
+            }
+        };
+        informer.statuses().filter_map(follow).boxed()
     }
 
     pub(super) fn split_by(&self, split: Split<Q>) {
@@ -240,6 +269,14 @@ impl<Q: QueueKey> Feed<Q> {
     pub(super) fn declared(&self) -> Arc<DeclaredReads> {
         self.0.declared.clone()
     }
+}
+
+/// The version that [`Feed::push`] takes.
+pub(super) fn version_of<K: Object>(event: &Event<K>) -> Option<&str> {
+    event.metadata().last().and_then(|meta| match event {
+        Event::Deleted { .. } => meta.uid.as_deref(),
+        _ => meta.resource_version.as_deref(),
+    })
 }
 
 impl<Q: QueueKey> StartBuffer<Q> {

@@ -40,7 +40,12 @@ impl<Q: QueueKey> Keys<Q> {
     /// Changes a key's state, and drops it if nothing is left. `change` runs under the lock that every trigger takes.
     pub fn update<T>(&self, key: &Q, change: impl FnOnce(&mut KeyState) -> T) -> T {
         let mut all = self.0.lock();
-        let state = all.entry(key.clone()).or_default();
+        let Some(state) = all.get_mut(key) else {
+            let mut state = KeyState::default();
+            let result = change(&mut state);
+            all.extend((!state.is_empty()).then(|| (key.clone(), state)));
+            return result;
+        };
         let result = change(state);
         if state.is_empty() {
             all.remove(key);

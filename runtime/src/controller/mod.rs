@@ -1,9 +1,16 @@
 //! Controllers: each has triggers that add keys to a queue, and workers that sync those keys.
 
 mod builder;
+mod census;
+mod directory;
+mod explain;
 mod feed;
+mod fights;
+mod history;
 mod keys;
+mod marks;
 mod metrics;
+mod object;
 mod readers;
 mod report;
 mod retries;
@@ -12,6 +19,8 @@ mod run;
 mod self_triggers;
 mod split;
 mod stepping;
+mod subject;
+mod sync;
 mod tracked_reads;
 mod triggers;
 mod versions;
@@ -26,14 +35,16 @@ pub(crate) use self::builder::call_once;
 pub use self::{
     builder::{Controller, Primary},
     feed::{Feed, Watch},
+    object::{ObjectController, ObjectCx},
     run::Runnable,
     stepping::Step,
     versions::Versions,
 };
 pub(crate) use self::{
+    directory::{Directory, Entry},
     metrics::ControllerMetrics,
     report::QueueReport,
-    rights::Rights,
+    rights::{KeepsStatus, Rights},
     run::{Environment, Running},
     stepping::Stepping,
 };

@@ -12,7 +12,14 @@ use watchkeep_informer::{Key, Registration};
 use super::QueueKey;
 use crate::cx::ObjectId;
 
-type InformerId = u64;
+/// An informer, and by what its objects are tracked.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum InformerId {
+    ByKey(u64),
+    /// The owner's full name takes the place of a key.
+    ByOwner(u64),
+}
+
 type Read = (InformerId, Key);
 
 /// The keys that track each object.
@@ -83,20 +90,23 @@ pub(super) struct Tracked {
     pub reads: HashMap<Read, bool>,
     /// The tasks that wait for caches to show the objects that the key's syncs have written.
     pub unseen: HashMap<ObjectId, AbortOnDropHandle<()>>,
+    /// The tasks that wait for kinds, and whether the running sync has started each.
+    pub waits: Vec<(AbortOnDropHandle<()>, bool)>,
 }
 
 impl Tracked {
     pub fn new<Q: QueueKey>(key: Q, readers: Arc<Readers<Q>>) -> Self {
         let untrack = Box::new(move |read: &Read| readers.remove(read, &key));
-        Self { untrack, reads: HashMap::new(), unseen: HashMap::new() }
+        Self { untrack, reads: HashMap::new(), unseen: HashMap::new(), waits: Vec::new() }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.reads.is_empty() && self.unseen.is_empty()
+        self.reads.is_empty() && self.unseen.is_empty() && self.waits.is_empty()
     }
 
     /// Drops what only earlier syncs have tracked.
     pub fn sync_ended(&mut self) {
+        self.waits.retain_mut(|(_, is_new)| std::mem::take(is_new));
         let stale = self.reads.extract_if(|_, is_renewed| !std::mem::take(is_renewed));
         stale.for_each(|(read, _)| (self.untrack)(&read));
     }

@@ -52,6 +52,13 @@ pub(super) struct Attempt {
     pub number: u32,
     /// Whether a failure spends a retry.
     counts: bool,
+    /// Whether a failure drops the key.
+    pub is_last: bool,
+}
+
+impl Attempt {
+    /// A test that steps counts no failures.
+    pub const STEPPED: Self = Self { number: 1, counts: true, is_last: false };
 }
 
 struct Failing {
@@ -102,7 +109,10 @@ impl Retries {
     /// The attempt that begins now.
     pub fn attempt(&self, failures: &Failures) -> Attempt {
         let counts = self.policy.is_some() || failures.count == 0 || !failures.is_pending();
-        Attempt { number: failures.count.saturating_add(counts.into()), counts }
+        let number = failures.count.saturating_add(counts.into());
+        let policy = self.policy.unwrap_or(Retry::DropAfter(DEFAULT_RETRIES));
+        let is_last = matches!(policy, Retry::DropAfter(retries) if number > retries);
+        Attempt { number, counts, is_last }
     }
 
     /// Counts a failed attempt, and queues the key again if it is to come back.
@@ -114,7 +124,6 @@ impl Retries {
         attempt: Attempt,
         cause: &Error,
     ) -> Verdict {
-        let policy = self.policy.unwrap_or(Retry::DropAfter(DEFAULT_RETRIES));
         let asked = match cause.then() {
             RetryPolicy::GiveUp => {
                 failures.finish(queue, key);
@@ -123,7 +132,7 @@ impl Retries {
             RetryPolicy::RetryAfter(delay) => Some(delay),
             RetryPolicy::BackOff => None,
         };
-        if matches!(policy, Retry::DropAfter(retries) if attempt.number > retries) {
+        if attempt.is_last {
             return Verdict::Dropped(self.give_up(failures, queue, key));
         }
         let delay = self.delay(failures, attempt, asked, || queue.cancel_delay(key));

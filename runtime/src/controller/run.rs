@@ -1,6 +1,6 @@
 //! Runs a controller: waits for its caches and for leadership, queues the pending keys, then runs the workers.
 
-use std::{num::NonZeroU32, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, num::NonZeroU32, sync::Arc, time::Duration};
 
 use futures::{
     FutureExt, StreamExt,
@@ -11,18 +11,21 @@ use tokio::{
     sync::watch,
     task::{JoinSet, consume_budget, unconstrained},
 };
-use tokio_util::sync::CancellationToken;
-use watchkeep_informer::untyped::AnyInformer;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use watchkeep_informer::{Selector, untyped::AnyInformer};
 use watchkeep_workqueue::Queue;
 
 use super::{
-    ControllerMetrics, Feed, QueueKey, QueueReport, Retry, Rights, Stepping, Watch,
+    ControllerMetrics, Directory, Entry, Feed, QueueKey, QueueReport, Retry, Rights, Watch,
+    history::History,
     keys::Keys,
     readers::Readers,
     retries::Retries,
     split::{Grouping, Split},
+    subject::Subject,
+    sync::SyncFn,
     triggers::Trigger,
-    worker::{DropHook, SyncFn, Workers},
+    worker::{DropHook, Workers},
 };
 use crate::{Cluster, Settings, lease::Role, partitions::Gate};
 
@@ -48,6 +51,9 @@ pub(super) struct Spec<Q> {
     /// `None` if the leader syncs every key.
     pub grouping: Option<Grouping<Q>>,
     pub rights: Rights,
+    pub subject: Option<Subject<Q>>,
+    /// Whether the sync itself deals with an object that is paused.
+    pub syncs_paused_keys: bool,
 }
 
 /// A finished [`Controller`](super::Controller), to be added to a [`Manager`](crate::Manager).
@@ -62,6 +68,7 @@ pub struct Runnable {
     prepare: Box<dyn FnOnce(&Environment) -> Running + Send>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Environment {
     pub cluster: Cluster,
     pub settings: Arc<Settings>,
@@ -71,24 +78,40 @@ pub(crate) struct Environment {
     pub stop: CancellationToken,
     /// No workers start, as a test runs the syncs.
     pub is_stepped: bool,
+    pub shard: Selector,
+    /// The names of the program's CRDs that have a status.
+    pub own_statuses: BTreeSet<String>,
+    pub directory: Directory,
+    /// The name of the scope that the controller is in. All its keys are then in that scope's partition.
+    pub scope: Option<Arc<str>>,
+    pub workers: TaskTracker,
 }
 
 pub(crate) struct Running {
-    pub needs: Vec<AnyInformer>,
-    pub report: Box<dyn Fn() -> QueueReport + Send + Sync>,
-    pub stepping: Arc<dyn Stepping>,
+    pub entry: Arc<Entry>,
     /// Ends once `stop` has fired and the running syncs are done. Dropping it cancels them.
     pub task: BoxFuture<'static, ()>,
 }
 
 impl Runnable {
-    pub(super) fn new<Q: QueueKey>(mut spec: Spec<Q>, sync: SyncFn<Q>) -> Self {
+    pub(super) fn new<Q: QueueKey>(
+        mut spec: Spec<Q>,
+        sync: impl FnOnce(&mut Spec<Q>, &Environment) -> SyncFn<Q> + Send + 'static,
+    ) -> Self {
         Self {
             name: spec.name.clone(),
             rights: std::mem::take(&mut spec.rights),
             grouping: spec.grouping.as_ref().map(|grouping| grouping.name),
-            prepare: Box::new(|environment| prepare(spec, sync, environment)),
+            prepare: Box::new(|environment| {
+                let sync = sync(&mut spec, environment);
+                prepare(spec, sync, environment)
+            }),
         }
+    }
+
+    pub(crate) fn reconciles_in(&self, cluster: &Cluster) -> bool {
+        let primary = self.rights.primary.as_ref().map(AnyInformer::id);
+        cluster.factory().all().iter().any(|informer| Some(informer.id()) == primary)
     }
 
     pub(crate) fn prepare(self, environment: &Environment) -> Running {
@@ -114,13 +137,23 @@ fn prepare<Q: QueueKey>(spec: Spec<Q>, sync: SyncFn<Q>, environment: &Environmen
     let Spec { name, workers, on_drop, feed, watches, needs, streams, start_keys, .. } = spec;
     let series = environment.metrics.series(&name, workers);
     let workers = if environment.is_stepped { 0 } else { workers };
-    if let Some((gate, grouping)) = environment.gate.clone().zip(spec.grouping) {
+    let of_scope = |scope: Arc<str>| Grouping::<Q> {
+        name: "scope",
+        group_of: Box::new(move |_| scope.to_string()),
+    };
+    let grouping = environment.scope.clone().map(of_scope).or(spec.grouping);
+    if let Some((gate, grouping)) = environment.gate.clone().zip(grouping) {
         let split = Split::new(gate, grouping, &series);
         spec.timer_keys.iter().for_each(|key| split.remember(key));
         feed.split_by(split);
     }
     feed.declared().start(series.undeclared_reads.clone());
+    let census = spec.subject.as_ref().map(|subject| subject.count(&series));
     let shared = Arc::new(Workers {
+        subject: spec.subject,
+        syncs_paused_keys: spec.syncs_paused_keys,
+        history: History::new(),
+        role: environment.role.subscribe(),
         series,
         needs: needs.clone(),
         keys: Arc::new(Keys::new()),
@@ -130,6 +163,7 @@ fn prepare<Q: QueueKey>(spec: Spec<Q>, sync: SyncFn<Q>, environment: &Environmen
         applies: Arc::default(),
         timeout: environment.settings.sync_timeout,
         stop: environment.stop.clone(),
+        scope: environment.scope.clone(),
         name,
         queue,
         retries,
@@ -140,7 +174,7 @@ fn prepare<Q: QueueKey>(spec: Spec<Q>, sync: SyncFn<Q>, environment: &Environmen
     });
     let (mut role, awaited, reporter) =
         (environment.role.subscribe(), needs.clone(), shared.clone());
-    let stepping = shared.clone();
+    let (stepping, tracker) = (shared.clone(), environment.workers.clone());
     let task = async move {
         let mut streams = select_all(streams);
         let mut worker_tasks = JoinSet::new();
@@ -179,7 +213,7 @@ fn prepare<Q: QueueKey>(spec: Spec<Q>, sync: SyncFn<Q>, environment: &Environmen
             let _ = shared.started.set(());
             tracing::info!(controller = &*shared.name, workers, "starting workers");
             for _ in 0..workers {
-                worker_tasks.spawn(shared.clone().work());
+                worker_tasks.spawn(tracker.track_future(shared.clone().work()));
             }
             tokio::select! {
                 () = forward(&mut streams, &shared.feed) => {}
@@ -189,13 +223,18 @@ fn prepare<Q: QueueKey>(spec: Spec<Q>, sync: SyncFn<Q>, environment: &Environmen
             }
         };
         shared.stop.run_until_cancelled(run_triggers).await;
-        drop(watches);
+        drop((watches, census));
         shared.queue.shut_down();
         worker_tasks.join_all().await;
     };
     let report =
         move || QueueReport::new(&reporter.name, &reporter.queue, &reporter.keys, &reporter.drops);
-    Running { needs, report: Box::new(report), stepping, task: task.boxed() }
+    let (name, scope) = (stepping.name.clone(), environment.scope.clone());
+    let kind = stepping.subject.as_ref().map(|subject| subject.kind.resource.kind.clone());
+    let explainer = stepping.clone();
+    let explain = Box::new(move |question: &_| explainer.explain(question));
+    let entry = Entry { name, scope, kind, needs, report: Box::new(report), explain, stepping };
+    Running { entry: environment.directory.add(entry), task: task.boxed() }
 }
 
 /// Never returns, even when all the streams have ended.

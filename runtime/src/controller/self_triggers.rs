@@ -20,6 +20,8 @@ struct Triggers {
     versions: Vec<Box<str>>,
     /// Set by a trigger that has no version to compare, or that did not fit in `versions`.
     by_others: bool,
+    /// Set while the only trigger is the event of the status that was written after the last sync.
+    by_its_report: bool,
     /// Syncs in a row that triggered themselves.
     self_triggers: u32,
     /// Dropping it ends the key's pause early.
@@ -29,6 +31,11 @@ struct Triggers {
 impl SelfTriggers {
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
+    }
+
+    /// Whether a sync would find nothing new. It would only repeat a failure, or bring back a key that was dropped.
+    pub fn take_if_only_its_report(&mut self) -> bool {
+        self.0.take_if(|triggers| triggers.by_its_report).is_some()
     }
 
     pub fn began(&mut self) {
@@ -42,12 +49,18 @@ impl SelfTriggers {
             Some(version) => triggers.versions.push(version.into()),
             None => triggers.by_others = true,
         }
-        triggers.pause = None;
+        (triggers.pause, triggers.by_its_report) = (None, false);
     }
 
     /// Returns a pause to await if the key keeps triggering itself. Any other trigger ends the pause at once. Call it
     /// after the caches have seen the sync's writes, so that the triggers from those writes have been recorded.
-    pub fn settled(&mut self, written: &[String]) -> Option<impl Future<Output = ()> + use<>> {
+    ///
+    /// `report` is the version that the write of the object's status produced.
+    pub fn settled(
+        &mut self,
+        written: &[String],
+        report: Option<&str>,
+    ) -> Option<impl Future<Output = ()> + use<>> {
         let triggers = self.0.as_mut()?;
         let written: HashSet<&str> = written.iter().map(String::as_str).collect();
         let own = triggers.versions.iter().filter(|version| written.contains(&***version)).count();
@@ -57,6 +70,10 @@ impl SelfTriggers {
         }
         // Another writer's change is synced without a pause, but does not reset the count.
         if triggers.by_others || own < triggers.versions.len() {
+            return None;
+        }
+        if triggers.versions.iter().all(|version| Some(&**version) == report) {
+            triggers.by_its_report = true;
             return None;
         }
         triggers.self_triggers = triggers.self_triggers.saturating_add(1);
@@ -91,7 +108,7 @@ mod tests {
     ) -> Option<impl Future<Output = ()> + use<>> {
         self_triggers.began();
         triggers.iter().for_each(|version| self_triggers.triggered(Some(version)));
-        self_triggers.settled(&["1".into()])
+        self_triggers.settled(&["1".into()], None)
     }
 
     #[tokio::test(start_paused = true)]

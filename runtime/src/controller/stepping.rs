@@ -3,11 +3,15 @@
 use std::{any::Any, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
+use parking_lot::Mutex;
 use tokio::{task::unconstrained, time::Instant};
 use tracing::Instrument;
 
-use super::{Next, QueueKey, triggers::Trigger, worker::Workers};
-use crate::{RecordedEvent, Result, SentWrite, cx::Journal};
+use super::{Next, QueueKey, retries::Attempt, triggers::Trigger, worker::Workers};
+use crate::{
+    RecordedEvent, Result, SentWrite,
+    cx::{Journal, Replacement},
+};
 
 /// One sync that a [`Stepper`](crate::Stepper) has run.
 #[derive(Debug)]
@@ -23,6 +27,7 @@ pub struct Step {
     pub writes: Vec<SentWrite>,
     /// The Events that it recorded.
     pub events: Vec<RecordedEvent>,
+    pub(crate) replaced: Vec<Replacement>,
 }
 
 /// A controller with no workers.
@@ -65,13 +70,21 @@ impl<Q: QueueKey> Workers<Q> {
     /// A failed key is queued again at once. Delays and timers are left to the test.
     async fn step(&self, key: &Q) -> Step {
         let span = self.span(key, 1, self.keys.update(key, |state| state.triggers.began()));
-        let (result, _, journal) =
-            self.run(key, None, Some(Journal::default())).instrument(span).await;
+        let journal = Arc::new(Mutex::new(Journal::whole()));
+        let sync = self.run(key, Attempt::STEPPED, self.marks(key), None, journal.clone());
+        let result = sync.instrument(span).await.outcome;
         self.keys.update(key, |state| state.triggers.ended(Instant::now(), None, None));
         if result.as_ref().is_err_and(|error| !error.is_terminal()) {
             self.feed.add_as(key.clone(), Trigger::Retry);
         }
-        let Journal { writes, events } = journal.unwrap_or_default();
-        Step { controller: self.name.to_string(), key: key.to_string(), result, writes, events }
+        let Journal { writes, events, replaced, .. } = std::mem::take(&mut *journal.lock());
+        Step {
+            controller: self.name.to_string(),
+            key: key.to_string(),
+            result,
+            writes,
+            events,
+            replaced,
+        }
     }
 }

@@ -2,18 +2,23 @@
 
 use std::sync::Arc;
 
-use futures::FutureExt;
+use futures::{FutureExt, future::BoxFuture};
+use kube::core::DynamicObject;
 use tokio_util::task::AbortOnDropHandle;
-use watchkeep_informer::{EventType, Key, Registration, untyped::AnyInformer};
+use watchkeep_informer::{EventType, Informer, Key, Registration, Source, untyped::AnyInformer};
 use watchkeep_workqueue::Lane;
 
 use super::{
     Feed, QueueKey,
+    feed::version_of,
     keys::Keys,
-    readers::{Readers, Tracked},
+    readers::{InformerId, Readers, Tracked},
     triggers::Trigger,
 };
-use crate::cx::{Tracker, Unseen};
+use crate::{
+    caches::OWNER_ANNOTATION,
+    cx::{Tracker, Unseen},
+};
 
 /// The tracked reads of one sync.
 #[derive(Clone)]
@@ -52,7 +57,8 @@ impl<Q: QueueKey> TrackedReads<Q> {
     }
 
     fn subscribe(&self, informer: &AnyInformer) -> Registration {
-        let (readers, feed, id) = (Arc::downgrade(&self.readers), self.feed.clone(), informer.id());
+        let (readers, feed, id) =
+            (Arc::downgrade(&self.readers), self.feed.clone(), InformerId::ByKey(informer.id()));
         let kind = Arc::<str>::from(&*informer.kind().resource.kind);
         informer.on_event(move |object, type_, version| {
             let readers = readers.upgrade().filter(|_| type_ != EventType::Resynced);
@@ -62,11 +68,49 @@ impl<Q: QueueKey> TrackedReads<Q> {
             }
         })
     }
+
+    fn subscribe_by_owner(
+        &self,
+        informer: &Informer<DynamicObject>,
+        id: InformerId,
+    ) -> Registration {
+        let (readers, feed) = (Arc::downgrade(&self.readers), self.feed.clone());
+        let kind = Arc::<str>::from(&*informer.resource().kind);
+        // The sync reads what is cached already, so that needs no replay.
+        let (registration, _replay) = Source::from(informer).on_event_in_batches(move |event| {
+            let Some(readers) = readers.upgrade().filter(|_| event.is_change()) else { return };
+            let trigger =
+                Trigger::Event { kind: kind.clone(), key: event.key(), type_: event.type_() };
+            let owners = event
+                .metadata()
+                .filter_map(|child| child.annotations.as_ref()?.get(OWNER_ANNOTATION));
+            for reader in owners.flat_map(|owner| readers.of(id, &Key::named(owner))) {
+                feed.push(reader, Lane::Fast, version_of(event), trigger.clone());
+            }
+        });
+        registration
+    }
+
+    fn add(&self, informer: InformerId, object: &Key, subscribe: impl FnOnce() -> Registration) {
+        self.readers.add(informer, object, &self.key, subscribe);
+        self.update(|tracked| _ = tracked.reads.insert((informer, object.clone()), true));
+    }
 }
 
 impl<Q: QueueKey> Tracker for TrackedReads<Q> {
     fn track(&self, informer: &AnyInformer, object: &Key) {
-        self.readers.add(informer.id(), object, &self.key, || self.subscribe(informer));
-        self.update(|tracked| _ = tracked.reads.insert((informer.id(), object.clone()), true));
+        self.add(InformerId::ByKey(informer.id()), object, || self.subscribe(informer));
+    }
+
+    fn track_children(&self, informer: &Informer<DynamicObject>, owner: &str) {
+        let id = InformerId::ByOwner(AnyInformer::of(informer).id());
+        self.add(id, &Key::named(owner), || self.subscribe_by_owner(informer, id));
+    }
+
+    fn sync_after(&self, is_served: BoxFuture<'static, ()>) {
+        let (feed, key) = (self.feed.clone(), self.key.clone());
+        let wait = is_served.map(move |()| feed.push(key, Lane::Fast, None, Trigger::KindServed));
+        let wait = AbortOnDropHandle::new(tokio::spawn(wait));
+        self.update(|tracked| tracked.waits.push((wait, true)));
     }
 }

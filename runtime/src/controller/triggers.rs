@@ -25,6 +25,8 @@ pub(super) enum Trigger {
     ChildNotSeen,
     /// Its partition has come to this replica.
     Handover,
+    /// A kind that a sync may need has come or gone.
+    KindServed,
 }
 
 impl fmt::Display for Trigger {
@@ -37,6 +39,7 @@ impl fmt::Display for Trigger {
             Self::Start => "start",
             Self::Feed => "feed",
             Self::Handover => "handover",
+            Self::KindServed => "a kind came or went",
             Self::ChildNotSeen => "a child never reached its cache",
         })
     }
@@ -87,6 +90,23 @@ impl Triggers {
     /// For a queue that has given up the key's timer for a retry.
     pub fn forget_timer(&mut self) {
         self.timer = None;
+    }
+
+    pub fn is_any_due(&self) -> bool {
+        [self.timer, self.retry].into_iter().flatten().any(|due| due <= Instant::now())
+    }
+
+    /// For triggers that are to cause no sync.
+    pub fn discard_waiting(&mut self) {
+        self.waiting = Vec::new();
+        if self.timer.or(self.retry).is_none() {
+            *self = Self::default();
+        }
+    }
+
+    /// Those that no sync has followed yet.
+    pub fn waiting(&self) -> impl Iterator<Item = &Trigger> {
+        self.waiting.iter()
     }
 
     /// The triggers of the last sync and those since, oldest first.

@@ -11,7 +11,7 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use tokio::{
-    sync::SetOnce,
+    sync::{SetOnce, watch},
     time::{Instant, timeout},
 };
 use tokio_util::sync::CancellationToken;
@@ -22,18 +22,23 @@ use watchkeep_workqueue::{Queue, Work};
 
 use super::{
     Feed, Next, QueueKey,
+    history::{End, History},
     keys::Keys,
+    marks::Marks,
     metrics::Series,
     readers::Readers,
     report::RecentDrops,
     retries::{Attempt, Retries, Verdict},
+    subject::Subject,
+    sync::{SyncFn, Syncing},
     tracked_reads::TrackedReads,
 };
 use crate::{
     Cluster, Cx, Error, Result,
+    config::logging::debugged,
     cx::{AcceptedApplies, Journal, PendingWrites, SyncState},
-    error::RetryPolicy,
-    lease::Fence,
+    error::{Panic, RetryPolicy},
+    lease::{Fence, Role},
     partitions::Permit,
 };
 
@@ -57,11 +62,21 @@ fn postponed(outcome: Result<Next>) -> Result<Next> {
     }
 }
 
-pub(super) type SyncFn<Q> = Box<dyn Fn(Q, Cx) -> BoxFuture<'static, Result<Next>> + Send + Sync>;
 pub(super) type DropHook<Q> = Box<dyn Fn(&Q, &Error) + Send + Sync>;
+
+/// What a sync has left for its worker.
+pub(super) struct Synced {
+    pub outcome: Result<Next>,
+    pending: PendingWrites,
+    /// The resource version that the write of the status produced, if another sync would find nothing new in it.
+    report: Option<String>,
+    /// The error, for the key's history.
+    summary: String,
+}
 
 pub(super) struct Workers<Q> {
     pub name: Arc<str>,
+    pub scope: Option<Arc<str>>,
     pub queue: Queue<Q>,
     pub keys: Arc<Keys<Q>>,
     pub readers: Arc<Readers<Q>>,
@@ -69,6 +84,10 @@ pub(super) struct Workers<Q> {
     pub drops: RecentDrops,
     pub feed: Feed<Q>,
     pub sync: SyncFn<Q>,
+    pub subject: Option<Subject<Q>>,
+    pub syncs_paused_keys: bool,
+    pub history: History<Q>,
+    pub role: watch::Receiver<Role>,
     pub on_drop: Option<DropHook<Q>>,
     pub series: Series,
     pub cluster: Cluster,
@@ -95,12 +114,20 @@ impl<Q: QueueKey> Workers<Q> {
                 self.let_go(work.key());
                 continue;
             }
-            let (attempt, triggers) = self.keys.update(work.key(), |state| {
+            let began = self.keys.update(work.key(), |state| {
+                if !state.triggers.is_any_due() && state.self_triggers.take_if_only_its_report() {
+                    state.triggers.discard_waiting();
+                    return None;
+                }
                 state.self_triggers.began();
-                (self.retries.attempt(&state.failures), state.triggers.began())
+                Some((self.retries.attempt(&state.failures), state.triggers.began()))
             });
+            let Some((attempt, triggers)) = began else { continue };
+            let (marks, journal) =
+                (self.marks(work.key()), self.history.began(work.key(), attempt.number, &triggers));
             let span = self.span(work.key(), attempt.number, triggers);
-            self.serve(work, attempt, permit.flatten()).instrument(span).await;
+            let serve = self.serve(work, attempt, marks, permit.flatten(), journal);
+            debugged(marks.is_debugged, serve.instrument(span)).await;
             // A sync that never waits must not starve the other tasks.
             tokio::task::consume_budget().await;
         }
@@ -109,14 +136,15 @@ impl<Q: QueueKey> Workers<Q> {
     /// Waits for a cache, or for the stop.
     async fn pause(&self, informer: Kind, caught_up: BoxFuture<'static, ()>) {
         let (controller, is_first) = (&*self.name, self.series.paused.get() == 0);
+        let scope = self.scope.as_deref();
         let mut over = pin!(self.stop.run_until_cancelled(caught_up));
         self.series.paused.inc();
         if timeout(NOTABLE_PAUSE, &mut over).await.is_err() {
             if is_first {
-                tracing::warn!(controller, %informer, "syncs are paused until a cache has caught up");
+                tracing::warn!(controller, scope, %informer, "syncs are paused until a cache has caught up");
             }
             if over.await.is_some() && is_first {
-                tracing::info!(controller, %informer, "the cache no longer holds syncs back");
+                tracing::info!(controller, scope, %informer, "the cache no longer holds syncs back");
             }
         }
         self.series.paused.dec();
@@ -124,7 +152,9 @@ impl<Q: QueueKey> Workers<Q> {
 
     /// Queues the keys of each partition that comes, and forgets those of each that goes. Never returns.
     pub async fn follow_partitions(&self) {
-        let Some(split) = self.feed.split() else { return std::future::pending().await };
+        // A scope starts and ends with its partition.
+        let split = self.feed.split().filter(|_| self.scope.is_none());
+        let Some(split) = split else { return std::future::pending().await };
         let (mut openings, mut known) = (split.gate.openings(), BTreeMap::new());
         loop {
             let before = std::mem::replace(&mut known, openings.borrow_and_update().clone());
@@ -153,17 +183,23 @@ impl<Q: QueueKey> Workers<Q> {
 
     /// An error-level span is enabled at every log level, so each line names its controller and key.
     pub fn span(&self, key: &Q, attempt: u32, triggers: String) -> Span {
-        let controller = &*self.name;
-        tracing::error_span!("sync", controller, key = key.to_string(), attempt, triggers)
+        let (controller, scope) = (&*self.name, self.scope.as_deref());
+        tracing::error_span!("sync", controller, scope, key = key.to_string(), attempt, triggers)
     }
 
-    /// Runs one sync, and ends its tracking.
+    pub fn marks(&self, key: &Q) -> Marks {
+        self.subject.as_ref().and_then(|subject| subject.marks(key)).unwrap_or_default()
+    }
+
+    /// Runs one sync unless its object is paused, has the status written, and ends the sync's tracking.
     pub async fn run(
         &self,
         key: &Q,
+        attempt: Attempt,
+        marks: Marks,
         fence: Option<Fence>,
-        journal: Option<Journal>,
-    ) -> (Result<Next>, PendingWrites, Option<Journal>) {
+        journal: Arc<Mutex<Journal>>,
+    ) -> Synced {
         let tracked = TrackedReads {
             key: key.clone(),
             feed: self.feed.clone(),
@@ -177,13 +213,35 @@ impl<Q: QueueKey> Workers<Q> {
             tracker: Some(Box::new(tracked.clone())),
             fence: fence.clone(),
             pending: Mutex::default(),
-            journal: journal.map(Mutex::new),
+            journal,
         });
-        let outcome =
-            self.feed.declared().check(self.call(key.clone(), Cx::new(sync.clone()), fence)).await;
+        let (cx, mut report) = (Cx::new(sync.clone()), None);
+        let mut outcome = Ok(Next::Done);
+        if self.syncs_paused_keys || !marks.is_paused {
+            let Syncing { sync, report: write_status } = (self.sync)(key.clone(), cx.clone());
+            outcome = self.feed.declared().check(self.call(sync, fence.clone())).await;
+            if let Some(write_status) = write_status {
+                let write = write_status(outcome.as_ref().err(), attempt);
+                match (self.call(write, fence).await, &outcome) {
+                    (Ok(version), _) => report = version,
+                    (Err(error), Ok(_)) => outcome = Err(error),
+                    // It must be retried, or the status would never show it.
+                    (Err(error), Err(first)) if first.is_terminal() => {
+                        outcome = Err(error.context(first.to_string()));
+                    }
+                    (Err(error), Err(_)) => tracing::warn!(
+                        error = error.to_string(),
+                        "the failure does not show on the object"
+                    ),
+                }
+            }
+        }
+        let summary =
+            outcome.as_ref().err().map(|error| cx.without_values(error)).unwrap_or_default();
         let mut pending =
             std::mem::replace(&mut *sync.pending.lock(), PendingWrites::outside_a_sync());
         tracked.ended(std::mem::take(&mut pending.unseen));
+        pending.fights.drain(..).for_each(|fight| self.report_fight(key, &cx, fight));
         let mut outcome = outcome.map(|next| {
             let soonest = next.delay().into_iter().chain(pending.look_again).min();
             soonest.map_or(next, Next::After)
@@ -192,26 +250,38 @@ impl<Q: QueueKey> Workers<Q> {
             pending.hold_for(DRY_RUN_HOLD);
             outcome = postponed(outcome);
         }
-        let journal = sync.journal.as_ref().map(|journal| std::mem::take(&mut *journal.lock()));
-        (outcome, pending, journal)
+        Synced { outcome, pending, report, summary }
     }
 
-    async fn serve(self: &Arc<Self>, work: Work<Q>, attempt: Attempt, permit: Option<Permit>) {
+    async fn serve(
+        self: &Arc<Self>,
+        work: Work<Q>,
+        attempt: Attempt,
+        marks: Marks,
+        permit: Option<Permit>,
+        journal: Arc<Mutex<Journal>>,
+    ) {
         let (key, began) = (work.key().clone(), Instant::now());
         self.series.active.inc();
-        let (outcome, mut pending, _) =
-            self.run(&key, permit.as_ref().map(|permit| permit.fence().clone()), None).await;
+        let fence = permit.as_ref().map(|permit| permit.fence().clone());
+        let Synced { outcome, mut pending, report, summary } =
+            self.run(&key, attempt, marks, fence, journal).await;
         let end = Instant::now();
         self.series.time.observe((end - began).as_secs_f64());
 
         let lane = self.queue.in_lane(work.lane());
-        match outcome {
-            Ok(next) => self.succeeded(&lane, &key, end, next),
+        let how = match outcome {
+            Ok(next) => {
+                self.succeeded(&lane, &key, end, next);
+                if marks.is_paused { End::Paused } else { End::Succeeded(next) }
+            }
             Err(cause) => {
                 let verdict = self.failed(&lane, &key, end, attempt, &cause);
                 self.report(&key, attempt, &cause, verdict, pending.held_for());
+                End::failed(verdict, &summary)
             }
-        }
+        };
+        self.history.ended(&key, how);
         self.series.active.dec();
 
         let wait = pending.wait();
@@ -220,8 +290,9 @@ impl<Q: QueueKey> Workers<Q> {
             if let Some(wait) = wait {
                 wait.await;
             }
-            if let Some(pause) =
-                shared.keys.update(&key, |state| state.self_triggers.settled(&written))
+            if let Some(pause) = shared
+                .keys
+                .update(&key, |state| state.self_triggers.settled(&written, report.as_deref()))
             {
                 shared.series.self_triggered.inc();
                 pause.await;
@@ -237,8 +308,12 @@ impl<Q: QueueKey> Workers<Q> {
         }
     }
 
-    async fn call(&self, key: Q, cx: Cx, fence: Option<Fence>) -> Result<Next> {
-        let sync = Fence::guard(fence.clone(), async { (self.sync)(key, cx).await });
+    async fn call<T>(
+        &self,
+        sync: BoxFuture<'static, Result<T>>,
+        fence: Option<Fence>,
+    ) -> Result<T> {
+        let sync = Fence::guard(fence.clone(), sync);
         let sync = async {
             let Some(fence) = fence else { return sync.await };
             tokio::select! {
@@ -255,7 +330,7 @@ impl<Q: QueueKey> Workers<Q> {
                 self.series.panics.inc();
                 let text = panic.downcast_ref::<String>().map(String::as_str);
                 let text = text.or_else(|| panic.downcast_ref::<&str>().copied());
-                Err(format!("panic: {} [recovered]", text.unwrap_or("(not text)")).into())
+                Err(Panic(text.unwrap_or("(not text)").into()).into())
             }
             Err(_) => {
                 self.series.timeouts.inc();

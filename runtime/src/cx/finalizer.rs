@@ -24,6 +24,12 @@ pub enum CleanUp {
     After(Duration),
 }
 
+impl From<()> for CleanUp {
+    fn from((): ()) -> Self {
+        Self::Done
+    }
+}
+
 /// # Finalizers
 impl<D: Clone> Cx<D> {
     /// Adds `finalizer` to a live object. If the object is being deleted, runs `clean_up` and then removes `finalizer`.
@@ -79,10 +85,7 @@ impl<D: Clone> Cx<D> {
         if object.as_object().has_finalizer(finalizer) {
             match clean_up.await? {
                 CleanUp::Done => self.remove_finalizer(object, finalizer).await?,
-                CleanUp::After(wait) => {
-                    let (wait, soonest) = (wait.max(SHORTEST_WAIT), &mut self.pending().look_again);
-                    *soonest = Some(soonest.map_or(wait, |other| other.min(wait)));
-                }
+                CleanUp::After(wait) => self.look_again_in(wait.max(SHORTEST_WAIT)),
             }
         }
         Ok(None)

@@ -7,6 +7,7 @@ mod update;
 
 mod outcome;
 mod read;
+mod tenant;
 mod track;
 
 mod apply;
@@ -14,6 +15,9 @@ mod conflict;
 mod subresource;
 mod verbs;
 
+mod disclosure;
+mod health;
+mod inventory;
 mod journal;
 mod json;
 mod pending_writes;
@@ -25,14 +29,14 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{Resource, core::ApiResource};
 use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
-use watchkeep_client::{AsObject, Key, Kind, Object};
+use watchkeep_client::{AsObject, Key, Kind, Object, User};
 
 #[cfg(feature = "webhooks")]
 pub(crate) use self::apply::ONLY_CREATE;
 pub(crate) use self::{
-    apply::AcceptedApplies,
+    apply::{AcceptedApplies, Fight},
     children::annotated_owner,
-    journal::Journal,
+    journal::{Journal, Replacement},
     pending_writes::{ObjectId, PendingWrites, Unseen},
     track::Tracker,
 };
@@ -103,6 +107,7 @@ pub struct Cx<D = ()> {
     cluster: Cluster,
     field_manager: Arc<str>,
     dry_run: bool,
+    user: Option<Arc<User>>,
     sync: Arc<SyncState>,
     dynamic: D,
 }
@@ -118,14 +123,13 @@ pub(crate) struct SyncState {
     /// That of the key's partition. Without one, the leader's applies.
     pub fence: Option<Fence>,
     pub pending: Mutex<PendingWrites>,
-    /// Kept only for a test that steps.
-    pub journal: Option<Mutex<Journal>>,
+    pub journal: Arc<Mutex<Journal>>,
 }
 
 impl Cx {
     pub(crate) fn new(sync: Arc<SyncState>) -> Self {
         let (cluster, field_manager) = (sync.home.clone(), sync.controller.clone());
-        Self { cluster, field_manager, dry_run: false, sync, dynamic: () }
+        Self { cluster, field_manager, dry_run: false, user: None, sync, dynamic: () }
     }
 
     pub(crate) fn for_task(name: Arc<str>, cluster: Cluster) -> Self {
@@ -136,7 +140,7 @@ impl Cx {
             tracker: None,
             fence: None,
             pending: Mutex::new(PendingWrites::outside_a_sync()),
-            journal: None,
+            journal: Arc::default(),
         }))
     }
 
@@ -149,8 +153,8 @@ impl Cx {
 /// # Events, and other contexts
 impl<D: Clone> Cx<D> {
     fn with_dynamic<T>(&self, dynamic: T) -> Cx<T> {
-        let Self { cluster, field_manager, dry_run, sync, .. } = self.clone();
-        Cx { cluster, field_manager, dry_run, sync, dynamic }
+        let Self { cluster, field_manager, dry_run, user, sync, .. } = self.clone();
+        Cx { cluster, field_manager, dry_run, user, sync, dynamic }
     }
 
     fn pending(&self) -> MutexGuard<'_, PendingWrites> {
@@ -161,6 +165,19 @@ impl<D: Clone> Cx<D> {
 
     fn id(&self, kind: &Kind, key: &Key) -> ObjectId {
         ObjectId::new(&self.cluster, kind, key)
+    }
+
+    pub(crate) fn look_again_in(&self, time: Duration) {
+        self.pending().look_again_in(time);
+    }
+
+    pub(crate) fn note_wait(&self, waits_for: Option<String>) {
+        self.sync.journal.lock().waits_for = waits_for;
+    }
+
+    fn note_fields(&self, kind: &Kind, key: &Key, fields: Vec<String>) {
+        tracing::debug!(resource = %kind, object = key.to_string(), ?fields, "changed fields");
+        self.sync.journal.lock().note_fields(&kind.resource.plural, key, fields);
     }
 
     /// Whether writes are dry runs, by this context's choice or by `--dry-run`.
@@ -218,17 +235,19 @@ impl<D: Clone> Cx<D> {
         self.record_about(about, type_, reason, message.into());
     }
 
-    fn record_about(&self, about: ObjectReference, type_: Severity, reason: &str, message: String) {
+    pub(crate) fn record_about(
+        &self,
+        about: ObjectReference,
+        type_: Severity,
+        reason: &str,
+        message: String,
+    ) {
         if self.stores_nothing() {
             return;
         }
-        if let Some(journal) = &self.sync.journal {
-            let key = Key::new(
-                about.namespace.as_deref().unwrap_or(""),
-                about.name.as_deref().unwrap_or(""),
-            );
-            journal.lock().note_event(key, type_, reason, &message);
-        }
+        let [namespace, name] = [&about.namespace, &about.name].map(Option::as_deref);
+        let key = Key::new(namespace.unwrap_or(""), name.unwrap_or(""));
+        self.sync.journal.lock().note_event(key, type_, reason, &message);
         let occurrence = Occurrence::now(&self.sync.controller, about, type_, reason, message);
         let guard =
             |fence| -> Guard { Box::new(|write| Box::pin(Fence::guard(Some(fence), write))) };

@@ -9,12 +9,13 @@ use std::{
 use futures::future::{BoxFuture, join_all};
 use kube::core::ObjectMeta;
 use tokio::time::{Instant, sleep_until};
-use watchkeep_client::{Key, Kind, Received};
+use watchkeep_client::{Key, Kind, Received, User};
 
+use super::inventory::Inventory;
 use crate::caches::Lag;
 
-use super::Outcome;
-use crate::Cluster;
+use super::{Fight, Outcome};
+use crate::{Cluster, status::Unhealthy};
 
 /// A cache that has not shown a write after this time counts as behind. No sync reads it until it has caught up.
 const CACHE_WAIT: Duration = Duration::from_secs(2);
@@ -42,6 +43,10 @@ impl ObjectId {
             key: kind.key(key),
         }
     }
+
+    pub(super) fn is_inside(&self, namespace: &Self) -> bool {
+        self.cluster == namespace.cluster && self.key.namespace() == Some(namespace.key.name())
+    }
 }
 
 /// For each object that a cache has yet to show, a wait that tells whether the cache caught up without ever showing it.
@@ -65,14 +70,21 @@ pub(crate) struct PendingWrites {
     replies: VecDeque<(ObjectId, Kind, Received)>,
     /// By UID, the metadata that the writes to terminating objects returned.
     pub(super) terminating: HashMap<String, ObjectMeta>,
-    /// When a clean-up wants the next sync.
+    /// When the next sync is wanted by a clean-up, a child that is not ready or a repair that was put off.
     pub look_again: Option<Duration>,
     /// The objects that were applied or kept, which a prune spares, each with the API version that was used.
     pub(super) wanted: HashMap<ObjectId, String>,
+    /// By an owner's UID and the name of its annotation.
+    pub(super) inventories: HashMap<(String, String), Inventory>,
+    /// What the server has said of tenants' rights. A key with no name stands for all in its namespace.
+    pub(super) may_patch: HashMap<(Arc<User>, ObjectId), bool>,
     pub(super) outcomes: Vec<Outcome>,
     /// The applies of children that have failed or not ended.
     pub(super) unfinished_applies: usize,
     pub unseen: Unseen,
+    /// `None` unless an object's status is to follow its children.
+    pub(super) unhealthy: Option<Unhealthy>,
+    pub fights: Vec<Fight>,
 }
 
 impl PendingWrites {
@@ -104,6 +116,10 @@ impl PendingWrites {
         self.not_before = self.not_before.max(Some(Instant::now() + wait.min(LONGEST_HOLD)));
     }
 
+    pub(super) fn look_again_in(&mut self, time: Duration) {
+        self.look_again = Some(self.look_again.map_or(time, |other| other.min(time)));
+    }
+
     /// How much longer the key's next sync must wait.
     pub fn held_for(&self) -> Duration {
         self.not_before.map_or(Duration::ZERO, |end| end.saturating_duration_since(Instant::now()))
@@ -117,6 +133,11 @@ impl PendingWrites {
         self.touched.contains_key(object)
     }
 
+    /// The version that this sync's last write to the object has returned, if it is known.
+    pub(super) fn version_written(&self, object: &ObjectId) -> Option<u64> {
+        *self.touched.get(object)?
+    }
+
     /// Whether a cached object may be older than one of this sync's writes.
     pub(super) fn outdates(&self, object: &ObjectId, cached: &ObjectMeta) -> bool {
         let version = cached.resource_version.as_ref().and_then(|v| v.parse::<u64>().ok());
@@ -128,6 +149,11 @@ impl PendingWrites {
     pub(super) fn keep_reply(&mut self, object: ObjectId, kind: &Kind, reply: Received) {
         self.replies.truncate(REPLIES_KEPT - 1);
         self.replies.push_front((object, kind.clone(), reply));
+    }
+
+    pub(super) fn confidential_replies(&self) -> Vec<Received> {
+        let confidential = self.replies.iter().filter(|(_, kind, _)| kind.is_confidential());
+        confidential.map(|(.., reply)| reply.clone()).collect()
     }
 
     /// The object at `version`, if this sync has lately received it.

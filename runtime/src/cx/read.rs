@@ -30,9 +30,8 @@ impl<D: Clone> Cx<D> {
         kind: &Kind,
         query: &Query,
     ) -> Result<Listing<K>, ApiError> {
-        let cluster = &self.cluster;
         self.obey_retry_after(
-            list_uncached(&cluster.0.client, cluster.factory(), kind, query).await,
+            list_uncached(&self.client(), self.cluster.factory(), kind, query).await,
         )
     }
 

@@ -19,10 +19,24 @@ impl<D: Clone> Cx<D> {
         let mut call = call;
         (call.dry_run, call.creator) = (self.dry_run, Some(&*self.field_manager));
         // What is noted before the request also holds if the sync is cancelled during it.
-        if !self.dry_run {
-            self.pending().wrote(self.id(call.kind, call.key), None);
-            self.sync.journal.iter().for_each(|journal| journal.lock().note_write(&call));
+        if self.dry_run {
+            return self.send(call).await;
         }
+        self.pending().wrote(self.id(call.kind, call.key), None);
+        let number = self.sync.journal.lock().note_write(&call);
+        let outcome = self.send_and_follow(call).await;
+        self.sync.journal.lock().note_answer(number, outcome.as_ref().err());
+        tracing::debug!(
+            resource = %call.kind,
+            subresource = call.subresource,
+            object = call.key.to_string(),
+            error = outcome.as_ref().err().map(ToString::to_string),
+            "sent a write"
+        );
+        outcome
+    }
+
+    async fn send_and_follow(&self, call: Call<'_>) -> Result<Received, ApiError> {
         if self.stores_nothing() {
             return self.send(call).await;
         }
@@ -32,26 +46,19 @@ impl<D: Clone> Cx<D> {
             let lags = Write::Unknown.lags(self.cluster.factory(), kind, key);
             self.pending().ambiguous_creates.insert(attempt, lags);
         }
-        let outcome = self.send(call).await.and_then(|reply| {
-            match call.verb {
-                CallVerb::Delete(options) | CallVerb::Evict(options) => {
-                    let uid =
-                        uid_of(options).map_or_else(|| reply.deleted_uid(), |uid| Ok(Some(uid)));
-                    self.note_deleted(kind, key, uid?);
-                }
-                _ => self.note_stored(&call, &reply)?,
-            }
-            Ok(reply)
-        });
-        match (&outcome, call.verb) {
+        let delete = match call.verb {
+            CallVerb::Delete(options) | CallVerb::Evict(options) => Some(options),
+            _ => None,
+        };
+        let outcome = self.send(call).await;
+        match (&outcome, delete.map(uid_of)) {
+            (Ok(reply), None) => self.note_stored(&call, reply)?,
+            (Ok(reply), Some(None)) => self.note_deleted(kind, key, reply.deleted_uid()?),
+            (Ok(_), Some(uid)) => self.note_deleted(kind, key, uid),
             (Err(error), _) if error.is_ambiguous() => return outcome,
             // Another writer was first, and the caches may not know that either.
-            (Err(error), CallVerb::Delete(options) | CallVerb::Evict(options))
-                if error.is_not_found() =>
-            {
-                self.note_deleted(kind, key, uid_of(options));
-            }
-            _ => {}
+            (Err(error), Some(uid)) if error.is_not_found() => self.note_deleted(kind, key, uid),
+            (Err(_), _) => {}
         }
         self.pending().ambiguous_creates.remove(&attempt);
         outcome
@@ -61,7 +68,11 @@ impl<D: Clone> Cx<D> {
     pub(super) async fn fetch(&self, kind: &Kind, key: &Key) -> Result<Received, ApiError> {
         let reply = self.send(Call::new(kind, key, CallVerb::Get)).await?;
         self.pending().keep_reply(self.id(kind, key), kind, reply.clone());
-        reply.metadata().iter().for_each(|meta| self.expect_in_caches(kind, meta, &reply, false));
+        if let Ok(meta) = reply.metadata() {
+            let lags =
+                Write::Stored(&meta, &reply).lags(self.cluster.factory(), kind, &(&meta).into());
+            self.expect_in_caches(kind, &meta, &reply, lags, false);
+        }
         Ok(reply)
     }
 
@@ -84,9 +95,10 @@ impl<D: Clone> Cx<D> {
         }
     }
 
-    async fn send(&self, call: Call<'_>) -> Result<Received, ApiError> {
+    pub(super) async fn send(&self, call: Call<'_>) -> Result<Received, ApiError> {
         // The context may have been moved to a task that lacks the sync's fence.
-        let sent = Fence::guard(self.sync.fence.clone(), self.cluster.0.client.call(call));
+        let client = self.client();
+        let sent = Fence::guard(self.sync.fence.clone(), client.call(call));
         self.obey_retry_after(sent.await)
     }
 
@@ -99,8 +111,10 @@ impl<D: Clone> Cx<D> {
     }
 
     fn note_deleted(&self, kind: &Kind, key: &Key, uid: Option<String>) {
-        uid.iter().for_each(|uid| self.await_in_caches(kind, key, Write::Deleted(uid)));
+        let lags =
+            uid.as_ref().map(|uid| Write::Deleted(uid).lags(self.cluster.factory(), kind, key));
         let mut pending = self.pending();
+        pending.lagging.extend(lags.into_iter().flatten());
         pending.written.extend(uid);
         pending.unseen.insert(self.id(kind, key), None);
     }
@@ -109,11 +123,12 @@ impl<D: Clone> Cx<D> {
         let (kind, meta) = (call.kind, reply.metadata()?);
         let (key, version) = (Key::from(&meta), meta.resource_version.as_deref());
         let id = self.id(kind, &key);
-        self.await_in_caches(kind, &key, Write::Stored(&meta, reply));
+        let lags = Write::Stored(&meta, reply).lags(self.cluster.factory(), kind, &key);
+        self.pending().lagging.extend_from_slice(&lags);
         // The reply to any other subresource is not the object.
         if matches!(call.subresource, None | STATUS) {
             let may_be_new = matches!(call.verb, CallVerb::Create(_) | CallVerb::Apply(..));
-            self.expect_in_caches(kind, &meta, reply, may_be_new);
+            self.expect_in_caches(kind, &meta, reply, lags, may_be_new);
             self.pending().keep_reply(id.clone(), kind, reply.clone());
         }
         let mut pending = self.pending();
@@ -127,16 +142,17 @@ impl<D: Clone> Cx<D> {
         Ok(())
     }
 
-    fn await_in_caches(&self, kind: &Kind, key: &Key, write: Write) {
-        let lags = write.lags(self.cluster.factory(), kind, key);
-        self.pending().lagging.extend(lags);
-    }
-
     /// An object that comes and goes while a watch is broken causes no event. So if a cache lacks one that the sync
     /// knows to exist, the key is synced again should that cache catch up without it.
-    fn expect_in_caches(&self, kind: &Kind, meta: &ObjectMeta, reply: &Received, may_be_new: bool) {
+    fn expect_in_caches(
+        &self,
+        kind: &Kind,
+        meta: &ObjectMeta,
+        reply: &Received,
+        lags: Vec<Lag>,
+        may_be_new: bool,
+    ) {
         let (key, informers) = (Key::from(meta), self.cluster.informers().clone());
-        let lags = Write::Stored(meta, reply).lags(self.cluster.factory(), kind, &key);
         if meta.deletion_timestamp.is_some() || (lags.is_empty() && !may_be_new) {
             return;
         }

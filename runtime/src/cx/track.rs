@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
+use kube::core::DynamicObject;
 use watchkeep_client::Kind;
 use watchkeep_informer::{CacheError, Informer, Key, Object, untyped::AnyInformer};
 
@@ -11,6 +13,12 @@ use super::Cx;
 pub(crate) trait Tracker: Send + Sync {
     /// Queues the sync's key at each later change to the object, until a later sync has ended without this call.
     fn track(&self, informer: &AnyInformer, key: &Key);
+
+    /// The same for each object whose annotation has the full name of `owner`. It keeps the informer running so long.
+    fn track_children(&self, informer: &Informer<DynamicObject>, owner: &str);
+
+    /// Queues the sync's key when a kind has come, unless a later sync has ended before.
+    fn sync_after(&self, is_served: BoxFuture<'static, ()>);
 }
 
 /// # Reads from a cache
@@ -19,6 +27,7 @@ impl<D: Clone> Cx<D> {
     ///
     /// No change after the read is missed. A key tracks what its latest sync has tracked, and nothing else.
     /// Pass the informer to [`Controller::reads`](crate::Controller::reads), so that the workers wait for it.
+    /// It fails in the context of a [tenant](Self::as_user).
     ///
     /// ```no_run
     /// # use {k8s_openapi::api::core::v1::ConfigMap, watchkeep::*};
@@ -31,13 +40,16 @@ impl<D: Clone> Cx<D> {
         informer: &Informer<K>,
         key: &Key,
     ) -> Result<Option<Arc<K>>, CacheError> {
+        if self.user.is_some() {
+            return Err(CacheError::Impersonated);
+        }
         // First, so that a change which the read does not show is reported.
         self.tracker().iter().for_each(|tracker| tracker.track(&AnyInformer::of(informer), key));
         informer.get(key)
     }
 
     /// `None` outside a sync, where nothing would ever end the tracking.
-    fn tracker(&self) -> Option<&dyn Tracker> {
+    pub(super) fn tracker(&self) -> Option<&dyn Tracker> {
         self.sync.tracker.as_deref().filter(|_| !self.pending().is_outside_a_sync)
     }
 

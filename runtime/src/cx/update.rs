@@ -2,11 +2,16 @@
 
 use std::fmt::Display;
 
+use kube::core::ObjectMeta;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
-use watchkeep_client::{ApiError, AsObject, Call, CallVerb, Encoded, Key, Kind, Received};
+use watchkeep_client::{
+    ApiError, AsObject, Call, CallVerb, Encoded, Key, Kind, Received, layers::changed_fields,
+};
 
 use super::{
     Addressable, Cx, Writable,
+    apply::ATTEMPTS,
     json::{manifest, to_json},
     send::{STATUS, version_read},
 };
@@ -26,12 +31,11 @@ impl<D: Clone> Cx<D> {
     /// To keep those values, it makes the edit in the stored JSON. It sends only the PUT if that JSON is at hand:
     ///
     /// - This context has just read or written the object.
-    /// - An informer has lately received this version as JSON, as it does for custom resources. It keeps 1 MiB of
-    ///   such changes, from the first update of one of its objects on.
-    /// - Many cached objects are updated in quick succession, as after a start. Their informer then reads them with
-    ///   one more list, and keeps up to 4 MiB of it.
+    /// - An informer has this version as JSON, as it has custom resources. The first object from its lists, and the
+    ///   first from its watches, are checked against a GET, since an aggregated API may abridge objects there.
     ///
-    /// Otherwise it sends a GET first. Informers keep no JSON of a [confidential](crate::kinds::set_confidential) kind.
+    /// Otherwise it sends a GET first. An informer keeps no JSON of a [confidential](crate::kinds::set_confidential)
+    /// kind, or if it has a transform.
     pub async fn update<K: Writable + Addressable<D>>(
         &self,
         object: &impl AsObject<K>,
@@ -82,13 +86,79 @@ impl<D: Clone> Cx<D> {
         }
         let body = carry_over(view::<K>, &stored.json, &before, &after)
             .map_err(|unclear| refusal(&unclear))?;
-        match self.write(Call::new(&kind, &key, CallVerb::Replace(&body)).on(subresource)).await {
+        match self.put(&kind, &key, subresource, &stored.json, &body).await {
             // A PUT of an object that is gone can be a conflict over its UID. A read tells which it is.
             Err(conflict) if conflict.is_conflict() && stored.is_from_informer => {
                 let gone = self.fetch(&kind, &key).await.err().filter(ApiError::is_not_found);
                 Err(gone.unwrap_or(conflict))
             }
             reply => reply?.decode(),
+        }
+    }
+
+    async fn put(
+        &self,
+        kind: &Kind,
+        key: &Key,
+        subresource: Option<&str>,
+        stored: &Value,
+        body: &Value,
+    ) -> Result<Received, ApiError> {
+        let outcome =
+            self.write(Call::new(kind, key, CallVerb::Replace(body)).on(subresource)).await;
+        self.note_fields(kind, key, changed_fields(stored, body));
+        outcome
+    }
+
+    pub(crate) fn has_written(&self, kind: &Kind, object: &ObjectMeta) -> bool {
+        self.pending().has_written(&self.id(kind, &object.into()))
+    }
+
+    /// The object as it is on the server now, unless it is gone or another has its name.
+    pub(crate) async fn stored_json(
+        &self,
+        kind: &Kind,
+        read: &ObjectMeta,
+    ) -> Result<Option<Value>, ApiError> {
+        match self.fetch(kind, &read.into()).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            Ok(reply) if reply.metadata()?.uid != read.uid => Ok(None),
+            reply => Ok(Some(without_managed_fields(reply?.whole()?))),
+        }
+    }
+
+    /// Writes the status that `edit` makes of the stored object, whatever has changed since that was `read`.
+    ///
+    /// Returns the new resource version if nothing had.
+    pub(crate) async fn rewrite_status(
+        &self,
+        kind: &Kind,
+        read: &ObjectMeta,
+        edit: impl Fn(&Value) -> Result<Value, ApiError>,
+    ) -> Result<Option<String>, ApiError> {
+        let key = kind.key(&read.into());
+        let written = self.pending().version_written(&self.id(kind, &key)).map(|it| it.to_string());
+        let version = written.as_deref().unwrap_or(version_read(read)?);
+        let mut stored = match self.stored_at::<IgnoredAny>(kind, &key, version).await {
+            Err(error) if error.is_conflict() || error.is_not_found() => None,
+            stored => Some(stored?.json),
+        };
+        let mut attempts = 0..ATTEMPTS;
+        loop {
+            if stored.is_none() {
+                stored = self.stored_json(kind, read).await?;
+            }
+            let Some(stored) = stored.take() else { return Ok(None) };
+            let body = edit(&stored)?;
+            if body == stored {
+                return Ok(None);
+            }
+            let is_as_read = stored["metadata"]["resourceVersion"] == version_read(read)?;
+            match self.put(kind, &key, STATUS, &stored, &body).await {
+                Err(error) if error.is_not_found() => return Ok(None),
+                Err(error) if error.is_conflict() && attempts.next().is_some() => {}
+                reply => return Ok(reply?.metadata()?.resource_version.filter(|_| is_as_read)),
+            }
         }
     }
 
@@ -105,7 +175,7 @@ impl<D: Clone> Cx<D> {
     }
 
     /// Returns the stored object, or a conflict if it is known to be no longer at `version`.
-    async fn stored_at<K: Writable>(
+    async fn stored_at<K: DeserializeOwned>(
         &self,
         kind: &Kind,
         key: &Key,
@@ -115,7 +185,7 @@ impl<D: Clone> Cx<D> {
         if let Some(stored) = last_reply {
             return Stored::received(&stored);
         }
-        let original = self.cluster.factory().take_original(kind, key, version).await;
+        let original = self.cluster.factory().cached_json(kind, key, version).await;
         if let Some(stored) =
             self.obey_retry_after(original)?.and_then(|json| Stored::kept(kind, &json))
         {
@@ -132,7 +202,7 @@ struct Stored<K> {
     is_from_informer: bool,
 }
 
-impl<K: Writable> Stored<K> {
+impl<K: DeserializeOwned> Stored<K> {
     fn received(reply: &Received) -> Result<Self, ApiError> {
         let json = without_managed_fields(reply.whole()?);
         Ok(Self { object: reply.decode()?, json, is_from_informer: false })

@@ -6,7 +6,8 @@ mod occurrence;
 use std::{panic::AssertUnwindSafe, sync::OnceLock, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
-use k8s_openapi::api::core::v1::Event;
+use k8s_openapi::api::core::v1::{Event, ObjectReference};
+use kube::core::ObjectMeta;
 use prometheus::{IntCounter, Registry};
 use serde_json::json;
 use tokio::{
@@ -45,6 +46,18 @@ pub(crate) fn register_dropped_events(registry: &Registry) -> prometheus::Result
         help,
         registry
     )
+}
+
+pub(crate) fn reference_to(kind: &Kind, meta: &ObjectMeta) -> ObjectReference {
+    ObjectReference {
+        api_version: Some(kind.resource.api_version.clone()),
+        kind: Some(kind.resource.kind.clone()),
+        namespace: meta.namespace.clone(),
+        name: meta.name.clone(),
+        uid: meta.uid.clone(),
+        resource_version: meta.resource_version.clone(),
+        field_path: None,
+    }
 }
 
 impl Recorder {

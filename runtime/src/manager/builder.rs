@@ -2,17 +2,18 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use prometheus::{IntGauge, Opts, Registry};
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
-use watchkeep_client::{Client, ClientBuilder, Selector};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use watchkeep_client::{Client, ClientBuilder, Selector, layers::DryRun};
 
 use super::Manager;
 use crate::{
     Connector, Settings, SetupError,
-    config::{Install, logging},
-    controller::{ControllerMetrics, Environment},
+    config::{Install, Wired, logging},
+    controller::{ControllerMetrics, Directory, Environment},
     kubeconfig,
     lease::{ElectionMetrics, Fence, Role},
     partitions::Gate,
+    scope::ScopeReports,
     server::{
         Checks, Endpoint, Listener,
         tls::{Authority, CertificateFiles, FileMetrics, ServingCertificate},
@@ -33,6 +34,7 @@ pub struct ManagerBuilder {
     shard: Selector,
     registry: Option<Registry>,
     connection: Option<Connection>,
+    is_for_plan: bool,
 }
 
 enum Connection {
@@ -42,7 +44,8 @@ enum Connection {
 
 impl ManagerBuilder {
     pub(super) fn new(settings: Settings) -> Self {
-        Self { settings, name: None, shard: Selector::default(), registry: None, connection: None }
+        let (name, shard, registry, connection, is_for_plan) = Default::default();
+        Self { settings, name, shard, registry, connection, is_for_plan }
     }
 
     /// The program's name, in the User-Agent and as the default name of its Lease. Default: `watchkeep`.
@@ -86,8 +89,33 @@ impl ManagerBuilder {
     /// Outside a tokio runtime.
     pub fn build_offline(mut self) -> Result<Manager, SetupError> {
         self.check()?;
-        self.settings.invocation.install.get_or_insert_with(Install::default);
+        if !self.settings.invocation.is_offline() {
+            self.settings.invocation.subcommand = Some(Wired::Manifests(Install::default()));
+        }
         self.assemble(|builder| Ok(builder.offline()))
+    }
+
+    /// A manager that stores nothing and has no endpoints, to be asked for its [`plan`](Manager::plan).
+    ///
+    /// The settings are those of the release's Pods. Cancelling changes nothing.
+    pub async fn build_for_plan(mut self) -> Result<Manager, SetupError> {
+        self.is_for_plan = true;
+        self.connect().await
+    }
+
+    async fn connect(mut self) -> Result<Manager, SetupError> {
+        self.check()?;
+        let Settings { kubeconfig, context, .. } = &self.settings;
+        let connection = match self.connection.take() {
+            Some(given) => given,
+            None => Connection::Config(Box::new(
+                kubeconfig::load(kubeconfig.as_deref(), context.as_deref()).await?,
+            )),
+        };
+        self.assemble(|builder| match connection {
+            Connection::Config(config) => Ok(builder.connect(*config)?),
+            Connection::Client(client) => Ok(builder.borrow(client)),
+        })
     }
 
     fn check(&self) -> Result<(), SetupError> {
@@ -99,24 +127,19 @@ impl ManagerBuilder {
 
     /// Checks the settings, loads the kubeconfig and binds the endpoints. No server is contacted.
     ///
-    /// Under the `manifests` subcommand it is [`build_offline`](Self::build_offline). Cancelling changes nothing.
+    /// Under `manifests` and `detach-crds` it is [`build_offline`](Self::build_offline), and under `plan` it is
+    /// [`build_for_plan`](Self::build_for_plan). Cancelling changes nothing.
     pub async fn build(mut self) -> Result<Manager, SetupError> {
-        if self.settings.invocation.install.is_some() {
+        let settings = self.settings.clone();
+        if let Some(Wired::Plan { installed, .. }) = settings.invocation.subcommand.clone() {
+            self.settings.kubeconfig = installed.kubeconfig.or(settings.kubeconfig);
+            self.settings.context = installed.context.or(settings.context);
+            return self.build_for_plan().await;
+        }
+        if settings.invocation.is_offline() {
             return self.build_offline();
         }
-        self.check()?;
-        let settings = self.settings.clone();
-        let connection = match self.connection.take() {
-            Some(given) => given,
-            None => Connection::Config(Box::new(
-                kubeconfig::load(settings.kubeconfig.as_deref(), settings.context.as_deref())
-                    .await?,
-            )),
-        };
-        let mut manager = self.assemble(|builder| match connection {
-            Connection::Config(config) => Ok(builder.connect(*config)?),
-            Connection::Client(client) => Ok(builder.borrow(client)),
-        })?;
+        let mut manager = self.connect().await?;
         let mut metrics_tls =
             manager.load_certificates().await?.map(|certificate| certificate.acceptor());
         for (endpoint, flag, address) in [
@@ -132,7 +155,8 @@ impl ManagerBuilder {
                 handshake_errors: None,
             }));
         }
-        tracing::info!(name = manager.program(), version = VERSION, "starting");
+        let version = settings.invocation.version.as_deref();
+        tracing::info!(name = manager.program(), version, watchkeep = VERSION, "starting");
         if !settings.namespaces.is_empty() {
             tracing::info!(namespaces = ?settings.namespaces, "watching only these namespaces");
         }
@@ -152,19 +176,31 @@ impl ManagerBuilder {
         self,
         connect: impl FnOnce(ClientBuilder) -> Result<Client, SetupError>,
     ) -> Result<Manager, SetupError> {
-        let Self { mut settings, name, shard, registry, .. } = self;
-        settings.leader_elect &= !settings.dry_run;
-        let settings = Arc::new(settings);
+        let Self { settings, name, shard, registry, is_for_plan, .. } = self;
+        let finished = |settings: Settings| {
+            Arc::new(Settings {
+                leader_elect: settings.leader_elect && !settings.dry_run,
+                ..settings
+            })
+        };
+        let pod_settings = finished(settings.clone());
+        let settings =
+            if is_for_plan { finished(settings.for_plan()) } else { pod_settings.clone() };
         let registry = registry.map_or_else(process_registry, Ok)?;
         let host = gethostname::gethostname();
         let host = host.to_string_lossy().replace(|c: char| !c.is_ascii_graphic(), "-");
         let identity = format!("{host}_{}", uuid::Uuid::new_v4());
         let program = name.as_deref().unwrap_or(DEFAULT_NAME);
-        let user_agent = format!("{program}/{VERSION} ({identity})");
-        register_build_info(&registry, program)?;
+        let version = settings.invocation.version.as_deref().unwrap_or("unknown");
+        let user_agent = format!("{program}/{version} ({identity})");
+        register_build_info(&registry, program, version)?;
         registry.register(Box::new(logging::DROPPED_LINES.clone()))?;
         let fence = Fence::new(settings.leader_elect);
-        let connector = Connector::new(settings.clone(), user_agent, fence.clone(), &registry)?;
+        let mut connector =
+            Connector::new(settings.clone(), program, user_agent, fence.clone(), &registry)?;
+        if is_for_plan {
+            connector.dry_run = connector.dry_run.map(DryRun::recording);
+        }
         Ok(Manager {
             environment: Environment {
                 cluster: connector.add("local", &settings.namespaces, connect)?,
@@ -174,23 +210,31 @@ impl ManagerBuilder {
                 role: watch::Sender::new(Role::Candidate),
                 stop: CancellationToken::new(),
                 is_stepped: false,
+                shard,
+                own_statuses: Default::default(),
+                directory: Directory::default(),
+                scope: None,
+                workers: TaskTracker::new(),
             },
             _log: logging::FlushOnDrop,
             election_metrics: ElectionMetrics::register(&registry)?,
+            scopes: ScopeReports::register(&registry)?,
+            pod_settings,
             connector,
             registry,
             listeners: Vec::new(),
             name,
             identity,
-            shard,
             fence,
             controllers: Vec::new(),
+            scope_sets: Vec::new(),
             tasks: Vec::new(),
             leader_tasks: Vec::new(),
             readiness: Checks::default(),
             liveness: Checks::default(),
             rules: Vec::new(),
             crds: Vec::new(),
+            monitoring: Default::default(),
             #[cfg(feature = "webhooks")]
             webhooks: Default::default(),
         })
@@ -234,10 +278,11 @@ fn self_signed() -> Result<ServingCertificate, SetupError> {
     Ok(certificate)
 }
 
-fn register_build_info(registry: &Registry, name: &str) -> prometheus::Result<()> {
-    let help = "Always 1. The labels are the program's name and watchkeep's version.";
+fn register_build_info(registry: &Registry, name: &str, version: &str) -> prometheus::Result<()> {
+    let help = "Always 1. The labels are the program's name and version, and watchkeep's version.";
     let labels = Opts::new("watchkeep_build_info", help).const_label("name", name);
-    let info = IntGauge::with_opts(labels.const_label("version", VERSION))?;
+    let labels = labels.const_label("program_version", version).const_label("version", VERSION);
+    let info = IntGauge::with_opts(labels)?;
     info.set(1);
     registry.register(Box::new(info))
 }

@@ -77,12 +77,11 @@ impl Election {
 }
 
 impl Manager {
+    /// With those of the sets of scopes, each of which may be named as a controller is.
     pub(super) fn controller_names(&self) -> Result<BTreeSet<&str>, RunError> {
-        let mut names = BTreeSet::new();
-        match self.controllers.iter().find(|controller| !names.insert(&*controller.name)) {
-            Some(twin) => Err(RunError::DuplicateName(twin.name.to_string())),
-            None => Ok(names),
-        }
+        self.check_statuses()?;
+        let controllers = distinct(self.controllers.iter().map(|controller| &*controller.name))?;
+        Ok(&controllers | &distinct(self.scope_sets.iter().map(|set| &*set.name))?)
     }
 
     pub(super) fn election(&mut self) -> Result<Election, RunError> {
@@ -106,7 +105,9 @@ impl Manager {
         }
         let (client, names) = (cluster.0.client.clone(), self.controller_names()?);
         let id = settings.leader_election_id.clone();
-        let id = id.unwrap_or_else(|| default_lease_name(self.name.as_deref(), names, &self.shard));
+        let id = id.unwrap_or_else(|| {
+            default_lease_name(self.name.as_deref(), names, &self.environment.shard)
+        });
         let lease = Key::new(
             settings.leader_election_namespace.as_deref().unwrap_or(client.default_namespace()),
             &id,
@@ -143,11 +144,24 @@ impl Manager {
         let split = self.controllers.iter().filter_map(|controller| {
             Some(format!("{}={}\n", controller.name, controller.grouping?))
         });
+        let sets = self.scope_sets.iter().filter(|set| set.is_partitioned);
         let namespaces = self.environment.settings.namespaces.iter();
         let lines = split
+            .chain(sets.map(|set| format!("scopes {}\n", set.name)))
             .chain(namespaces.map(|namespace| format!("namespace {namespace}\n")))
-            .chain((!self.shard.is_empty()).then(|| format!("selector {}\n", self.shard)));
+            .chain(
+                (!self.environment.shard.is_empty())
+                    .then(|| format!("selector {}\n", self.environment.shard)),
+            );
         hex::encode(&Sha256::digest(String::from_iter(BTreeSet::from_iter(lines)))[..8])
+    }
+}
+
+fn distinct<'a>(mut all: impl Iterator<Item = &'a str>) -> Result<BTreeSet<&'a str>, RunError> {
+    let mut names = BTreeSet::new();
+    match all.find(|name| !names.insert(*name)) {
+        Some(twin) => Err(RunError::DuplicateName(twin.into())),
+        None => Ok(names),
     }
 }
 

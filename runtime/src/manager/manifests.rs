@@ -1,7 +1,5 @@
 //! The YAML that installs a manager's program.
 
-use std::io::{ErrorKind, Write};
-
 use k8s_openapi::{
     api::{
         authentication::v1::TokenReview, authorization::v1::SubjectAccessReview,
@@ -14,16 +12,21 @@ use watchkeep_client::{Key, Kind};
 
 use super::Manager;
 use crate::{
-    RunError, SetupError,
+    SetupError,
     config::{Install, Part},
+    crd::migration,
     flags,
     manifests::{
-        Role, Rule,
+        Names, Role, Rule,
         Verb::*,
-        to_yaml,
-        workload::{self, Names, Port},
+        monitoring, to_yaml,
+        workload::{self, Port},
     },
+    scope::Example,
 };
+
+/// `kubectl apply` keeps a copy of an object in its annotations, which may take this much.
+const LARGEST_FOR_CLIENT_SIDE_APPLY: usize = 256 << 10;
 
 /// What webhooks add to an install.
 #[derive(Default)]
@@ -35,9 +38,12 @@ pub(super) struct Additions {
 
 impl Manager {
     /// Puts a CRD in the program's manifests, as in `manager.add_crd(Site::crd())`. It is not installed by this.
+    ///
+    /// The kind is then the program's own, and [`sync_object`](crate::Controller::sync_object) keeps its status.
     pub fn add_crd(&mut self, crd: CustomResourceDefinition) {
         self.crds.retain(|other| other.metadata.name != crd.metadata.name);
         self.crds.push(crd);
+        self.complete_crds();
     }
 
     /// Declares rights for the program's manifests, such as a task's. See [`Controller::needs`](crate::Controller::needs).
@@ -45,11 +51,22 @@ impl Manager {
         self.rules.extend(rules);
     }
 
-    /// Whether it has no cluster, and exists only to make the manifests.
+    /// Adds alerts of your own to the manifests, as a YAML list of Prometheus rules. Select with `job=~"JOB"`, which
+    /// becomes the install's job.
+    pub fn add_alerts(&mut self, rules: &'static str) {
+        self.monitoring.alerts.push(rules);
+    }
+
+    /// Adds panels of your own to the dashboard's first row, as a JSON list. Select with `job=~"$job"`.
+    pub fn add_panels(&mut self, panels: &'static str) {
+        self.monitoring.panels.push(panels);
+    }
+
+    /// Whether it has no cluster, and exists only for its wiring to be read.
     ///
-    /// Your `main` runs under the `manifests` subcommand as usual, so skip here what needs a cluster or a database.
+    /// Your `main` runs under `manifests` and `detach-crds` as usual, so skip here what needs a cluster or a database.
     pub fn is_offline(&self) -> bool {
-        self.environment.settings.invocation.install.is_some()
+        self.environment.settings.invocation.is_offline()
     }
 
     /// What `manifests --namespace NAMESPACE --image IMAGE` prints, as for a test to install.
@@ -63,11 +80,11 @@ impl Manager {
         self.render(&Install {
             namespace: Some(flags::namespace(namespace).map_err(invalid)?),
             image: Some(image.into()),
-            only: Vec::new(),
             arguments: Vec::from_iter(
-                self.environment.settings.leader_elect.then(|| "--leader-elect".into()),
+                self.pod_settings.leader_elect.then(|| "--leader-elect".into()),
             ),
             program: self.program().into(),
+            ..Install::default()
         })
     }
 
@@ -78,57 +95,78 @@ impl Manager {
 
     /// The roles in the manifests for this namespace, for a program that names and binds them itself.
     pub fn roles(&self, namespace: &str) -> Result<Vec<Role>, SetupError> {
-        let (_, webhooks) = self.webhook_manifests(&self.names(namespace))?;
-        let rules = [self.rules(namespace), webhooks.rules].concat();
-        Ok(Role::gather(rules, &self.environment.settings.namespaces))
+        self.roles_of(&self.names(namespace), &self.pod_settings.namespaces)
     }
 
-    pub(super) fn print_manifests(&self, install: &Install) -> Result<(), RunError> {
-        match std::io::stdout().write_all(self.render(install)?.as_bytes()) {
-            // A reader that stops early, as `head` does, is no failure.
-            Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(RunError::Print(error)),
-            _ => Ok(()),
+    /// The roles of a program that is confined to the `watched` namespaces, or to none.
+    pub(super) fn roles_of(
+        &self,
+        names: &Names,
+        watched: &[String],
+    ) -> Result<Vec<Role>, SetupError> {
+        let (_, webhooks) = self.webhook_manifests(names)?;
+        let mut examples = Vec::new();
+        for set in &self.scope_sets {
+            examples.extend(set.examples(&self.connector)?);
         }
+        let rules = [self.rules(&names.namespace, !watched.is_empty(), &examples), webhooks.rules];
+        Ok(Role::gather(rules.concat(), watched))
     }
 
-    fn render(&self, install: &Install) -> Result<String, SetupError> {
-        let settings = &self.environment.settings;
+    pub(super) fn render(&self, install: &Install) -> Result<String, SetupError> {
+        self.check_statuses()?;
         let names = self.names(install.namespace.as_deref().unwrap_or_default());
-        let (crds, webhooks) = self.webhook_manifests(&names)?;
-        let names_a_service = |crd: &Value| !crd["spec"]["conversion"]["webhook"].is_null();
-        if install.only != [Part::Crds] || crds.iter().any(names_a_service) {
+        if install.only != [Part::Crds] || self.has_conversion(&names)? {
             install.namespace.as_ref().ok_or_else(|| SetupError::Setting {
                 flag: "--namespace",
                 problem: "it is needed, as a CRD's conversion names the operator's Service".into(),
             })?;
             names.check()?;
         }
-
         let mut objects = Vec::new();
-        // A dry run is made beside an operator whose CRDs must stay.
-        if install.has(Part::Crds) && !settings.dry_run {
-            self.crds
-                .iter()
-                .zip(&crds)
-                .filter(|(_, printed)| !names_a_service(printed))
-                .for_each(|(crd, _)| warn_if_versions_differ(crd));
-            objects.extend(crds);
-        }
-        if install.has(Part::Roles) {
-            objects.extend(self.role_manifests(&names)?);
-        }
-        if install.has(Part::Workload) {
-            let image = install.image.as_deref().unwrap_or_default();
-            objects.extend(workload::manifests(&names, image, install, settings, webhooks.port)?);
-        }
-        if install.has(Part::Webhooks) {
-            objects.extend(webhooks.objects);
+        for part in install.parts() {
+            let printed = self.part(part, &names, install)?;
+            if part == Part::Crds {
+                printed.iter().for_each(warn_if_large);
+            }
+            objects.extend(printed);
         }
         Ok(to_yaml(&objects))
     }
 
-    fn names(&self, namespace: &str) -> Names {
-        Names { program: self.program().into(), namespace: namespace.into() }
+    pub(super) fn has_conversion(&self, names: &Names) -> Result<bool, SetupError> {
+        Ok(self.webhook_manifests(names)?.0.iter().any(names_a_service))
+    }
+
+    pub(super) fn part(
+        &self,
+        part: Part,
+        names: &Names,
+        install: &Install,
+    ) -> Result<Vec<Value>, SetupError> {
+        let (settings, (crds, webhooks)) = (&self.pod_settings, self.webhook_manifests(names)?);
+        Ok(match part {
+            // A dry run is made beside an operator whose CRDs must stay.
+            Part::Crds if settings.dry_run => Vec::new(),
+            Part::Crds => {
+                let plain = self.crds.iter().zip(&crds).filter(|(_, crd)| !names_a_service(crd));
+                plain.for_each(|(crd, _)| warn_if_versions_differ(crd));
+                crds
+            }
+            Part::Roles => self.role_manifests(names, &self.roles_of(names, &settings.namespaces)?),
+            Part::Workload => {
+                let image = install.image.as_deref().unwrap_or_default();
+                workload::manifests(names, image, install, settings, webhooks.port)?
+            }
+            Part::Webhooks => webhooks.objects,
+            Part::ServiceMonitor => Vec::from_iter(monitoring::service_monitor(names, settings)),
+            Part::Alerts => vec![self.monitoring.rule(names)?],
+            Part::Dashboard => vec![self.monitoring.dashboard(names)?],
+        })
+    }
+
+    pub(super) fn names(&self, namespace: &str) -> Names {
+        Names::new(self.program(), namespace)
     }
 
     #[cfg(not(feature = "webhooks"))]
@@ -136,43 +174,44 @@ impl Manager {
         Ok((self.crds.iter().map(|crd| serde_json::json!(crd)).collect(), Additions::default()))
     }
 
-    fn role_manifests(&self, names: &Names) -> Result<Vec<Value>, SetupError> {
-        let account = Key::new(&names.namespace, &names.program);
+    pub(super) fn role_manifests(&self, names: &Names, roles: &[Role]) -> Vec<Value> {
+        let account = Key::new(&names.namespace, &names.name);
         let mut objects = Vec::new();
-        for role in self.roles(&names.namespace)? {
+        for role in roles {
             let is_home = role.namespace.as_ref() == Some(&names.namespace);
-            let name = if is_home { names.program.clone() } else { names.qualified() };
+            let name = if is_home { names.name.clone() } else { names.qualified() };
             objects.extend(role.manifests(&name, Some(&account)));
         }
-        if self.environment.settings.metrics_secure {
-            let name = format!("{}-metrics-reader.{}", names.program, names.namespace);
+        if self.pod_settings.metrics_secure {
+            let name = format!("{}-metrics-reader.{}", names.name, names.namespace);
             let readers = Role::gather([Rule::get_url("/metrics")], &[]);
             objects.extend(readers.iter().flat_map(|role| role.manifests(&name, None)));
         }
-        Ok(objects)
+        objects
     }
 
-    fn rules(&self, namespace: &str) -> Vec<Rule> {
-        let (settings, informers) = (&self.environment.settings, self.cluster().factory().all());
+    fn rules(&self, namespace: &str, is_confined: bool, examples: &[Example]) -> Vec<Rule> {
+        let (settings, informers) = (&self.pod_settings, self.cluster().factory().all());
         let mut rules = Vec::new();
         for informer in &informers {
             let rule = |query| Rule::on_watched(informer.kind(), &query, &[List, Watch]);
             rules.extend(informer.queries().into_iter().map(rule));
         }
-        for controller in &self.controllers {
-            rules.extend(controller.rights.rules(&informers, |kind| self.defines_status_of(kind)));
+        let own = self.controllers.iter().map(|controller| &controller.rights);
+        for rights in own.chain(examples.iter().flat_map(Example::rights)) {
+            rules.extend(rights.rules(&informers, |kind| self.defines_status_of(kind)));
         }
         rules.extend(self.rules.iter().cloned());
         if !self.leader_tasks.is_empty() {
             let events = Rule::on::<Event>(&[Create, Patch]);
             // An Event goes where its object is, which may be outside `--namespace`.
-            let places = self
-                .rules
-                .iter()
-                .filter_map(Rule::namespace_of_events)
-                .filter(|_| !settings.namespaces.is_empty());
+            let places =
+                self.rules.iter().filter_map(Rule::namespace_of_events).filter(|_| is_confined);
             rules.extend(places.map(|namespace| events.clone().in_namespace(namespace)));
             rules.push(events);
+        }
+        for crd in self.own_crds().iter().filter(|crd| migration::applies_to(crd, settings)) {
+            rules.extend(migration::rules(crd, namespace, is_confined));
         }
         if settings.leader_elect {
             let namespace = settings.leader_election_namespace.as_deref().unwrap_or(namespace);
@@ -190,10 +229,18 @@ impl Manager {
     }
 
     fn defines_status_of(&self, kind: &Kind) -> bool {
-        let defined = self.crds.iter().filter(|crd| crd.metadata.name == Some(kind.to_string()));
-        let mut subresources =
-            defined.flat_map(|crd| &crd.spec.versions).flat_map(|version| &version.subresources);
-        subresources.any(|subresources| subresources.status.is_some())
+        self.environment.own_statuses.contains(&kind.to_string())
+    }
+}
+
+fn names_a_service(crd: &Value) -> bool {
+    !crd["spec"]["conversion"]["webhook"].is_null()
+}
+
+fn warn_if_large(crd: &Value) {
+    if crd.to_string().len() > LARGEST_FOR_CLIENT_SIDE_APPLY {
+        let crd = crd["metadata"]["name"].as_str();
+        tracing::warn!(crd, "it is too large for `kubectl apply` without --server-side");
     }
 }
 

@@ -4,18 +4,22 @@ mod builder;
 mod election;
 mod handle;
 mod manifests;
+mod plan;
 mod run;
+mod scopes;
+mod statuses;
 mod stepper;
+mod subcommands;
 #[cfg(feature = "webhooks")]
 mod webhooks;
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use prometheus::Registry;
 use tracing::Instrument;
-use watchkeep_informer::{Informer, Informers, Object, Query, Selector};
+use watchkeep_informer::{Informer, Informers, Object, Query};
 
 pub use self::{
     builder::ManagerBuilder,
@@ -29,8 +33,10 @@ use crate::{
         logging::FlushOnDrop,
     },
     controller::Environment,
+    crd::Crd,
     lease::{ElectionMetrics, Fence},
-    manifests::Rule,
+    manifests::{Rule, monitoring::Monitoring},
+    scope::{ScopeReports, ScopeSet},
     server::{Checks, Endpoint, Listener},
 };
 
@@ -39,21 +45,25 @@ use crate::{
 #[debug("Manager({identity:?}, {controllers:?})")]
 pub struct Manager {
     environment: Environment,
+    /// What the manifests follow. Only in a plan do they differ from the environment's settings.
+    pod_settings: Arc<Settings>,
     connector: Connector,
     registry: Registry,
     listeners: Vec<Listener>,
     name: Option<String>,
     identity: String,
-    shard: Selector,
     fence: Fence,
     election_metrics: ElectionMetrics,
     controllers: Vec<Runnable>,
+    scope_sets: Vec<ScopeSet>,
+    scopes: ScopeReports,
     tasks: Vec<Task>,
     leader_tasks: Vec<Task>,
     readiness: Checks,
     liveness: Checks,
     rules: Vec<Rule>,
     crds: Vec<CustomResourceDefinition>,
+    monitoring: Monitoring,
     #[cfg(feature = "webhooks")]
     webhooks: crate::webhook::Webhooks,
     /// However the manager ends, its last lines are written before the program prints the error and exits.
@@ -71,7 +81,7 @@ pub struct Addresses {
     pub metrics: Option<SocketAddr>,
     /// `/healthz` and `/readyz`.
     pub probes: Option<SocketAddr>,
-    /// `/debug/queues` and `/debug/informers`.
+    /// The pages under `/debug`.
     pub debug: Option<SocketAddr>,
 }
 
@@ -82,7 +92,17 @@ impl Manager {
     /// then [`Logging::init`](crate::Logging::init) and `builder(settings).name(program).build()`.
     /// Cancelling leaves the logging installed.
     pub async fn from_args(program: &str) -> Result<Self, SetupError> {
-        let StandardFlags { settings, logging } = flags::parse(program);
+        Self::from_standard_flags(program, None).await
+    }
+
+    /// As [`from_args`](Self::from_args), with your version for `--version`, the log, the metrics and the chart. It is
+    /// usually `env!("CARGO_PKG_VERSION")`.
+    pub async fn from_args_with_version(program: &str, version: &str) -> Result<Self, SetupError> {
+        Self::from_standard_flags(program, Some(version)).await
+    }
+
+    async fn from_standard_flags(program: &str, version: Option<&str>) -> Result<Self, SetupError> {
+        let StandardFlags { settings, logging } = flags::parse_with_version(program, version);
         logging.init()?;
         Self::builder(settings).name(program).build().await
     }
@@ -109,6 +129,14 @@ impl Manager {
         self.informers().of().start()
     }
 
+    /// The shared informer of just those objects of `K` that this program has applied as [children](Cx::children_of).
+    ///
+    /// Pass it to `owns` and `prune`. It selects by the label `watchkeep/child-of`, so other people's objects cost no
+    /// memory. A child that lacks the label gets it back at its next apply, and a prune still finds it.
+    pub fn children<K: Object<DynamicType = ()>>(&self) -> Informer<K> {
+        self.cluster().children()
+    }
+
     /// The factory of informers, for selectors, namespaces, transforms and dynamic kinds.
     pub fn informers(&self) -> &Informers {
         self.cluster().informers()
@@ -126,7 +154,7 @@ impl Manager {
 
     /// The primary objects that this process serves: see [`ManagerBuilder::shard`].
     pub fn shard(&self) -> Query {
-        Query::all().labels(self.shard.clone())
+        Query::all().labels(self.environment.shard.clone())
     }
 
     /// The registry behind `/metrics`.
@@ -151,6 +179,7 @@ impl Manager {
     /// Adds a controller. Its name must be unique in this manager.
     pub fn add(&mut self, controller: Runnable) {
         self.controllers.push(controller);
+        self.complete_crds();
     }
 
     /// Adds a task that runs from the start on every replica, leading or not.
@@ -219,6 +248,18 @@ impl Manager {
         F: Future<Output = Result<()>> + Send + 'static,
     {
         self.liveness.add(name, check);
+    }
+
+    /// The CRDs that have been added, each with its conversion.
+    fn own_crds(&self) -> Vec<Crd> {
+        let with_conversion = |crd: &CustomResourceDefinition| {
+            #[cfg(feature = "webhooks")]
+            let convert = self.webhooks.conversion_of(crd);
+            #[cfg(not(feature = "webhooks"))]
+            let convert = None;
+            Crd::new(crd.clone(), convert)
+        };
+        self.crds.iter().map(with_conversion).collect()
     }
 
     fn program(&self) -> &str {

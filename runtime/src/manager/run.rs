@@ -7,8 +7,9 @@ use tokio::{task::JoinSet, time::timeout};
 
 use super::Manager;
 use crate::{
-    Connector, RunError,
+    Connector, RunError, SetupError,
     controller::{Environment, Running},
+    crd::migration::{self, Migration, MigrationMetrics},
     server::{Authorizer, Pages},
 };
 
@@ -27,13 +28,15 @@ impl Manager {
     /// unreachable server or a cache that does not sync never ends it. Cancelling stops everything at once, and
     /// leaves the Lease to expire.
     ///
-    /// Under the `manifests` subcommand it prints the manifests and returns.
+    /// Under `manifests`, `plan` or `detach-crds` it does that and returns. A plan with findings ends the process.
     pub async fn run_until(mut self, shutdown: impl Future<Output = ()>) -> Result<(), RunError> {
         self.controller_names()?;
-        if let Some(install) = &self.environment.settings.invocation.install {
-            return self.print_manifests(install);
+        if let Some(subcommand) = self.environment.settings.invocation.subcommand.clone() {
+            // Boxed, so that a manager that runs does not carry their state.
+            return Box::pin(self.run_subcommand(subcommand)).await;
         }
         let mut election = self.election()?;
+        self.add_migrations()?;
         #[cfg(feature = "webhooks")]
         let (webhooks, drained) = self.start_webhooks().await?.unzip();
         #[cfg(not(feature = "webhooks"))]
@@ -47,7 +50,9 @@ impl Manager {
             informers: connector.informer_metrics.clone(),
             client: environment.cluster.0.client.clone(),
             needs: Vec::new(),
-            queues: Vec::new(),
+            controllers: environment.directory.clone(),
+            scopes: self.scopes,
+            pod_uid: environment.settings.pod_uid.clone(),
             election: None,
             partitions: None,
             fence,
@@ -62,12 +67,16 @@ impl Manager {
         };
         let (mut controller_tasks, mut controller_needs) =
             (JoinSet::from_iter(self.leader_tasks), Vec::new());
+        let mut entries = Vec::new();
         for controller in controllers {
-            let name = controller.name.clone();
-            let Running { needs, report, task, .. } = controller.prepare(&environment);
-            controller_needs.push((name, needs));
-            pages.queues.push(report);
+            let Running { entry, task } = controller.prepare(&environment);
+            controller_needs.push((entry.name.clone(), entry.needs.clone()));
+            entries.push(entry);
             controller_tasks.spawn(task.map(Ok));
+        }
+        for set in self.scope_sets {
+            controller_needs.extend(set.as_reader());
+            controller_tasks.spawn(set.start(&environment, &connector, &pages.scopes));
         }
         pages.needs.clone_from(&controller_needs);
         election.show_on(&mut pages);
@@ -92,6 +101,22 @@ impl Manager {
             drained.cancelled().await;
         }
         outcome
+    }
+
+    fn add_migrations(&mut self) -> Result<(), SetupError> {
+        let settings = self.environment.settings.clone();
+        let mut crds = self.own_crds();
+        crds.retain(|crd| migration::applies_to(crd, &settings));
+        if crds.is_empty() {
+            return Ok(());
+        }
+        let metrics = MigrationMetrics::register(&self.registry)?;
+        for crd in crds {
+            let client = self.cluster().0.client.clone();
+            let migration = Migration::new(crd, client, self.program(), &settings, &metrics);
+            self.add_leader_task("storage-migration", async move |_| migration.run().await);
+        }
+        Ok(())
     }
 }
 

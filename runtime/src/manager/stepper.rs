@@ -11,10 +11,11 @@ use watchkeep_informer::untyped::AnyInformer;
 
 use super::Manager;
 use crate::{
-    Connector, QueueKey, RunError, Step,
+    Cluster, Connector, QueueKey, RunError, Step,
     caches::equals_server,
-    controller::{Running, Stepping},
+    controller::{Directory, Entry, Running},
     lease::Role,
+    scope::{ScopeReports, State},
 };
 
 /// How long a cache may take to fill, or to catch up with the server.
@@ -30,8 +31,12 @@ const MOST_ROUNDS: usize = 30;
 #[derive(derive_more::Debug)]
 #[debug("Stepper")]
 pub struct Stepper {
-    controllers: Vec<(Arc<str>, Arc<dyn Stepping>)>,
-    connector: Connector,
+    /// The manager's own. The directory has those of scopes too.
+    controllers: Vec<Arc<Entry>>,
+    pub(super) directory: Directory,
+    pub(super) scopes: ScopeReports,
+    cluster: Cluster,
+    pub(super) connector: Connector,
     tasks: JoinSet<Result<(), RunError>>,
 }
 
@@ -84,24 +89,32 @@ impl Manager {
         }
         #[cfg(feature = "webhooks")]
         self.start_webhooks().await.map_err(RunError::from)?;
+        let stepper = self.into_stepper();
+        stepper.started().await?;
+        Ok(stepper)
+    }
+
+    pub(super) fn into_stepper(self) -> Stepper {
         let Self { mut environment, connector, controllers, tasks, leader_tasks, .. } = self;
         environment.is_stepped = true;
         environment.role.send_replace(Role::Leader);
         let mut stepper = Stepper {
             controllers: Vec::new(),
+            directory: environment.directory.clone(),
+            scopes: self.scopes,
+            cluster: environment.cluster.clone(),
             connector,
             tasks: tasks.into_iter().chain(leader_tasks).collect(),
         };
         for controller in controllers {
-            let name = controller.name.clone();
-            let Running { needs, stepping, task, .. } = controller.prepare(&environment);
+            let Running { entry, task } = controller.prepare(&environment);
             stepper.tasks.spawn(task.map(Ok));
-            if timeout(CACHE_DEADLINE, stepping.started()).await.is_err() {
-                return Err(StepError::CacheBehind(unsynced(&needs)));
-            }
-            stepper.controllers.push((name, stepping));
+            stepper.controllers.push(entry);
         }
-        Ok(stepper)
+        for set in self.scope_sets {
+            stepper.tasks.spawn(set.start(&environment, &stepper.connector, &stepper.scopes));
+        }
+        stepper
     }
 }
 
@@ -116,10 +129,10 @@ fn unsynced(informers: &[AnyInformer]) -> String {
 }
 
 impl Stepper {
-    /// Runs one sync of `key`, whether or not it is queued.
+    /// Runs one sync of `key`, whether or not it is queued. The controllers of scopes are left to [`settle`](Self::settle).
     pub async fn sync(&mut self, controller: &str, key: impl QueueKey) -> Result<Step, StepError> {
-        let named = self.controllers.iter().find(|(name, _)| **name == *controller);
-        let sync = named.and_then(|(_, stepping)| stepping.clone().sync(&key));
+        let named = self.controllers.iter().find(|entry| *entry.name == *controller);
+        let sync = named.and_then(|entry| entry.stepping.clone().sync(&key));
         let sync = sync.ok_or_else(|| StepError::NoSuchController(controller.into()))?;
         self.catch_up().await?;
         Ok(sync.await)
@@ -133,8 +146,8 @@ impl Stepper {
         for _ in 0..MOST_ROUNDS {
             self.catch_up().await?;
             let before = steps.len();
-            for (_, controller) in &self.controllers {
-                steps.extend(controller.clone().sync_queued().await);
+            for controller in self.directory.all() {
+                steps.extend(controller.stepping.clone().sync_queued().await);
             }
             if steps.len() == before {
                 return Ok(steps);
@@ -156,7 +169,29 @@ impl Stepper {
         while let Some(ended) = self.tasks.try_join_next() {
             ended.map_err(RunError::Task)??;
         }
-        let clusters = self.connector.clusters();
+        // The objects of the manager's cluster decide which scopes, and so which other clusters, there are.
+        Self::equal_servers(std::slice::from_ref(&self.cluster)).await?;
+        self.started().await?;
+        let mut others = self.connector.clusters();
+        others.retain(|other| !Arc::ptr_eq(&other.0, &self.cluster.0));
+        Self::equal_servers(&others).await
+    }
+
+    /// Waits until each scope has followed its item, and each controller has queued its first triggers.
+    async fn started(&self) -> Result<(), StepError> {
+        // The sync timeout ends each set-up.
+        while self.scopes.all().iter().any(|scope| scope.state == State::Starting) {
+            sleep(BETWEEN_LOOKS).await;
+        }
+        for controller in self.directory.all() {
+            if timeout(CACHE_DEADLINE, controller.stepping.started()).await.is_err() {
+                return Err(StepError::CacheBehind(unsynced(&controller.needs)));
+            }
+        }
+        Ok(())
+    }
+
+    async fn equal_servers(clusters: &[Cluster]) -> Result<(), StepError> {
         let informers =
             clusters.iter().flat_map(|cluster| repeat(cluster).zip(cluster.factory().all()));
         for (cluster, informer) in Vec::from_iter(informers) {

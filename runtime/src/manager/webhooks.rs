@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{Manager, manifests::Additions};
 use crate::{
     SetupError,
-    manifests::workload::{Names, Port},
+    manifests::{Names, workload::Port},
     webhook::{Conversion, Serving, Webhook, Webhooks},
 };
 
@@ -24,10 +24,7 @@ impl Manager {
     pub(super) async fn start_webhooks(&mut self) -> Result<Option<Serving>, SetupError> {
         self.webhooks.take_schemas_from(&self.crds);
         let (webhooks, cluster) = (std::mem::take(&mut self.webhooks), self.cluster().clone());
-        let names = Names {
-            program: self.program().into(),
-            namespace: cluster.0.client.default_namespace().into(),
-        };
+        let names = self.names(cluster.0.client.default_namespace());
         let (settings, stop) = (self.environment.settings.clone(), self.environment.stop.clone());
         let Some((serving, task)) =
             webhooks.start(&names, &cluster, &settings, &self.registry, stop).await?
@@ -43,7 +40,7 @@ impl Manager {
         &self,
         names: &Names,
     ) -> Result<(Vec<Value>, Additions), SetupError> {
-        let (settings, webhooks) = (&self.environment.settings, &self.webhooks);
+        let (settings, webhooks) = (&self.pod_settings, &self.webhooks);
         let mut crds = Vec::from_iter(self.crds.iter().map(|crd| json!(crd)));
         if !webhooks.are_served(settings) {
             // A dry run must not unregister the webhooks of the operator beside it.
@@ -60,18 +57,17 @@ impl Manager {
                 problem: "a Service needs a fixed port that is not on loopback".into(),
             })?;
         webhooks.configure_conversions(names, &self.crds, &mut crds)?;
+        let has_own_certificates = settings.webhook_cert_dir.is_none();
+        let mut objects = webhooks.manifests(names, &settings.namespaces);
+        objects.extend(has_own_certificates.then(|| Webhooks::name_marker(names)));
         let additions = Additions {
-            rules: if settings.webhook_cert_dir.is_none() {
-                webhooks.rules(names)
-            } else {
-                Vec::new()
-            },
+            rules: if has_own_certificates { webhooks.rules(names) } else { Vec::new() },
             port: Some(Port {
                 name: "webhooks",
                 number,
                 certificate: settings.webhook_cert_dir.clone(),
             }),
-            objects: webhooks.manifests(names, &settings.namespaces),
+            objects,
         };
         Ok((crds, additions))
     }

@@ -89,6 +89,26 @@ impl Rule {
         Self::on_kind(&Kind::of::<DynamicObject>(resource), verbs)
     }
 
+    /// On every kind, as for children whose kinds are known only from their manifests.
+    pub fn on_any_kind(verbs: &[Verb]) -> Self {
+        Self { reach: Reach::Watched, ..Self::on_resource("*", "*", verbs) }
+    }
+
+    /// To act [as any user](crate::Cx::as_user), or as the one that is [`named`](Self::named).
+    pub fn impersonate_users() -> Self {
+        Self::on_resource("", "users", &[Verb::Impersonate])
+    }
+
+    /// To give such a user any group, even `system:masters`, or the one that is [`named`](Self::named).
+    pub fn impersonate_groups() -> Self {
+        Self::on_resource("", "groups", &[Verb::Impersonate])
+    }
+
+    fn on_resource(group: &str, resource: &str, verbs: &[Verb]) -> Self {
+        let target = Target::Objects { group: group.into(), resource: resource.into(), name: None };
+        Self { target, verbs: verbs.iter().copied().collect(), reach: Reach::Cluster }
+    }
+
     /// To read a path that is no resource, such as `/version`.
     pub fn get_url(path: &str) -> Self {
         Self { target: Target::Url(path.into()), verbs: [Verb::Get].into(), reach: Reach::Cluster }
@@ -113,18 +133,15 @@ impl Rule {
     }
 
     pub(crate) fn on_kind(kind: &Kind, verbs: &[Verb]) -> Self {
-        let ApiResource { group, plural, .. } = kind.resource.clone();
-        Self {
-            target: Target::Objects { group, resource: plural, name: None },
-            verbs: verbs.iter().copied().collect(),
-            reach: if kind.is_cluster_scoped() { Reach::Cluster } else { Reach::Watched },
-        }
+        let reach = if kind.is_cluster_scoped() { Reach::Cluster } else { Reach::Watched };
+        Self { reach, ..Self::on_resource(&kind.resource.group, &kind.resource.plural, verbs) }
     }
 
     /// On the objects that a watch covers.
     pub(crate) fn on_watched(kind: &Kind, query: &Query, verbs: &[Verb]) -> Self {
         let rule = query.only_name().into_iter().fold(Self::on_kind(kind, verbs), Self::named);
-        query.only_namespace().into_iter().fold(rule.cluster_wide(), Self::in_namespace)
+        let rule = if query.is_cluster_wide() { rule.cluster_wide() } else { rule };
+        query.only_namespace().into_iter().fold(rule, Self::in_namespace)
     }
 
     pub(crate) fn subresource(mut self, subresource: &str) -> Self {

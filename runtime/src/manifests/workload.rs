@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::yaml::without_nulls;
+use super::Names;
 use crate::{
     Settings, SetupError,
     config::{Install, flags::Address, variables},
@@ -14,44 +14,6 @@ use crate::{
 const GRACE_MARGIN: Duration = Duration::from_secs(10);
 /// For kube-proxy to route to a Pod that has turned ready, before a rollout ends or stops an old Pod.
 const ROUTING_DELAY: Duration = Duration::from_secs(5);
-
-/// A program in a namespace, and the names of its objects.
-#[derive(Clone)]
-pub(crate) struct Names {
-    pub program: String,
-    pub namespace: String,
-}
-
-impl Names {
-    /// For objects outside the namespace. A namespace has no dot, so two installs never share such a name.
-    pub fn qualified(&self) -> String {
-        format!("{}.{}", self.program, self.namespace)
-    }
-
-    /// A Service's name is the strictest of all.
-    pub fn check(&self) -> Result<(), SetupError> {
-        let name = &self.program;
-        if name.len() <= 50
-            && name.starts_with(|c: char| c.is_ascii_lowercase())
-            && !name.contains('.')
-        {
-            return Ok(());
-        }
-        let problem = "to name a Service it must begin with a letter, and have no '.' and at most 50 characters".into();
-        Err(SetupError::Setting { flag: "the manager's name", problem })
-    }
-
-    pub fn labels(&self) -> Value {
-        json!({"app.kubernetes.io/name": self.program})
-    }
-
-    pub fn object(&self, api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
-        let metadata = json!({"name": name, "namespace": self.namespace, "labels": self.labels()});
-        without_nulls(
-            json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec}),
-        )
-    }
-}
 
 /// A port of the container, and the folder in which it expects a certificate from the Secret `PROGRAM-NAME-tls`.
 pub(crate) struct Port {
@@ -67,7 +29,7 @@ pub(crate) fn manifests(
     settings: &Settings,
     webhooks: Option<Port>,
 ) -> Result<Vec<Value>, SetupError> {
-    let (name, labels) = (&names.program, names.labels());
+    let (name, labels) = (&names.name, names.labels());
     let metrics = settings.metrics_bind_address.exposed_port();
     let probes = settings.health_probe_bind_address.exposed_port();
     if probes.is_none() && settings.health_probe_bind_address != Address::Off {
@@ -137,7 +99,7 @@ fn pod(
     settings: &Settings,
     ports: &[Port],
 ) -> Value {
-    let name = &names.program;
+    let name = &names.name;
     let probe = |path, period| {
         let probe = json!({"httpGet": {"path": path, "port": "probes"}, "periodSeconds": period, "timeoutSeconds": 5});
         ports.iter().any(|port| port.name == "probes").then_some(probe)
@@ -149,16 +111,20 @@ fn pod(
         })
         .unzip();
     let variable = |flag| variables::of_flag(&install.program, flag);
-    let revision = ports.iter().any(|port| port.name == "webhooks").then(|| {
-        let hash = json!({"fieldPath": "metadata.labels['pod-template-hash']"});
-        json!({"name": variable("webhook-revision"), "valueFrom": {"fieldRef": hash}})
-    });
+    let webhooks = ports.iter().find(|port| port.name == "webhooks");
+    // The server takes a `fieldRef` as one value. Without its default, a second applier would conflict with the first.
+    let field = |flag, path| json!({"name": variable(flag), "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": path}}});
+    let revision =
+        webhooks.map(|_| field("webhook-revision", "metadata.labels['pod-template-hash']"));
+    let configuration = (webhooks.filter(|port| port.certificate.is_none()))
+        .map(|_| json!({"name": variable("webhook-configuration"), "value": names.qualified()}));
+    let uid = field("pod-uid", "metadata.uid");
     let container = json!({
-        "name": name,
+        "name": names.program,
         "image": image,
         // The kubelet would expand `$(NAME)`, and reads `$$` as `$`.
         "args": Vec::from_iter(install.arguments.iter().map(|argument| argument.replace('$', "$$"))),
-        "env": [{"name": variable("log-format"), "value": "json"}, revision],
+        "env": [{"name": variable("log-format"), "value": "json"}, uid, revision, configuration],
         "ports": Value::from_iter(ports.iter().map(|port| json!({"name": port.name, "containerPort": port.number}))),
         "livenessProbe": probe("/healthz", 20),
         "readinessProbe": probe("/readyz", 5),

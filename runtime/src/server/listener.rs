@@ -44,6 +44,11 @@ pub(crate) struct Listener {
     pub handshake_errors: Option<IntCounter>,
 }
 
+/// Whether both ends of a request's connection are on loopback, as with port forwarding. A service mesh's proxy
+/// connects to the Pod's own address.
+#[derive(Clone, Copy)]
+pub(super) struct IsLocal(pub bool);
+
 /// What a connection is doing, which decides when it is closed. Each request has it as an extension.
 pub(crate) type SharedActivity = Arc<Mutex<Activity>>;
 
@@ -110,6 +115,10 @@ struct Server {
 impl Server {
     async fn serve(self: Arc<Self>, stream: TcpStream, activity: SharedActivity) {
         let _ = stream.set_nodelay(true);
+        let ends = [stream.local_addr(), stream.peer_addr()];
+        let is_local = ends
+            .iter()
+            .all(|end| end.as_ref().is_ok_and(|end| end.ip().to_canonical().is_loopback()));
         let stream = match &self.tls {
             Some(tls) => match self.handshake(tls, stream).await {
                 Some(stream) => Either::Left(stream),
@@ -120,6 +129,7 @@ impl Server {
         let answer = service_fn(|mut request: http::Request<Incoming>| async {
             activity.lock().latest = Instant::now();
             request.extensions_mut().insert(activity.clone());
+            request.extensions_mut().insert(IsLocal(is_local));
             let Ok(mut response) = self.router.clone().oneshot(request).await;
             *activity.lock() = Activity::idle(true);
             // The API server's next connection goes to a replica that stays.

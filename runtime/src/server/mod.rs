@@ -4,6 +4,7 @@ mod authorizer;
 mod checks;
 mod listener;
 mod pages;
+mod questions;
 mod readiness;
 pub(crate) mod tls;
 

@@ -18,12 +18,14 @@ use super::{
     authorizer::Authorizer,
     checks::Checks,
     listener::Endpoint,
-    readiness::{Problems, WebhookReadiness},
+    questions::Questions,
+    readiness::{Problems, WebhookReadiness, waits_for},
 };
 use crate::{
-    controller::QueueReport,
+    controller::{Directory, Entry},
     lease::{ElectionProblem, Fence, Problem},
     partitions::SharedReport,
+    scope::ScopeReports,
 };
 
 /// How far past its renew deadline a leader may seem to be before it counts as hung.
@@ -34,7 +36,9 @@ pub(crate) struct Pages {
     pub informers: InformerMetrics,
     pub client: watchkeep_client::Client,
     pub needs: Vec<(Arc<str>, Vec<AnyInformer>)>,
-    pub queues: Vec<Box<dyn Fn() -> QueueReport + Send + Sync>>,
+    pub controllers: Directory,
+    pub scopes: ScopeReports,
+    pub pod_uid: Option<String>,
     pub election: Option<ElectionProblem>,
     pub partitions: Option<SharedReport>,
     pub fence: Fence,
@@ -47,13 +51,18 @@ pub(crate) struct Pages {
 
 impl Pages {
     pub fn router(self: &Arc<Self>, endpoint: Endpoint) -> Router {
+        let questions =
+            Questions { controllers: self.controllers.clone(), scopes: self.scopes.clone() };
         let router = match endpoint {
             Endpoint::Metrics => Router::new().route("/metrics", get(metrics)),
-            Endpoint::Probes => {
-                Router::new().route("/healthz", get(healthz)).route("/readyz", get(readyz))
-            }
+            Endpoint::Probes => Router::new()
+                .route("/healthz", get(healthz))
+                .route("/readyz", get(readyz))
+                .merge(questions.for_those_who_can_reach_the_pod(self.pod_uid.clone())),
             Endpoint::Debug => Router::new()
+                .merge(questions.explain())
                 .route("/debug/queues", get(queues))
+                .route("/debug/scopes", get(scopes))
                 .route("/debug/partitions", get(partitions))
                 .route("/debug/informers", get(informers)),
             Endpoint::Webhooks => Router::new(),
@@ -104,7 +113,26 @@ async fn readyz(State(pages): State<Arc<Pages>>) -> (StatusCode, String) {
 }
 
 async fn queues(State(pages): State<Arc<Pages>>) -> Response {
-    json_page(pages.queues.iter().map(|report| json!(report())).collect())
+    let queue = |controller: Arc<Entry>| {
+        let mut page = json!((controller.report)());
+        page["scope"] = json!(controller.scope);
+        page["waitsFor"] = json!(waits_for(&controller.name, &controller.needs));
+        page
+    };
+    json_page(pages.controllers.all().into_iter().map(queue).collect())
+}
+
+async fn scopes(State(pages): State<Arc<Pages>>) -> Response {
+    let scopes = pages.scopes.all().into_iter().map(|scope| {
+        json!({
+            "set": scope.set,
+            "name": scope.name,
+            "state": scope.state.name(),
+            "error": scope.error,
+            "waitsFor": waits_for(&scope.name, &scope.caches),
+        })
+    });
+    json_page(scopes.collect())
 }
 
 async fn partitions(State(pages): State<Arc<Pages>>) -> Result<Response, StatusCode> {
@@ -119,6 +147,7 @@ fn informer_json(report: Report) -> Value {
     let watches = report.scopes.iter().map(|scope| {
         let status = match scope.status {
             Status::Synced => "synced",
+            Status::Failing(_) if scope.is_absent => "absent",
             Status::Failing(_) => "failing",
             _ => "pending",
         };

@@ -20,6 +20,9 @@ pub(crate) struct WebhookReadiness {
     pub converted: Vec<Kind>,
     /// Why it has no certificate that is trusted, if it has none.
     pub certificate: Arc<Mutex<Option<String>>>,
+    /// What does not call it, and should. It counts as a controller's fault, so that deleting one configuration in an
+    /// emergency stops no other.
+    pub mismatch: Arc<Mutex<Option<String>>>,
     pub degraded: IntGauge,
     /// Whether this replica has, or an earlier one from the same Pod template.
     pub has_been_ready: watch::Sender<bool>,
@@ -52,6 +55,8 @@ impl Problems {
         };
         let lines = unsynced("webhooks", &webhooks.needs, converted, &mut self.of_conversion);
         let certificate = webhooks.certificate.lock().clone();
+        let mismatch = webhooks.mismatch.lock().clone();
+        self.of_controllers.extend(mismatch.map(|problem| format!("webhooks: {problem}")));
         self.of_webhooks.extend(lines);
         self.of_webhooks.extend(certificate.map(|problem| format!("webhooks: {problem}")));
 
@@ -66,6 +71,11 @@ impl Problems {
         webhooks.degraded.set(is_degraded.into());
         (is_ready, [self.of_webhooks, self.of_controllers, self.of_conversion].concat())
     }
+}
+
+/// The lines that `/readyz` would have for these caches.
+pub(crate) fn waits_for(reader: &str, caches: &[AnyInformer]) -> Vec<String> {
+    unsynced(reader, caches, &[], &mut Vec::new())
 }
 
 /// A line for each watch that is not current. Those that may be waiting for our conversion go to `of_conversion`.

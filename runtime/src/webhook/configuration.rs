@@ -13,15 +13,17 @@ use watchkeep_client::{Key, Kind};
 use super::{
     builder::{Phase, Webhook},
     bundles::Holder,
+    conversion::conversion_path,
     review::Operation,
     set::{Webhooks, invalid},
 };
 use crate::{
     SetupError,
-    manifests::{Rule, Verb::*, without_nulls, workload::Names},
+    manifests::{Names, Rule, Verb::*, without_nulls},
 };
 
 const PORT: u16 = 443;
+pub(super) const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 /// Our own Pods need objects of these groups to start and to be reached.
 const NEEDED_TO_START: [&str; 4] = ["", "apps", "coordination.k8s.io", "discovery.k8s.io"];
 /// The cluster's own Pods, the nodes' heartbeats, and the address at which a new node finds the cluster.
@@ -31,15 +33,26 @@ const NEEDED_TO_JOIN: [&str; 3] =
     ["nodes", "csinodes.storage.k8s.io", "certificatesigningrequests.certificates.k8s.io"];
 
 pub(super) fn service(names: &Names) -> Key {
-    Key::new(&names.namespace, &format!("{}-webhooks", names.program))
+    Key::new(&names.namespace, &format!("{}-webhooks", names.name))
 }
 
 pub(super) fn secret(names: &Names) -> Key {
-    Key::new(&names.namespace, &format!("{}-webhooks-ca", names.program))
+    Key::new(&names.namespace, &format!("{}-webhooks-ca", names.name))
 }
 
-fn client_config(names: &Names, path: &str) -> Value {
-    json!({"service": {"namespace": names.namespace, "name": service(names).name(), "path": path, "port": PORT}})
+/// A ServiceAccount's name as a user.
+pub(super) fn user_name(account: &Key) -> String {
+    format!("system:serviceaccount:{}:{}", account.namespace().unwrap_or_default(), account.name())
+}
+
+fn client_config(service: &Key, path: &str) -> Value {
+    json!({"service": {"namespace": service.namespace(), "name": service.name(), "path": path, "port": PORT}})
+}
+
+/// A CRD's `spec.conversion`.
+pub(super) fn conversion(service: &Key, crd: &str) -> Value {
+    let client_config = client_config(service, &conversion_path(crd));
+    json!({"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client_config}})
 }
 
 impl Webhooks {
@@ -73,11 +86,22 @@ impl Webhooks {
         };
         let on_secret =
             Rule::on::<Secret>(&[Get, List, Watch, Create, Patch]).named(secret(names).name());
+        // A replica reads its new name off this rule, which a program with only conversions would lack.
+        let on_name = Rule::on::<ValidatingWebhookConfiguration>(&[Get]).named(&names.qualified());
         self.holders(names)
             .into_iter()
             .map(on_holder)
             .chain([on_secret.in_namespace(&names.namespace)])
+            .chain(self.admissions.is_empty().then_some(on_name))
             .collect()
+    }
+
+    /// Kustomize renames a role's `resourceNames` only where they are those of a ConfigMap or a Secret.
+    pub(crate) fn name_marker(names: &Names) -> Value {
+        let mut map = names.object("v1", "ConfigMap", &names.qualified(), Value::Null);
+        let why = "With this name, kustomize renames the webhook configurations in the operator's role too.";
+        map["data"] = json!({"purpose": why});
+        map
     }
 
     /// The Service and the configurations, for a program that is confined to `namespaces`, or to none.
@@ -126,9 +150,7 @@ impl Webhooks {
                     version.name
                 )));
             }
-            let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": client_config(names, &converter.path())});
-            manifests[at]["spec"]["conversion"] =
-                json!({"strategy": "Webhook", "webhook": webhook});
+            manifests[at]["spec"]["conversion"] = conversion(&service(names), &name);
         }
         Ok(())
     }
@@ -137,12 +159,10 @@ impl Webhooks {
 impl Webhook {
     fn entry(&self, names: &Names, namespaces: &[String]) -> Value {
         let resource = &self.kind.resource;
-        let by_name = |operator, values| json!({"key": "kubernetes.io/metadata.name", "operator": operator, "values": values});
+        let by_name = |operator, values| json!({"key": NAMESPACE_NAME, "operator": operator, "values": values});
         let confined = (!namespaces.is_empty()).then(|| by_name("In", json!(namespaces)));
-        // Otherwise a webhook that is down would keep its own Pods, or the cluster's, from being started.
-        let spared = NEEDED_TO_START.contains(&&*resource.group).then(|| {
-            by_name("NotIn", OF_THE_CLUSTER.into_iter().chain([&*names.namespace]).collect())
-        });
+        let spared = self.spared_namespaces(&names.namespace);
+        let spared = (!spared.is_empty()).then(|| by_name("NotIn", json!(spared)));
         let selector = Vec::from_iter(confined.into_iter().chain(spared));
         let conditions = self.spared_users(names).map(|users| {
             let expression = format!("!(request.userInfo.username in {users})");
@@ -153,12 +173,14 @@ impl Webhook {
         json!({
             "name": format!("{}.{}", self.name, names.qualified()),
             "admissionReviewVersions": ["v1"],
-            "clientConfig": client_config(names, &self.path()),
+            "clientConfig": client_config(&service(names), &self.path()),
             "rules": [{
                 "apiGroups": [resource.group],
                 "apiVersions": [resource.version],
                 "resources": [resource.plural],
                 "operations": self.operations,
+                // The default, without which a second applier of the same rules would conflict with the first.
+                "scope": "*",
             }],
             "namespaceSelector": (!selector.is_empty()).then(|| json!({"matchExpressions": selector})),
             "matchConditions": conditions,
@@ -169,15 +191,19 @@ impl Webhook {
         })
     }
 
+    /// Otherwise a webhook that is down would keep its own Pods, or the cluster's, from being started.
+    pub(super) fn spared_namespaces<'a>(&self, home: &'a str) -> Vec<&'a str> {
+        let is_needed = NEEDED_TO_START.contains(&&*self.kind.resource.group);
+        OF_THE_CLUSTER.into_iter().chain([home]).filter(|_| is_needed).collect()
+    }
+
     /// Those who must be able to write this kind before any replica is ready.
-    fn spared_users(&self, Names { program, namespace }: &Names) -> Option<Value> {
+    fn spared_users(&self, Names { name, namespace, .. }: &Names) -> Option<Value> {
         // It keeps the Service through which our Pods reach it, and cannot start without its own roles.
         let server = "system:apiserver";
         match &*self.kind.resource.group {
             // A replica writes the `caBundle` of a conversion.
-            "apiextensions.k8s.io" => {
-                Some(json!([server, format!("system:serviceaccount:{namespace}:{program}")]))
-            }
+            "apiextensions.k8s.io" => Some(json!([server, user_name(&Key::new(namespace, name))])),
             // The server writes nothing in these groups.
             "apps" | "autoscaling" | "batch" | "policy" => None,
             _ => (!self.kind.is_custom()).then(|| json!([server])),

@@ -1,6 +1,14 @@
 //! Conversion between the versions of a CRD, and the ConversionReview protocol.
 
-use std::{any::Any, collections::BTreeMap, iter, marker::PhantomData, sync::Arc, time::Duration};
+use std::{
+    any::Any,
+    collections::BTreeMap,
+    iter,
+    marker::PhantomData,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    time::Duration,
+};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::core::Status;
@@ -61,6 +69,7 @@ pub struct Conversion<Hub> {
     hub: PhantomData<fn() -> Hub>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Converter {
     pub kind: Kind,
     /// By `apiVersion`.
@@ -68,15 +77,16 @@ pub(crate) struct Converter {
 }
 
 type AnyHub = Box<dyn Any>;
-type ToHub = Box<dyn Fn(&Value) -> Result<AnyHub> + Send + Sync>;
+type ToHub = Arc<dyn Fn(&Value) -> Result<AnyHub> + Send + Sync>;
 
+#[derive(Clone)]
 pub(super) struct Version {
     pub kind: Kind,
     /// From the CRD, or null.
     schema: Value,
     view: View,
     to_hub: ToHub,
-    from_hub: Box<dyn Fn(AnyHub) -> Result<Value> + Send + Sync>,
+    from_hub: Arc<dyn Fn(AnyHub) -> Result<Value> + Send + Sync>,
 }
 
 impl<Hub: Writable + Addressable<()>> Conversion<Hub> {
@@ -95,8 +105,8 @@ impl<Hub: Writable + Addressable<()>> Conversion<Hub> {
     ) -> Self {
         let (kind, decoded) = (Kind::of::<V>(&()), Kind::of::<V>(&()));
         let version = Version {
-            to_hub: Box::new(move |json| Ok(Box::new(to_hub(decode(&decoded, "object", json)?)?))),
-            from_hub: Box::new(move |hub| {
+            to_hub: Arc::new(move |json| Ok(Box::new(to_hub(decode(&decoded, "object", json)?)?))),
+            from_hub: Arc::new(move |hub| {
                 let hub = hub.downcast().expect("every version converts to the same hub");
                 Ok(serde_json::to_value(from_hub(*hub)?)?)
             }),
@@ -138,9 +148,20 @@ fn answer(memory: &Memory, uid: &Value, result: Status) -> Result<Text, Exhauste
     Ok(text)
 }
 
+pub(super) fn conversion_path(crd: &str) -> String {
+    format!("/convert/{crd}")
+}
+
 impl Converter {
     pub fn path(&self) -> String {
-        format!("/convert/{}", self.kind)
+        conversion_path(&self.kind.to_string())
+    }
+
+    /// Converts one object as the webhook would.
+    pub fn convert_here(&self, object: &Value, api_version: &str) -> Result<Value> {
+        let object = serde_json::value::to_raw_value(object)?;
+        let converted = catch_unwind(AssertUnwindSafe(|| self.convert(&object, api_version)));
+        Ok(serde_json::from_str(&converted.unwrap_or(Err(Failure::Panic))?)?)
     }
 
     pub fn take_schemas_from(&mut self, crds: &[CustomResourceDefinition]) {

@@ -28,6 +28,7 @@ mod conversion;
 mod failure;
 mod memory;
 mod metrics;
+mod naming;
 mod partial;
 mod request;
 mod review;
@@ -36,6 +37,7 @@ mod rotation;
 mod routes;
 mod set;
 mod start;
+mod stored;
 mod update;
 
 pub use self::{

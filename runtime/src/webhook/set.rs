@@ -1,12 +1,13 @@
 //! All the webhooks of one program.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, slice, sync::Arc};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
 use super::{builder::Webhook, conversion::Converter};
 use crate::{
     Settings, SetupError,
+    crd::Convert,
     flags::{self, Address},
     server::tls::ServingCertificate,
 };
@@ -26,6 +27,13 @@ pub(super) fn invalid(problem: String) -> SetupError {
 impl Webhooks {
     pub fn take_schemas_from(&mut self, crds: &[CustomResourceDefinition]) {
         self.converters.iter_mut().for_each(|converter| converter.take_schemas_from(crds));
+    }
+
+    pub fn conversion_of(&self, crd: &CustomResourceDefinition) -> Option<Convert> {
+        let is_its = |it: &&Converter| Some(it.kind.to_string()) == crd.metadata.name;
+        let mut converter = self.converters.iter().find(is_its)?.clone();
+        converter.take_schemas_from(slice::from_ref(crd));
+        Some(Arc::new(move |object, api_version| converter.convert_here(object, api_version)))
     }
 
     pub(super) fn is_empty(&self) -> bool {

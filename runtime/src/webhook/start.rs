@@ -9,8 +9,8 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    configuration::{secret, service},
     metrics::{self, RotationMetrics, ServerMetrics},
+    naming::Naming,
     revision::Revision,
     rotation::Rotation,
     routes::{Traffic, router},
@@ -20,7 +20,7 @@ use crate::{
     Cluster, Settings, SetupError,
     flags::Address,
     lease::unfenced,
-    manifests::workload::Names,
+    manifests::Names,
     server::{Endpoint, Listener, WebhookReadiness},
 };
 
@@ -51,6 +51,7 @@ impl Webhooks {
             needs: self.admissions.iter().flat_map(|webhook| webhook.needs.clone()).collect(),
             converted: self.converters.iter().map(|converter| converter.kind.clone()).collect(),
             certificate: Default::default(),
+            mismatch: Default::default(),
             degraded: metrics::degraded(registry)?,
             has_been_ready: Default::default(),
         };
@@ -61,12 +62,12 @@ impl Webhooks {
             *readiness.certificate.lock() = Some("no certificate yet".into());
             let own = Rotation {
                 client: unfenced(cluster.0.client.clone()),
-                secret: secret(names),
-                service: service(names),
+                naming: Naming::new(names, settings.webhook_configuration.as_deref())?,
                 holders: self.holders(names),
                 period: settings.webhook_ca_rotation,
                 certificate: certificate.clone(),
                 problem: readiness.certificate.clone(),
+                mismatch: readiness.mismatch.clone(),
                 metrics: RotationMetrics::register(registry)?,
             };
             let revision = Revision {

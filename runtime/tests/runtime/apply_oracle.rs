@@ -42,10 +42,10 @@ impl<'a> Case<'a> {
         Ok(Self { world, resource, api, wanted, key: Key::of(&object) })
     }
 
-    async fn start(&self, compact: bool) -> Check<Operator> {
+    async fn start(&self) -> Check<Operator> {
         let manager = manager_on(self.world.access(), settings()).await?;
         let cache = manager.informers().dynamic(&self.resource).matching(self.world.here());
-        let cache = if compact { cache.compact() } else { cache }.start();
+        let cache = cache.start();
         cache.synced().await;
         let (cx, _running) = context_of(manager).await;
         Ok(Operator { cx: cx.dynamic(self.resource.clone()), cache, _running })
@@ -106,7 +106,7 @@ impl<'a> Case<'a> {
     }
 
     async fn play(&self) -> Check<usize> {
-        let (kind, mut operator, mut edits) = (&self.resource.kind, self.start(false).await?, 0);
+        let (kind, mut operator, mut edits) = (&self.resource.kind, self.start().await?, 0);
         self.apply(&operator).await?;
         for seed in 0..EDITS {
             let Some(edit) = self.edit(&mut Rng::with_seed(seed)).await? else { continue };
@@ -114,13 +114,13 @@ impl<'a> Case<'a> {
             edits += 1;
             // An edit must also be found by a process that has never seen the object.
             if seed % 2 == 0 {
-                operator = self.start(seed % 4 == 0).await?;
+                operator = self.start().await?;
             }
             self.repair(&operator, &case).await?;
         }
         self.start_afresh().await?;
         self.apply(&operator).await?;
-        assert_eq!(self.apply(&self.start(true).await?).await?, 0, "{kind}: after a restart");
+        assert_eq!(self.apply(&self.start().await?).await?, 0, "{kind}: after a restart");
         Ok(edits)
     }
 }
@@ -230,7 +230,7 @@ async fn whatever_another_writer_removes_is_restored_after_a_restart() -> Check 
         let (kind, mut places) = (&case.resource.kind, Vec::new());
         pointers(&case.wanted, String::new(), &mut places);
         places.dedup();
-        case.apply(&case.start(false).await?).await?;
+        case.apply(&case.start().await?).await?;
         for place in places {
             let mut object = json!(case.api.get(case.key.name()).await?);
             if object.pointer(&place).is_none() {
@@ -239,7 +239,7 @@ async fn whatever_another_writer_removes_is_restored_after_a_restart() -> Check 
             remove(&mut object, &place);
             if case.replace(object).await {
                 removals += 1;
-                case.repair(&case.start(false).await?, &format!("{kind} without {place}")).await?;
+                case.repair(&case.start().await?, &format!("{kind} without {place}")).await?;
             }
         }
     }

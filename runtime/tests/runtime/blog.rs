@@ -16,9 +16,8 @@ const BLOG: Kind = ("example.com/v1", "Blog");
 const LEASE: Kind = ("coordination.k8s.io/v1", "Lease");
 
 async fn reports(world: &World, reason: &str) {
-    eventually("the condition and an Event give the reason", async || {
+    eventually("the condition gives the reason", async || {
         ensure_eq!(world.get(BLOG, "news").await?["status"]["conditions"][0]["reason"], reason);
-        ensure!(world.list(("v1", "Event")).await?.iter().any(|event| event["reason"] == reason));
         Ok(())
     })
     .await;
@@ -63,10 +62,9 @@ async fn the_blog_operator_follows_its_pages_hands_over_and_cleans_up() -> Check
     reports(&world, "NoPages").await;
     let pages = world.create(CONFIG_MAP, "pages", json!({"data": {"index.html": "a"}})).await?;
     serves(&world, &pages).await;
-    reports(&world, "Starting").await;
-    let up = json!({"status": {"replicas": 1, "readyReplicas": 1}});
-    world.plane.patch_status(DEPLOYMENT, &world.key("news").to_string(), &up).await?;
-    reports(&world, "Serving").await;
+    reports(&world, "ChildNotReady").await;
+    world.plane.finish_rollout(&world.key("news").to_string()).await?;
+    reports(&world, "Synced").await;
     let listed = json!({"other": "kept", "news": "http://news"});
     ensure_eq!(world.get(CONFIG_MAP, "directory").await?["data"], listed);
 

@@ -56,12 +56,17 @@ async fn silent_watch(protocol: Protocol) -> Check {
     let (first_list, watches) =
         (&world.proxy.seen(Match::any().reads())[0], Match::any().watches());
     assert_ne!(world.proxy.seen(watches.clone())[0].connection, first_list.connection);
-    let watch = world.proxy.seen(watches).pop().ok_or("no watch")?;
-    let seconds: u64 = watch.param("timeoutSeconds").ok_or("no timeout")?.parse()?;
-    match protocol {
-        Protocol::Http1 => assert!(!watch.http2 && seconds < SHORT_SILENCE.as_secs()),
-        Protocol::Http2 => assert!(watch.http2 && (300..600).contains(&seconds)),
-    }
+    // The watch of the catch-up comes first, and lasts a second.
+    eventually("the usual watch follows", async || {
+        let watch = world.proxy.seen(watches.clone()).pop().ok_or("no watch")?;
+        let seconds: u64 = watch.param("timeoutSeconds").ok_or("no timeout")?.parse()?;
+        match protocol {
+            Protocol::Http1 => ensure!(!watch.http2 && seconds < SHORT_SILENCE.as_secs()),
+            Protocol::Http2 => ensure!(watch.http2 && (300..600).contains(&seconds)),
+        }
+        Ok(())
+    })
+    .await;
     Ok(())
 }
 

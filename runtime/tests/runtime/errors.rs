@@ -79,7 +79,10 @@ async fn only_a_404_about_the_object_is_not_found() -> Check {
     let object: DynamicObject =
         serde_json::from_value(world.create(kind_of(&plain), "a", json!({})).await?)?;
     let error = cx.dynamic(plain).patch_status(&object, &status).await.unwrap_err();
-    assert!(!error.is_not_found() && error.to_string().contains("no such subresource"), "{error}");
+    assert!(
+        !error.is_not_found() && error.to_string().contains("has no status subresource"),
+        "{error}"
+    );
 
     world.proxy.add(Match::any(), Fault::Answer(Answer::status(404)));
     assert!(cx.get::<ConfigMap>(&world.key("a")).await.is_err());

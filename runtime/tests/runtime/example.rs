@@ -42,16 +42,18 @@ async fn the_site_operator_converges_repairs_drift_and_then_writes_nothing() -> 
 
     let running = start().await?;
     world.create(SITE, "shop", json!({"spec": {"image": "nginx", "replicas": 2}})).await?;
-    becomes(2, "False", "0 of 2 are ready").await;
-    let up = json!({"status": {"replicas": 2, "readyReplicas": 2}});
-    world.plane.patch_status(DEPLOYMENT, &world.key("shop").to_string(), &up).await?;
-    becomes(2, "True", "2 of 2 are ready").await;
+    let finish_rollout = async || world.plane.finish_rollout(&world.key("shop").to_string()).await;
+    becomes(2, "False", "Deployment shop: 0 of 2 replicas exist").await;
+    finish_rollout().await?;
+    becomes(2, "True", "").await;
     world.patch(DEPLOYMENT, "shop", json!({"spec": {"replicas": 9}})).await?;
-    becomes(2, "True", "2 of 2 are ready").await;
+    becomes(2, "False", "Deployment shop: its controller has not yet seen generation 3").await;
+    finish_rollout().await?;
+    becomes(2, "True", "").await;
     world.patch(SITE, "shop", json!({"spec": {"replicas": 3}})).await?;
-    becomes(3, "False", "2 of 3 are ready").await;
+    becomes(3, "False", "Deployment shop: its controller has not yet seen generation 4").await;
     world.delete(DEPLOYMENT, "shop").await?;
-    becomes(3, "False", "0 of 3 are ready").await;
+    becomes(3, "False", "Deployment shop: 0 of 3 replicas exist").await;
     running.stop().await?;
 
     identity.clear_requests()?;

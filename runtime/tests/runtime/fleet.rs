@@ -54,19 +54,19 @@ async fn has(world: &World, name: &str, reason: &str, members: &[&str]) {
 async fn script(world: &World) -> Check {
     let spec = |members: &[&str]| json!({"spec": {"members": members, "port": 80}});
     world.create(FLEET, "north", spec(&["a"])).await?;
-    has(world, "north", "Complete", &["a"]).await;
+    has(world, "north", "Synced", &["a"]).await;
     world.create(FLEET, "south", spec(&["a"])).await?;
     has(world, "south", "Taken", &[]).await;
     world.patch(SERVICE, "a", json!({"spec": {"selector": {"extra": "key"}}})).await?;
     world.delete(CONFIG_MAP, "a").await?;
     // Either may win the ConfigMap now, until one of them lets go.
     world.patch(FLEET, "south", spec(&[])).await?;
-    has(world, "south", "Complete", &[]).await;
-    has(world, "north", "Complete", &["a"]).await;
+    has(world, "south", "Synced", &[]).await;
+    has(world, "north", "Synced", &["a"]).await;
     world.patch(FLEET, "south", spec(&["a"])).await?;
     world.patch(FLEET, "north", spec(&[])).await?;
-    has(world, "south", "Complete", &["a"]).await;
-    has(world, "north", "Complete", &[]).await;
+    has(world, "south", "Synced", &["a"]).await;
+    has(world, "north", "Synced", &[]).await;
     Ok(())
 }
 

@@ -106,7 +106,7 @@ async fn no_json_of_a_confidential_kind_is_kept_for_updates() -> Check {
     let logins = world.informer::<Login>(&manager);
     logins.synced().await;
     let (cx, _running) = context_of(manager).await;
-    // Of another kind, only the first two updates would read their object.
+    // Of another kind, only the first update would read its object.
     for name in ["first", "second", "third", "fourth"] {
         world.create(LOGIN, name, login("old")).await?;
         let cached = eventually("it is cached", async || {

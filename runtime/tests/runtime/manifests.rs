@@ -1,6 +1,6 @@
 //! The roles and objects that a program's wiring implies.
 
-use std::{collections::BTreeSet, process::Command};
+use std::collections::BTreeSet;
 
 use k8s_openapi::api::{
     apps::v1::Deployment,
@@ -15,7 +15,7 @@ use watchkeep::{
 };
 use watchkeep_testkit::{Check, ensure, ensure_eq, parse_yaml};
 
-use crate::support::{Running, World, manager_on, settings};
+use crate::support::{Running, World, kubectl, manager_on, settings};
 
 /// YAML 1.1, which kubectl reads, takes each of these names for a boolean.
 #[derive(
@@ -195,28 +195,14 @@ async fn two_installs_share_only_the_crds() -> Check {
 
 #[tokio::test]
 async fn kubectl_reads_the_manifests_as_written_and_the_pods_pass_the_restricted_level() -> Check {
-    let (world, folder) = (World::new().await?, tempfile::tempdir()?);
+    let world = World::new().await?;
     let level = json!({"metadata": {"labels": {"pod-security.kubernetes.io/warn": "restricted"}}});
     world.plane.patch(("v1", "Namespace"), &world.namespace, &level).await?;
-    let (manifests, file) =
-        (operator(elected())?.manifests(&world.namespace, "1e3")?, folder.path().join("all.yaml"));
-    std::fs::write(&file, &manifests)?;
-    let output = Command::new(world.plane.binaries().path("kubectl")?)
-        .env_clear()
-        .env("HOME", folder.path())
-        .env("KUBECONFIG", world.plane.access().kubeconfig_file()?)
-        .args([
-            "apply",
-            "--dry-run=server",
-            "--validate=strict",
-            "--warnings-as-errors",
-            "--output=json",
-            "--filename",
-        ])
-        .arg(file)
-        .output()?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let applied = serde_json::from_slice::<Value>(&output.stdout)?["items"].take();
+    let manifests = operator(elected())?.manifests(&world.namespace, "1e3")?;
+    let line =
+        "apply --dry-run=server --validate=strict --warnings-as-errors --output=json -f all.yaml";
+    let applied = kubectl(&world.plane, line, &[("all.yaml", &manifests)])?;
+    let applied = serde_json::from_str::<Value>(&applied)?["items"].take();
     let of_kind = |kind: &str| {
         applied
             .as_array()
@@ -288,5 +274,39 @@ async fn a_missing_right_fails_a_test_that_would_wait_for_ever_and_names_the_rul
             world.namespace
         )
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn kubectl_reads_any_text_as_it_was_written() -> Check {
+    #[rustfmt::skip]
+    const PIECES: [&str; 44] = [
+        "\t", "\n", "\n\n", " ", "  ", "\r", "\r\n", "word", "#", ": ", "- ", "---", "...", "|", ">", "'", "\"", "\\",
+        "{{", "[", "&a", "*a", "!", "%", "@", "<<", "=", "~", "null", "no", "0o7", "0b1", "1_000", "1:30", "1e3", ".5",
+        "2001-01-01", "é", "\u{85}", "\u{a0}", "\u{2028}", "\u{feff}", "\u{7f}", "\u{fffe}",
+    ];
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut text = || {
+        let count = random.usize(1..6);
+        let long = "long words ".repeat(if random.u8(..) < 40 { 20 } else { 0 });
+        String::from_iter((0..count).map(|_| PIECES[random.usize(..PIECES.len())])) + &long
+    };
+    let texts =
+        Vec::from_iter(PIECES.map(String::from).into_iter().chain((0..4000).map(|_| text())));
+    let described = |text: &String| (text.clone(), json!({"type": "string", "description": text}));
+    let schema =
+        json!({"type": "object", "properties": Value::from_iter(texts.iter().map(described))});
+    let mut crd = json!(Point::crd());
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"] = schema;
+    let mut manager = Manager::builder(Settings::default()).build_offline()?;
+    manager.add_crd(serde_json::from_value(crd.clone())?);
+
+    let (world, line) = (World::new().await?, "create --dry-run=server --output=json -f crd.yaml");
+    let applied = kubectl(&world.plane, line, &[("crd.yaml", &manager.crd_manifests()?)])?;
+    let applied: Value = serde_json::from_str(&applied)?;
+    let at = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties";
+    for text in texts {
+        ensure_eq!(applied.pointer(at).ok_or("no fields")?[&text]["description"], json!(text));
+    }
     Ok(())
 }

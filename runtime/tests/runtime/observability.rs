@@ -124,7 +124,8 @@ async fn the_informer_page_shows_each_watch_and_names_unreadable_objects() -> Ch
 
     let page: Value = running.json("/debug/informers").await?[0].take();
     let summary = json!([page["cluster"], page["resource"], page["objects"], page["subscribers"]]);
-    assert_eq!(summary, json!(["local", "gadgets.tests.example.com", 2, 1]));
+    // The queue is one subscriber, and the gauge of objects the other.
+    assert_eq!(summary, json!(["local", "gadgets.tests.example.com", 2, 2]));
     let watch = &page["watches"][0];
     assert_eq!([&watch["namespace"], &watch["status"]], [&*world.namespace, "synced"]);
     let unreadable = page["undecodable"][0].as_str().ok_or("none is named")?;

@@ -102,6 +102,21 @@ pub async fn offline(mut settings: Settings) -> Manager {
     Manager::builder(settings).client(client).build().await.unwrap()
 }
 
+/// Runs kubectl as the administrator, in a folder with these files. Returns what it prints.
+pub fn kubectl(plane: &ControlPlane, arguments: &str, files: &[(&str, &str)]) -> Check<String> {
+    let folder = tempfile::tempdir()?;
+    files.iter().try_for_each(|(name, text)| std::fs::write(folder.path().join(name), text))?;
+    let output = std::process::Command::new(plane.binaries().path("kubectl")?)
+        .env_clear()
+        .env("HOME", folder.path())
+        .env("KUBECONFIG", plane.access().kubeconfig_file()?)
+        .current_dir(folder.path())
+        .args(arguments.split(' '))
+        .output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}
+
 /// One test's namespace on the shared control plane, and a proxy for the code under test.
 pub struct World {
     pub plane: ControlPlane,

@@ -4,14 +4,12 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 use watchkeep::{Controller, Cx, Informer, Next, conditions::Condition, informer::Object};
 use watchkeep_testkit::{Answer, Check, Fault, Identity, Kind, Match, ensure_eq, eventually, rule};
 
-use crate::support::{
-    CONFIG_MAP, GADGET, Gadget, Running, Tally, World, context_of, manager_on, settings,
-};
+use crate::support::{GADGET, Gadget, Running, Tally, World, context_of, manager_on, settings};
 
 /// An identity that may read and update in the world's namespace, but not patch.
 async fn updater(world: &World) -> Check<Identity> {
@@ -77,13 +75,11 @@ impl<K: Object<DynamicType = ()>> Setup<K> {
 }
 
 impl Setup<Gadget> {
-    /// After one update has made the informer keep changes, and another has checked one against a read.
+    /// After an update has checked a watched object against a read.
     async fn warm() -> Check<Self> {
         let setup = Self::new(World::new().await?).await?;
-        for name in ["first", "second"] {
-            setup.cx.update_status(&setup.gadget(name, json!({})).await?, set_ready).await?;
-        }
-        assert_eq!(requests(&setup.identity).await?, [2, 0, 2]);
+        setup.cx.update_status(&setup.gadget("first", json!({})).await?, set_ready).await?;
+        assert_eq!(requests(&setup.identity).await?, [1, 0, 1]);
         Ok(setup)
     }
 
@@ -119,7 +115,8 @@ async fn a_backlog_of_statuses_costs_about_one_request_each() -> Check {
     let [gets, lists, updates] = requests(&identity).await?;
     println!("{gets} gets, {lists} lists, {updates} updates");
     assert_eq!(updates, COUNT);
-    assert!(gets + lists <= COUNT / 8, "{gets} gets and {lists} lists");
+    // Each worker may check its first object against a read.
+    assert!(gets <= 4 && lists <= 2, "{gets} gets and {lists} lists");
     let status = world.get(GADGET, "0399").await?["status"].take();
     assert_eq!((&status["phase"], &status["conditions"][0]), (&json!("Up"), &theirs));
     assert_eq!(status["conditions"][1]["type"], "Ready");
@@ -181,23 +178,6 @@ async fn label_all<K: watchkeep::Writable<DynamicType = ()>>(setup: &Setup<K>) -
 }
 
 #[tokio::test]
-async fn a_backlog_of_a_built_in_kind_is_read_with_one_list() -> Check {
-    let world = World::new().await?;
-    create_many(&world, CONFIG_MAP, 100, json!({"data": {"k": "v"}})).await?;
-    let setup = Setup::<ConfigMap>::new(world).await?;
-    label_all(&setup).await?;
-    let [gets, lists, updates] = requests(&setup.identity).await?;
-    assert!(gets <= 40 && (lists, updates) == (1, 100), "{gets}, {lists}, {updates}");
-    for map in setup.world.list(CONFIG_MAP).await? {
-        assert_eq!(
-            (&map["data"]["k"], &map["metadata"]["labels"]["a"]),
-            (&json!("v"), &json!("b"))
-        );
-    }
-    Ok(())
-}
-
-#[tokio::test]
 async fn secrets_are_read_one_by_one() -> Check {
     let world = World::new().await?;
     create_many(&world, ("v1", "Secret"), 20, json!({})).await?;
@@ -208,27 +188,22 @@ async fn secrets_are_read_one_by_one() -> Check {
 }
 
 #[tokio::test]
-async fn a_list_that_is_abridged_or_fails_costs_only_reads() -> Check {
-    for is_abridged in [true, false] {
-        let world = World::new().await?;
-        create_many(&world, GADGET, 30, json!({"spec": {"colour": "red"}})).await?;
-        let mut items = world.list(GADGET).await?;
-        items.iter_mut().for_each(|item| item["spec"] = json!({}));
-        let list = json!({"metadata": {}, "items": items}).to_string();
-        let answer = match is_abridged {
-            true => Answer::raw(200, "application/json", list),
-            false => Answer::status(500),
-        };
-        let setup = Setup::<Gadget>::new(world).await?;
-        let lists = || setup.world.proxy.seen(Match::any().reads().param("limit")).len();
-        let lists_before = lists();
-        setup.world.proxy.add(Match::any().reads().param("limit"), Fault::Answer(answer));
-        label_all(&setup).await?;
-        assert!(lists() > lists_before);
-        for gadget in setup.world.list(GADGET).await? {
-            assert_eq!(gadget["spec"]["colour"], "red");
-            assert_eq!(gadget["metadata"]["labels"]["a"], "b");
-        }
+async fn an_update_loses_nothing_that_a_list_left_out() -> Check {
+    let world = World::new().await?;
+    create_many(&world, GADGET, 3, json!({"spec": {"colour": "red"}})).await?;
+    let mut items = world.list(GADGET).await?;
+    items.iter_mut().for_each(|item| item["spec"] = json!({}));
+    let metadata = json!({"resourceVersion": items[0]["metadata"]["resourceVersion"]});
+    let list = json!({"metadata": metadata, "items": items}).to_string();
+    let abridged = Fault::Answer(Answer::raw(200, "application/json", list));
+    world.proxy.add(Match::any().reads().param("limit"), abridged);
+    world.proxy.add(Match::any().param("sendInitialEvents"), Fault::Answer(Answer::status(400)));
+    world.proxy.add(Match::any().watches(), Fault::HoldEvents);
+    let setup = Setup::<Gadget>::new(world).await?;
+    label_all(&setup).await?;
+    for gadget in setup.world.list(GADGET).await? {
+        assert_eq!(gadget["spec"]["colour"], "red");
+        assert_eq!(gadget["metadata"]["labels"]["a"], "b");
     }
     Ok(())
 }

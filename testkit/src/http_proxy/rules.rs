@@ -61,7 +61,7 @@ impl Match {
         Self { watch: Some(false), ..self.method("GET") }
     }
 
-    /// Only methods other than `GET`.
+    /// Only methods other than `GET`, and no review of one's own right.
     pub fn writes(self) -> Self {
         Self { writes: true, ..self }
     }
@@ -87,7 +87,7 @@ impl Match {
             && self.collection.as_ref().is_none_or(|name| name == request.last_segment())
             && self.method.as_ref().is_none_or(|method| *method == request.method)
             && self.watch.is_none_or(|watch| watch == request.is_watch())
-            && !(self.writes && request.method == "GET")
+            && (!self.writes || request.is_write())
             && self
                 .params
                 .iter()

@@ -38,6 +38,11 @@ impl Seen {
         self.path.rsplit('/').next().unwrap_or_default()
     }
 
+    /// A review of one's own right is a POST, but only asks.
+    pub(super) fn is_write(&self) -> bool {
+        self.method != "GET" && !self.path.ends_with("/selfsubjectaccessreviews")
+    }
+
     /// Whether it asks for a watch.
     pub fn is_watch(&self) -> bool {
         self.param("watch").is_some_and(|value| value != "false" && value != "0")

@@ -62,7 +62,7 @@ impl Tripwire {
 
     pub(super) fn judge(&self, request: &Seen) -> Fate {
         let mut state = self.state.lock();
-        if request.method == "GET" {
+        if !request.is_write() {
             return Fate::Served;
         }
         if state.fatal.is_some() && state.sent.is_some() {

@@ -132,7 +132,12 @@ impl Installation {
     ///
     /// As soon as the operator is refused a right, this fails and names the rule.
     /// Cancelling leaves the webhooks registered.
-    pub async fn run<T>(&self, test: impl Future<Output = Check<T>>) -> Check<T> {
+    pub fn run<T>(&self, test: impl Future<Output = Check<T>>) -> impl Future<Output = Check<T>> {
+        // A debug build would copy a large test's state on the stack until that overflows.
+        self.run_boxed(Box::pin(test))
+    }
+
+    async fn run_boxed<T>(&self, test: impl Future<Output = Check<T>>) -> Check<T> {
         let test = async {
             self.webhooks.wait_until_in_force().await?;
             test.await

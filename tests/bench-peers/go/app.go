@@ -45,8 +45,9 @@ type Route struct {
 }
 
 type AppStatus struct {
-	ObservedGeneration int64  `json:"observedGeneration"`
-	Revision           string `json:"revision"`
+	Conditions         []metav1.Condition `json:"conditions,omitempty"`
+	ObservedGeneration int64              `json:"observedGeneration"`
+	Revision           string             `json:"revision"`
 }
 
 type AppList struct {
@@ -61,6 +62,7 @@ func (app *App) copyInto(out *App) {
 	out.Spec.Env = slices.Clone(app.Spec.Env)
 	out.Spec.Routes = slices.Clone(app.Spec.Routes)
 	out.Spec.Settings = maps.Clone(app.Spec.Settings)
+	out.Status.Conditions = slices.Clone(app.Status.Conditions)
 }
 
 func (app *App) DeepCopyObject() runtime.Object {

@@ -37,15 +37,24 @@ func syncCache(ctx context.Context, j job) (result sample, err error) {
 	if err != nil {
 		return result, err
 	}
-	result.Cost, err = j.measure(func() error {
-		return runUntil(ctx, pods.Start, informer.HasSyncedChecker().Done())
-	})
+	names, err := j.names()
 	if err != nil {
 		return result, err
 	}
-	var list corev1.PodList
-	err = pods.List(ctx, &list, client.UnsafeDisableDeepCopy)
-	result.Checksum = sumAll(list.Items, sumPod)
+	result.Cost, err = j.measure(func() error {
+		if err := runUntil(ctx, pods.Start, informer.HasSyncedChecker().Done()); err != nil {
+			return err
+		}
+		var pod corev1.Pod
+		for name := range names {
+			key := client.ObjectKey{Namespace: j.namespace, Name: name}
+			if err := pods.Get(ctx, key, &pod, client.UnsafeDisableDeepCopy); err != nil {
+				return err
+			}
+			result.Checksum.add(sumPod(&pod))
+		}
+		return nil
+	})
 	return result, err
 }
 

@@ -82,7 +82,11 @@ func sumApp(app *App) checksum {
 	for _, route := range app.Spec.Routes {
 		content = content.text(route.Host, route.Path).number(int64(route.Port))
 	}
-	return sumOf(&app.ObjectMeta, empty.text(app.Status.Revision), uint64(content)+entries(app.Spec.Settings))
+	state := empty.text(app.Status.Revision)
+	for _, condition := range app.Status.Conditions {
+		state = state.text(condition.Type, condition.Message)
+	}
+	return sumOf(&app.ObjectMeta, state, uint64(content)+entries(app.Spec.Settings))
 }
 
 func owners(meta *metav1.ObjectMeta) digest {

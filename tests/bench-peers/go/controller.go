@@ -3,10 +3,13 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -18,7 +21,12 @@ import (
 // As in src/contender/controller.rs.
 const workers = 8
 
-// reconciler gives each App a ConfigMap and a Deployment, and then a status.
+// As watchkeep does, look again at an App whose children are not ready.
+const betweenLooks = 30 * time.Second
+
+const ownerIndex = "owner"
+
+// reconciler gives each App a ConfigMap and a Deployment, prunes its ConfigMaps, and writes its status.
 type reconciler struct {
 	client.Client
 	job
@@ -39,7 +47,11 @@ func runController(ctx context.Context, j job) (result sample, err error) {
 	}
 	r := &reconciler{Client: manager.GetClient(), job: j, settled: map[string]struct{}{}, converged: make(chan struct{})}
 	result.Cost, err = j.measure(func() error {
-		err := ctrl.NewControllerManagedBy(manager).
+		err := manager.GetFieldIndexer().IndexField(ctx, &corev1.ConfigMap{}, ownerIndex, ownerOf)
+		if err != nil {
+			return err
+		}
+		err = ctrl.NewControllerManagedBy(manager).
 			For(&App{}).
 			Owns(&corev1.ConfigMap{}).
 			Owns(&appsv1.Deployment{}).
@@ -78,12 +90,57 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 	if err := r.keep(ctx, &app, deployment, func() { shape(&deployment.Spec, &app) }); err != nil {
 		return ctrl.Result{}, err
 	}
-	if wanted := (AppStatus{app.Generation, r.revision}); app.Status != wanted {
-		app.Status = wanted
-		return ctrl.Result{}, r.Status().Update(ctx, &app)
+	if err := r.prune(ctx, &app); err != nil {
+		return ctrl.Result{}, err
 	}
-	r.settle(app.Name)
-	return ctrl.Result{}, nil
+	if r.report(&app, deployment) {
+		if err := r.Status().Update(ctx, &app); err != nil {
+			return ctrl.Result{}, err
+		}
+	} else {
+		r.settle(app.Name)
+	}
+	if meta.IsStatusConditionTrue(app.Status.Conditions, "Ready") {
+		return ctrl.Result{}, nil
+	}
+	return ctrl.Result{RequeueAfter: betweenLooks}, nil
+}
+
+func ownerOf(child client.Object) []string {
+	if owner := metav1.GetControllerOf(child); owner != nil {
+		return []string{string(owner.UID)}
+	}
+	return nil
+}
+
+func (r *reconciler) prune(ctx context.Context, app *App) error {
+	var owned corev1.ConfigMapList
+	err := r.List(ctx, &owned, client.InNamespace(app.Namespace), client.MatchingFields{ownerIndex: string(app.UID)})
+	for i := range owned.Items {
+		if owned.Items[i].Name != app.Name {
+			err = errors.Join(err, r.Delete(ctx, &owned.Items[i]))
+		}
+	}
+	return err
+}
+
+// report sets the status that watchkeep's sync_object would write, and tells whether that changed it.
+func (r *reconciler) report(app *App, deployment *appsv1.Deployment) (changed bool) {
+	status := &app.Status
+	changed = status.Revision != r.revision || status.ObservedGeneration != app.Generation
+	status.Revision, status.ObservedGeneration = r.revision, app.Generation
+	set := func(name string, holds metav1.ConditionStatus, reason, message string) {
+		condition := metav1.Condition{Type: name, Status: holds, Reason: reason, Message: message, ObservedGeneration: app.Generation}
+		changed = meta.SetStatusCondition(&status.Conditions, condition) || changed
+	}
+	if exist := deployment.Status.Replicas; exist < app.Spec.Replicas {
+		message := fmt.Sprintf("Deployment %s: %d of %d replicas exist", app.Name, exist, app.Spec.Replicas)
+		set("Ready", metav1.ConditionFalse, "ChildNotReady", message)
+		set("Reconciling", metav1.ConditionTrue, "ChildNotReady", message)
+		return changed
+	}
+	set("Ready", metav1.ConditionTrue, "Synced", "")
+	return meta.RemoveStatusCondition(&status.Conditions, "Reconciling") || changed
 }
 
 func (r *reconciler) keep(ctx context.Context, app *App, child client.Object, edit func()) error {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"sync/atomic"
@@ -64,10 +65,21 @@ func firstSync[T any](
 	if err != nil {
 		return result, err
 	}
+	names, err := j.names()
+	if err != nil {
+		return result, err
+	}
 	result.Cost, err = j.measure(func() error {
 		go informer.RunWithContext(ctx)
 		// WaitForCacheSync would add up to 100 ms, as it polls.
 		<-informer.HasSyncedChecker().Done()
+		for name := range names {
+			object, found, err := informer.GetStore().GetByKey(j.namespace + "/" + name)
+			if !found {
+				return errors.Join(errors.New("a listed object is gone"), err)
+			}
+			result.Checksum.add(sum(object.(*T)))
+		}
 		return nil
 	})
 	if err != nil {
@@ -76,9 +88,6 @@ func firstSync[T any](
 	// client-go falls back to LIST without a word, and the row would then be wrongly named.
 	if count := lists.count.Load(); (count > 0) != j.list {
 		return result, fmt.Errorf("sent %d lists, with streaming lists set to %t", count, !j.list)
-	}
-	for _, object := range informer.GetStore().List() {
-		result.Checksum.add(sum(object.(*T)))
 	}
 	return result, nil
 }

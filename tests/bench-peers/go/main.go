@@ -8,7 +8,9 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"iter"
 	"os"
+	"strings"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -18,6 +20,7 @@ type job struct {
 	kubeconfig string
 	namespace  string
 	objects    int
+	namesFile  string
 	updates    int
 	revision   string
 	serverPID  int
@@ -50,6 +53,7 @@ func run(args []string) error {
 	flags.StringVar(&j.kubeconfig, "kubeconfig", "", "the server's kubeconfig")
 	flags.StringVar(&j.namespace, "namespace", "", "where the objects are")
 	flags.IntVar(&j.objects, "objects", 0, "how many objects the namespace has, or how many keys to queue")
+	flags.StringVar(&j.namesFile, "names", "", "a file with the objects' names, one on each line")
 	flags.IntVar(&j.updates, "updates", 0, "how many updates to wait for")
 	flags.StringVar(&j.revision, "revision", "", "what the controller writes to each status")
 	flags.IntVar(&j.serverPID, "server-pid", 0, "the API server's process, to measure its CPU time")
@@ -62,6 +66,11 @@ func run(args []string) error {
 		return err
 	}
 	return json.NewEncoder(os.Stdout).Encode(result)
+}
+
+func (j job) names() (iter.Seq[string], error) {
+	text, err := os.ReadFile(j.namesFile)
+	return strings.SplitSeq(string(text), "\n"), err
 }
 
 // config reads only the file that was named, and turns the client's rate limit off.

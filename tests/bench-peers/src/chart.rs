@@ -5,18 +5,17 @@ use std::fmt::Write;
 use anyhow::{Context, Result};
 
 use crate::{
-    contender::Contender::{self, ClientGo, ClientGoList, Compact, Kube, KubeTuned, Typed},
+    contender::Contender::{self, ClientGo, ControllerRuntime, Kube, KubeTuned, Watchkeep},
     data::Data,
     results::{CPU, MEMORY, Measure, Results, Trial},
 };
 
-const BARS: [(Contender, &str); 6] = [
+const BARS: [(Contender, &str); 5] = [
     (ClientGo, "#8c959f"),
-    (ClientGoList, "#8c959f"),
+    (ControllerRuntime, "#8c959f"),
     (Kube, "#8c959f"),
     (KubeTuned, "#8c959f"),
-    (Typed, "#0969da"),
-    (Compact, "#0969da"),
+    (Watchkeep, "#0969da"),
 ];
 const ROWS: [(Data, &str); 2] =
     [(Data::Copies, "Copies of one Pod"), (Data::Varied, "Varied Pods")];
@@ -38,7 +37,8 @@ pub fn draw(results: &Results) -> Result<String> {
         median.with_context(|| format!("the chart needs the first sync of {who} on {data}"))
     };
     let (width, height) = (LABELS + PANEL * PANELS.len(), TOP + ROW * ROWS.len());
-    let title = format!("First sync of {} Pods (shorter is better)", results.pods);
+    let title =
+        format!("First sync of {} Pods and one read of each (shorter is better)", results.pods);
     let mut svg = format!(
         r##"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" role="img" font-family="sans-serif" font-size="13" fill="#1f2328">
 <title>{title}</title>

@@ -83,7 +83,11 @@ fn owners(metadata: &ObjectMeta) -> u64 {
 impl Summed for ObjectMeta {
     fn checksum(&self) -> Checksum {
         let name = EMPTY.optional(self.name.as_ref()).0;
-        let metadata = name.wrapping_add(entries(self.labels.as_ref()));
+        // Only watchkeep's children have this label.
+        let ours = self.labels.as_ref().and_then(|all| all.get_key_value("watchkeep/child-of"));
+        let ours = ours.map(|(name, value)| [(name.clone(), value.clone())].into());
+        let labels = entries(self.labels.as_ref()).wrapping_sub(entries(ours.as_ref()));
+        let metadata = name.wrapping_add(labels);
         Checksum { objects: 1, metadata, ..Checksum::default() }
     }
 }
@@ -145,8 +149,13 @@ impl Summed for App {
         for route in &self.spec.routes {
             content = content.text(&route.host).text(&route.path).number(route.port);
         }
+        let status = self.status.as_ref();
+        let mut state = EMPTY.optional(status.map(|status| &status.revision));
+        for condition in status.iter().flat_map(|status| status.common.conditions.iter()) {
+            state = state.text(&condition.type_).optional(condition.message.as_ref());
+        }
         Checksum {
-            state: EMPTY.optional(self.status.as_ref().map(|status| &status.revision)).0,
+            state: state.0,
             content: content.0.wrapping_add(entries(Some(&self.spec.settings))),
             ..self.metadata.checksum()
         }

@@ -29,7 +29,7 @@ struct Arguments {
     command: Option<Command>,
     #[command(flatten)]
     plan: Plan,
-    /// Exit with 1 if a target is missed, or was not measured.
+    /// Exit with 1 if a target of the chosen work is missed, or was not measured.
     #[arg(long)]
     check: bool,
     /// Draw the first sync as an SVG in this file.
@@ -93,7 +93,7 @@ async fn main() -> Result<ExitCode> {
             let mut results = Results::default();
             let outcome = measure(&arguments, &mut results).await;
             // Also after a failure, so that a long run is not lost.
-            let targets = targets::all(&results);
+            let targets = targets::of(plan, &results);
             if outcome.is_ok() || !results.samples.is_empty() {
                 report::print(&results, &targets);
             }

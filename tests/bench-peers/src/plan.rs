@@ -10,12 +10,18 @@ use crate::{
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Work {
+    /// The first sync of Pods, and one read of each.
     FirstSync,
     Relist,
-    /// Ten times the Pods.
-    Scale,
+    /// The first sync of five times the varied Pods. It runs only if it is named here.
+    Huge,
+    /// Repeated lists and gets.
+    Reads,
+    /// The CPU time for a flood of updates.
     Updates,
-    /// The first sync of custom resources.
+    /// The time from a write to its sync.
+    Latency,
+    /// The first sync of custom resources, and one read of each.
     Custom,
     Controller,
     Queue,
@@ -29,10 +35,10 @@ pub struct Plan {
     /// Updates in a run. No Pod of the small set gets more than one.
     #[arg(long, default_value_t = 1000, value_parser = value_parser!(u32).range(1..))]
     pub updates: u32,
-    /// Updates sent in a second, if the server keeps up.
-    #[arg(long, default_value_t = 250, value_parser = value_parser!(u32).range(1..))]
+    /// Updates sent in a second while the latency is measured. The server must keep up.
+    #[arg(long, default_value_t = 50, value_parser = value_parser!(u32).range(1..))]
     pub rate: u32,
-    /// Only this work. Default: all.
+    /// Only this work. Default: all but `huge`.
     #[arg(long, value_delimiter = ',', global = true)]
     work: Vec<Work>,
     /// Only these contenders, in all the work that they can do. Default: those that a target or a table needs.
@@ -51,20 +57,21 @@ pub struct Heat {
 }
 
 impl Plan {
-    fn has(&self, work: Work) -> bool {
-        self.work.is_empty() || self.work.contains(&work)
+    pub fn has(&self, work: Work) -> bool {
+        (self.work.is_empty() && work != Work::Huge) || self.work.contains(&work)
     }
 
     /// Whether `who` does `work`.
     pub fn enters(&self, work: Work, who: Contender) -> bool {
         let (usual, on_request): (&[_], &[_]) = match work {
             Work::FirstSync => (Contender::value_variants(), &[]),
-            Work::Relist => (&[Kube, Typed, Compact], &[]),
-            Work::Scale => (&[Typed, Compact], &[]),
-            Work::Updates => (&[ClientGo, Kube, Typed, Compact], &[KubeTuned, Floor]),
-            Work::Custom => (&[ClientGo, Typed], &[ClientGoList, Compact]),
-            Work::Controller => (&[ControllerRuntime, Typed], &[]),
-            Work::Queue => (&[ClientGo, Typed], &[]),
+            Work::Relist => (&[Kube, Watchkeep], &[]),
+            Work::Huge => (&[Watchkeep], &[]),
+            Work::Reads => (&[Watchkeep, Decoded], &[]),
+            Work::Updates | Work::Latency => (&[ClientGo, Kube, Watchkeep], &[KubeTuned, Decoded]),
+            Work::Custom => (&[ClientGo, Watchkeep], &[ClientGoList]),
+            Work::Controller => (&[ControllerRuntime, Watchkeep], &[]),
+            Work::Queue => (&[ClientGo, Watchkeep], &[]),
         };
         let named = self.contenders.contains(&who);
         let wanted = if usual.contains(&who) {
@@ -87,9 +94,12 @@ impl Plan {
         };
         for data in Data::PODS.into_iter().filter(|&data| self.data.is_none_or(|only| only == data))
         {
-            add(Trial::Large, data, pods, &[Work::FirstSync, Work::Relist, Work::Scale]);
-            add(Trial::Small, data, pods / 10, &[Work::Scale]);
+            let huge = if data == Data::Varied { &[Work::Huge][..] } else { &[] };
+            add(Trial::Large, data, pods, &[&[Work::FirstSync, Work::Relist], huge].concat());
+            add(Trial::Huge, data, pods * 5, huge);
+            add(Trial::Reads, data, pods / 10, &[Work::Reads]);
             add(Trial::Updates, data, pods / 10, &[Work::Updates]);
+            add(Trial::Latency, data, pods / 10, &[Work::Latency]);
         }
         add(Trial::Custom, Data::Apps, pods, &[Work::Custom]);
         add(Trial::Controller, Data::Apps, pods / 4, &[Work::Controller]);

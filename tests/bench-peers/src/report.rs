@@ -1,13 +1,13 @@
 //! The results as Markdown tables.
 
 use crate::{
-    contender::Contender::{ClientGo, Typed},
-    queue::{self, Backlog, Trip},
+    contender::Contender::{ClientGo, Watchkeep},
+    queue::Trip,
     results::{
-        CPU, MEMORY, Measure, PER_CPU_SECOND, RELIST_DECODED, RELIST_PEAK, REQUESTS, Results,
-        SERVER_CPU, Spread, Trial, WALL,
+        CPU, HOT_GET, LIST, MEMORY, Measure, P99, PER_CPU_SECOND, REQUESTS, Results, SERVER_CPU,
+        Spread, Trial, WALL,
     },
-    targets::{Figure, Target},
+    targets::Target,
 };
 
 /// A heading, what it shows, and with how many decimals.
@@ -18,18 +18,21 @@ const SYNC: [Column; 5] = [
     ("CPU, s", CPU, 2),
     ("Peak, MiB", MEMORY, 0),
     ("Server's CPU, s", SERVER_CPU, 2),
-    ("`get`, µs", |sample| Some(sample.read? * 1e6), 1),
+    ("First `get`, µs", |sample| Some(sample.first_get? * 1e6), 1),
 ];
 const CONTROLLER: [Column; 5] = [SYNC[0], SYNC[1], SYNC[2], SYNC[3], ("Requests", REQUESTS, 0)];
-const RELIST: [Column; 3] = [
-    ("CPU, s", |sample| Some(sample.relist?.cost.cpu), 2),
-    ("Peak / before", RELIST_PEAK, 2),
-    ("Decoded", RELIST_DECODED, 0),
+const RELIST: [Column; 2] = [
+    ("CPU, s", |sample| Some(sample.relist?.cpu), 2),
+    ("Peak / before", |sample| sample.relist.map(|cost| cost.memory_peak / cost.memory_before), 2),
 ];
-const UPDATES: [Column; 3] = [
-    ("Per CPU second", PER_CPU_SECOND, 0),
+const READS: [Column; 2] = [
+    ("`list`, µs", |sample| Some(LIST(sample)? * 1e6), 1),
+    ("`get`, ns", |sample| Some(HOT_GET(sample)? * 1e9), 0),
+];
+const UPDATES: [Column; 1] = [("Per CPU second", PER_CPU_SECOND, 0)];
+const LATENCY: [Column; 2] = [
     ("p50, ms", |sample| Some(sample.delays?.p50 * 1e3), 1),
-    ("p99, ms", |sample| Some(sample.delays?.p99 * 1e3), 1),
+    ("p99, ms", |sample| Some(P99(sample)? * 1e3), 1),
 ];
 
 pub fn print(results: &Results, targets: &[Target]) {
@@ -38,10 +41,14 @@ pub fn print(results: &Results, targets: &[Target]) {
         println!("Load average: {}.", cell(Some(load), 1));
     }
     let (pods, owners) = (results.pods, results.pods / 4);
-    samples(results, &format!("First sync of {pods} Pods"), Trial::Large, &SYNC);
+    let sync = |count, what| format!("First sync of {count} {what}, and one read of each");
+    samples(results, &sync(pods, "Pods"), Trial::Large, &SYNC);
+    samples(results, &sync(pods * 5, "Pods"), Trial::Huge, &SYNC);
     samples(results, "Relist with nothing changed", Trial::Large, &RELIST);
-    samples(results, "Updates, from write to sync", Trial::Updates, &UPDATES);
-    samples(results, &format!("First sync of {pods} custom resources"), Trial::Custom, &SYNC[..4]);
+    samples(results, &format!("Repeated reads of {} Pods", pods / 10), Trial::Reads, &READS);
+    samples(results, "A flood of updates", Trial::Updates, &UPDATES);
+    samples(results, "From write to sync", Trial::Latency, &LATENCY);
+    samples(results, &sync(pods, "custom resources"), Trial::Custom, &SYNC);
     let title = format!("A whole controller: {owners} owners with 2 children each");
     samples(results, &title, Trial::Controller, &CONTROLLER);
     queues(results);
@@ -56,14 +63,12 @@ pub fn print(results: &Results, targets: &[Target]) {
 }
 
 fn target_row(target: &Target) -> Vec<String> {
-    let mut bounds = Vec::from_iter(target.figures.iter().map(|figure| figure.bound.to_string()));
-    bounds.dedup();
-    let shown = |figure: &Figure| match figure.value {
-        Some(value) if figure.is_met() => format!("{value:.3}"),
+    let shown = |figure: &Option<f64>| match *figure {
+        Some(value) if target.bound.admits(value) => format!("{value:.3}"),
         Some(value) => format!("{value:.3} **missed**"),
         None => "not measured".into(),
     };
-    [target.what.clone(), bounds.join(", ")]
+    [target.what.clone(), target.bound.to_string()]
         .into_iter()
         .chain(target.figures.iter().map(shown))
         .collect()
@@ -76,18 +81,8 @@ fn queues(results: &Results) {
     let mut rows = Vec::new();
     for trip in Trip::ALL {
         let [ours, theirs] =
-            [Typed, ClientGo].map(|who| nanoseconds(results.trips.get(&(trip, who))));
+            [Watchkeep, ClientGo].map(|who| nanoseconds(results.trips.get(&(trip, who))));
         rows.push(vec![format!("Add, get and done, {}", trip.label()), ours, theirs]);
-    }
-    for backlog in Backlog::ALL {
-        for size in queue::SIZES {
-            let ours = nanoseconds(results.queue.get(&(backlog, size)));
-            rows.push(vec![
-                format!("Fill and empty, {size} {}", backlog.label()),
-                ours,
-                String::new(),
-            ]);
-        }
     }
     rows.retain(|row| row[1..].iter().any(|cell| !cell.is_empty()));
     table("Queue", &["Case", "watchkeep, ns a key", "client-go, ns a key"], &rows);

@@ -5,16 +5,18 @@ use std::collections::BTreeMap;
 use crate::{
     contender::{Contender, Sample},
     data::Data,
-    queue::{Backlog, Trip},
+    queue::Trip,
 };
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Trial {
     /// The first sync of the large set, and perhaps a relist.
     Large,
-    /// The first sync of the small set.
-    Small,
+    /// The first sync of five times the large set.
+    Huge,
+    Reads,
     Updates,
+    Latency,
     /// The first sync of custom resources.
     Custom,
     /// A whole controller, from its start until it has converged.
@@ -25,8 +27,6 @@ pub enum Trial {
 pub struct Results {
     pub pods: usize,
     pub samples: BTreeMap<(Trial, Data, Contender), Vec<Sample>>,
-    /// CPU seconds for each key, by the number of keys.
-    pub queue: BTreeMap<(Backlog, usize), Vec<f64>>,
     /// Seconds for each key.
     pub trips: BTreeMap<(Trip, Contender), Vec<f64>>,
     /// The machine's load average after each run.
@@ -42,13 +42,10 @@ pub const MEMORY: Measure = |sample| Some(sample.cost.memory_peak);
 pub const SERVER_CPU: Measure = |sample| sample.cost.server_cpu;
 pub const REQUESTS: Measure = |sample| sample.requests;
 pub const CPU_EACH: Measure = |sample| Some(sample.cost.cpu / sample.checksum.objects as f64);
-pub const MEMORY_EACH: Measure = |Sample { cost, checksum, .. }| {
-    Some((cost.memory_peak - cost.memory_before) / checksum.objects as f64)
-};
 pub const PER_CPU_SECOND: Measure = |sample| CPU_EACH(sample).map(f64::recip);
-pub const RELIST_PEAK: Measure =
-    |sample| sample.relist.map(|relist| relist.cost.memory_peak / relist.cost.memory_before);
-pub const RELIST_DECODED: Measure = |sample| Some(sample.relist?.decoded as f64);
+pub const LIST: Measure = |sample| Some(sample.reads?.list);
+pub const HOT_GET: Measure = |sample| Some(sample.reads?.get);
+pub const P99: Measure = |sample| Some(sample.delays?.p99);
 
 #[derive(Clone, Copy)]
 pub struct Spread {
@@ -78,9 +75,5 @@ impl Results {
 
     pub fn trip_spread(&self, trip: Trip, who: Contender) -> Option<Spread> {
         Spread::of(self.trips.get(&(trip, who))?.iter().copied())
-    }
-
-    pub fn queue_spread(&self, backlog: Backlog, size: usize) -> Option<Spread> {
-        Spread::of(self.queue.get(&(backlog, size))?.iter().copied())
     }
 }

@@ -1,6 +1,6 @@
 //! Runs the contenders in turns, and checks each one's checksum.
 
-use std::{process::Command, time::Duration};
+use std::{fs, process::Command, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -9,19 +9,20 @@ use kube::{
     core::Request,
 };
 use serde_json::json;
+use tempfile::NamedTempFile;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use watchkeep_testkit::Process;
 
 use crate::{
     contender::{
-        Contender::{ClientGo, Kube, Typed},
+        Contender::{ClientGo, Kube, Watchkeep},
         Job, Sample,
         tally::{self, READY, SENT},
     },
     data::{Data, Set},
     go,
     plan::{Heat, Plan, Work},
-    queue::{self, Backlog, Trip},
+    queue::{self, Trip},
     results::{Results, Trial},
     server::Server,
     usage,
@@ -29,6 +30,8 @@ use crate::{
 
 const RUN_DEADLINE: Duration = Duration::from_secs(600);
 const PARALLEL_UPDATES: usize = 16;
+/// Updates in a second, which is about as many as a small server can take.
+const FLOOD: u32 = 250;
 
 impl Plan {
     pub async fn run_on(&self, server: &Server, results: &mut Results) -> Result<()> {
@@ -44,7 +47,7 @@ impl Plan {
         for _ in 0..self.runs {
             for trip in Trip::ALL {
                 for who in
-                    [ClientGo, Typed].into_iter().filter(|&who| self.enters(Work::Queue, who))
+                    [ClientGo, Watchkeep].into_iter().filter(|&who| self.enters(Work::Queue, who))
                 {
                     let mut command = Command::new(if who.is_go() {
                         go::peers()?.into()
@@ -68,19 +71,16 @@ impl Plan {
                         .push(sample.cost.wall / keys as f64);
                 }
             }
-            for backlog in Backlog::ALL.into_iter().filter(|_| self.enters(Work::Queue, Typed)) {
-                for size in queue::SIZES {
-                    let cost = backlog.cost(size).await?;
-                    results.queue.entry((backlog, size)).or_default().push(cost);
-                }
-            }
         }
         Ok(())
     }
 
     async fn hold(&self, heat: Heat, server: &Server, all: &mut Results) -> Result<()> {
         let Heat { trial, set, mut field } = heat;
-        let updates = (trial == Trial::Updates).then(|| set.size.min(self.updates as usize));
+        let updates = matches!(trial, Trial::Updates | Trial::Latency)
+            .then(|| set.size.min(self.updates as usize));
+        let (names, file) = (set.names(), NamedTempFile::new()?);
+        fs::write(&file, names.join("\n"))?;
         let loaded = set.checksum(updates.unwrap_or(set.size))?;
         for round in 0..self.runs {
             for &who in &field {
@@ -89,6 +89,8 @@ impl Plan {
                     kubeconfig: server.kubeconfig.clone(),
                     namespace: set.namespace(),
                     objects: set.size,
+                    names: file.path().into(),
+                    reads: trial == Trial::Reads,
                     // kube-runtime's relist is slow, and no target depends on it.
                     relist: trial == Trial::Large
                         && self.enters(Work::Relist, who)
@@ -103,11 +105,12 @@ impl Plan {
                     expected = set.converged_checksum(revision)?;
                     server.delete_children(set).await?;
                 }
-                if !matches!(trial, Trial::Small | Trial::Updates) {
+                if !matches!(trial, Trial::Reads | Trial::Updates) {
                     server.collect_garbage().await?;
                 }
                 let what = format!("{trial:?} on {}, {who}", set.namespace());
-                let sample = self.once(&job, server, set).await.context(what.clone())?;
+                let sample =
+                    self.once(&job, server, (trial, set), &names).await.context(what.clone())?;
                 let Sample { cost, checksum, .. } = sample;
                 ensure!(checksum == expected, "{what}: it has {checksum:?}, and not {expected:?}");
                 eprintln!(
@@ -123,7 +126,13 @@ impl Plan {
         Ok(())
     }
 
-    async fn once(&self, job: &Job, server: &Server, set: Set) -> Result<Sample> {
+    async fn once(
+        &self,
+        job: &Job,
+        server: &Server,
+        (trial, set): (Trial, Set),
+        names: &[String],
+    ) -> Result<Sample> {
         let process = Process::spawn(&mut job.command()?)?;
         if let Some(updates) = job.updates {
             let ready = async {
@@ -134,28 +143,32 @@ impl Plan {
                 anyhow::Ok(())
             };
             timeout(RUN_DEADLINE, ready).await.context("it never got ready")??;
-            self.send_updates(server, set, updates).await?;
+            let rate = if trial == Trial::Latency { self.rate } else { FLOOD };
+            let overrun = send_updates(server, set, &names[..updates], rate).await?;
+            ensure!(
+                trial != Trial::Latency || overrun < Duration::from_secs(1),
+                "the server fell {overrun:.1?} behind: give a lower --rate"
+            );
         }
         finish(&process).await
     }
+}
 
-    /// Stamps the first `count` Pods with the time, at a steady rate.
-    async fn send_updates(&self, server: &Server, set: Set, count: usize) -> Result<()> {
-        let client = server.client().await?;
-        let requests = Request::new(set.path());
-        let names =
-            Vec::from_iter((0..count).map(|index| set.object(index)["metadata"]["name"].take()));
-        let began = Instant::now();
-        let update = async |index: usize| {
-            sleep_until(began + Duration::from_secs(index as u64) / self.rate).await;
-            let patch = json!({"metadata": {"annotations": {SENT: tally::now().to_string()}}});
-            let name = names[index].as_str().unwrap_or_default();
-            let request = requests.patch(name, &PatchParams::default(), &Patch::Merge(patch))?;
-            client.request_text(request).await?;
-            anyhow::Ok(())
-        };
-        stream::iter(0..count).map(Ok).try_for_each_concurrent(PARALLEL_UPDATES, &update).await
-    }
+/// Stamps these Pods with the time, at a steady rate. Returns how much longer that took than planned.
+async fn send_updates(server: &Server, set: Set, names: &[String], rate: u32) -> Result<Duration> {
+    let (client, requests) = (server.client().await?, Request::new(set.path()));
+    let began = Instant::now();
+    let due = |index: usize| began + Duration::from_secs(index as u64) / rate;
+    let update = async |index: usize| {
+        sleep_until(due(index)).await;
+        let patch = json!({"metadata": {"annotations": {SENT: tally::now().to_string()}}});
+        let request =
+            requests.patch(&names[index], &PatchParams::default(), &Patch::Merge(patch))?;
+        client.request_text(request).await?;
+        anyhow::Ok(())
+    };
+    stream::iter(0..names.len()).map(Ok).try_for_each_concurrent(PARALLEL_UPDATES, &update).await?;
+    Ok(due(names.len()).elapsed())
 }
 
 async fn finish(process: &Process) -> Result<Sample> {

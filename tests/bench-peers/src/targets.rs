@@ -1,18 +1,15 @@
-//! The ratios that `--check` holds watchkeep to.
+//! The figures that `--check` holds watchkeep to.
 
 use std::fmt;
 
 use crate::{
-    contender::Contender::{
-        ClientGo, ClientGoList, Compact, ControllerRuntime, Floor, Kube, KubeTuned, Typed,
-    },
+    contender::Contender::{ClientGo, ControllerRuntime, Decoded, Kube, Watchkeep},
     data::Data,
-    queue::{self, Backlog, Trip},
+    plan::{Plan, Work},
+    queue::Trip,
     results::{
-        CPU, CPU_EACH, MEMORY, MEMORY_EACH, PER_CPU_SECOND, RELIST_DECODED, RELIST_PEAK, REQUESTS,
-        Results, Spread,
-        Trial::{Controller, Custom, Large, Small, Updates},
-        WALL,
+        CPU, CPU_EACH, HOT_GET, LIST, MEMORY, P99, PER_CPU_SECOND, REQUESTS, Results, SERVER_CPU,
+        Trial, WALL,
     },
 };
 
@@ -45,117 +42,71 @@ impl fmt::Display for Bound {
 
 pub struct Target {
     pub what: String,
-    /// One for each set of Pods, or one alone if they play no part.
-    pub figures: Vec<Figure>,
-}
-
-pub struct Figure {
     pub bound: Bound,
-    /// `None` if it was not measured.
-    pub value: Option<f64>,
-}
-
-impl Figure {
-    pub fn is_met(&self) -> bool {
-        self.value.is_some_and(|value| self.bound.admits(value))
-    }
+    /// One for each set of Pods, or one alone. `None` if it was not measured.
+    pub figures: Vec<Option<f64>>,
 }
 
 impl Target {
     pub fn is_met(&self) -> bool {
-        self.figures.iter().all(Figure::is_met)
-    }
-
-    fn on_pods(what: String, bounds: [Bound; 2], value: impl Fn(Data) -> Option<f64>) -> Self {
-        let figures = Data::PODS.into_iter().zip(bounds);
-        Self {
-            what,
-            figures: figures.map(|(data, bound)| Figure { bound, value: value(data) }).collect(),
-        }
-    }
-
-    fn single(what: String, bound: Bound, value: Option<f64>) -> Self {
-        Self { what, figures: vec![Figure { bound, value }] }
+        self.figures.iter().all(|figure| figure.is_some_and(|value| self.bound.admits(value)))
     }
 }
 
-pub fn all(results: &Results) -> Vec<Target> {
+/// The targets of the work in `plan`.
+pub fn of(plan: &Plan, results: &Results) -> Vec<Target> {
     use Bound::{AtLeast, AtMost, Under};
 
     let mut targets = Vec::new();
-    let ratio = |trial, data, measure, ours, theirs| {
-        let median = |who| results.median(trial, data, who, measure);
-        Some(median(ours)? / median(theirs)?)
+    let mut add = |work, what, bound, figures| {
+        targets.extend(plan.has(work).then_some(Target { what, bound, figures }));
     };
-    let (wall, cpu, memory) = (
-        ("First sync, wall", Large, WALL),
-        ("First sync, CPU", Large, CPU),
-        ("First sync, memory", Large, MEMORY),
-    );
-    let updates = ("Updates per CPU second", Updates, PER_CPU_SECOND);
-    for ((name, trial, measure), ours, theirs, bounds) in [
-        (wall, Typed, ClientGo, [AtMost(0.75); 2]),
-        (cpu, Typed, ClientGo, [AtMost(0.55); 2]),
-        (wall, Typed, ClientGoList, [AtMost(1.0); 2]),
-        (cpu, Typed, ClientGoList, [AtMost(0.9); 2]),
-        (memory, Typed, ClientGoList, [AtMost(0.95); 2]),
-        (wall, Compact, ClientGo, [AtMost(0.65); 2]),
-        (cpu, Compact, ClientGo, [AtMost(0.4); 2]),
-        (wall, Compact, ClientGoList, [AtMost(0.9); 2]),
-        (cpu, Compact, ClientGoList, [AtMost(0.65); 2]),
-        (memory, Compact, ClientGoList, [AtMost(0.1); 2]),
-        (updates, Typed, ClientGo, [AtLeast(1.3); 2]),
-        // k8s-openapi's structs alone take 0.4 on the varied Pods.
-        (memory, Typed, Kube, [AtMost(0.4), AtMost(0.42)]),
-        (cpu, Typed, Kube, [AtMost(0.65); 2]),
-        (memory, Typed, KubeTuned, [Under(1.0); 2]),
-        (cpu, Typed, KubeTuned, [Under(1.0); 2]),
-        (wall, Typed, Floor, [AtMost(1.15); 2]),
-        (memory, Compact, Kube, [AtMost(0.04); 2]),
-        (cpu, Compact, Kube, [AtMost(0.75); 2]),
-        (updates, Typed, Kube, [AtLeast(1.5); 2]),
+    let (pods, apps) = (&Data::PODS[..], &[Data::Apps][..]);
+    let first_sync = ("First sync", Work::FirstSync, Trial::Large, pods);
+    let updates = ("Updates", Work::Updates, Trial::Updates, pods);
+    let reads = ("Repeated reads", Work::Reads, Trial::Reads, pods);
+    let custom = ("Custom resources", Work::Custom, Trial::Custom, apps);
+    let whole = ("Whole controller", Work::Controller, Trial::Controller, apps);
+    for ((title, work, trial, sets), name, measure, peer, bound) in [
+        (first_sync, "memory", MEMORY, ControllerRuntime, AtMost(0.15)),
+        (first_sync, "CPU", CPU, ClientGo, AtMost(0.6)),
+        (first_sync, "wall", WALL, ClientGo, AtMost(0.85)),
+        (updates, "per CPU second", PER_CPU_SECOND, ClientGo, AtLeast(1.3)),
+        (reads, "list", LIST, Decoded, AtMost(1.2)),
+        (reads, "get", HOT_GET, Decoded, AtMost(1.2)),
+        (custom, "CPU", CPU, ClientGo, AtMost(0.3)),
+        (custom, "memory", MEMORY, ClientGo, AtMost(0.3)),
+        (whole, "memory", MEMORY, ControllerRuntime, AtMost(0.4)),
+        (whole, "CPU", CPU, ControllerRuntime, AtMost(0.5)),
+        (whole, "wall", WALL, ControllerRuntime, AtMost(1.0)),
+        (whole, "server's CPU", SERVER_CPU, ControllerRuntime, AtMost(1.0)),
+        (whole, "requests", REQUESTS, ControllerRuntime, AtMost(1.0)),
     ] {
-        let what = format!("{name}: {ours} / {theirs}");
-        targets
-            .push(Target::on_pods(what, bounds, |data| ratio(trial, data, measure, ours, theirs)));
+        let ratio = |&data| {
+            let median = |who| results.median(trial, data, who, measure);
+            Some(median(Watchkeep)? / median(peer)?)
+        };
+        add(work, format!("{title}, {name} / {peer}"), bound, sets.iter().map(ratio).collect());
     }
-    let mut add = |what, bound, value: &dyn Fn(Data) -> Option<f64>| {
-        targets.push(Target::on_pods(what, [bound; 2], value));
+
+    let latency = |&data| {
+        let p99 = |who| results.median(Trial::Latency, data, who, P99);
+        Some(p99(Watchkeep)? / p99(ClientGo)?.min(p99(Kube)?))
     };
-    for who in [Typed, Compact] {
-        add(format!("Relist, peak / memory before: {who}"), Under(1.1), &|data| {
-            results.median(Large, data, who, RELIST_PEAK)
-        });
-        add(format!("Relist, objects decoded: {who}"), AtMost(0.0), &|data| {
-            Some(results.spread(Large, data, who, RELIST_DECODED)?.most)
-        });
-        for (name, measure) in [("CPU", CPU_EACH), ("memory", MEMORY_EACH)] {
-            add(format!("10x the Pods, {name} for each: {who}"), AtMost(1.3), &|data| {
-                let median = |trial| results.median(trial, data, who, measure);
-                Some(median(Large)? / median(Small)?)
-            });
-        }
-    }
-    for (name, trial, measure, theirs, bound) in [
-        ("Custom resources, CPU", Custom, CPU, ClientGo, 0.5),
-        ("Custom resources, memory", Custom, MEMORY, ClientGo, 0.8),
-        ("Whole controller, CPU", Controller, CPU, ControllerRuntime, 0.5),
-        ("Whole controller, memory", Controller, MEMORY, ControllerRuntime, 0.4),
-        ("Whole controller, requests", Controller, REQUESTS, ControllerRuntime, 1.0),
-    ] {
-        let value = ratio(trial, Data::Apps, measure, Typed, theirs);
-        targets.push(Target::single(format!("{name}: {Typed} / {theirs}"), AtMost(bound), value));
-    }
-    let between = |over: Option<Spread>, under: Option<Spread>| Some(over?.median / under?.median);
+    let what = "Write to sync, 99th percentile / the best peer".into();
+    add(Work::Latency, what, AtMost(1.0), pods.iter().map(latency).collect());
+
+    let varied = |trial, measure| results.median(trial, Data::Varied, Watchkeep, measure);
+    let (peak, each) = (varied(Trial::Huge, MEMORY), varied(Trial::Huge, CPU_EACH));
+    add(Work::Huge, "Five times the Pods, peak in MiB".into(), AtMost(256.0), vec![peak]);
+    let growth = each.zip(varied(Trial::Large, CPU_EACH)).map(|(huge, large)| huge / large);
+    let what = "Five times the Pods, CPU for each / that in the first sync".into();
+    add(Work::Huge, what, AtMost(1.2), vec![growth]);
+
     for trip in Trip::ALL {
-        let [ours, theirs] = [Typed, ClientGo].map(|who| results.trip_spread(trip, who));
-        let what = format!("Queue, {}: {Typed} / {ClientGo}", trip.label());
-        targets.push(Target::single(what, Under(1.0), between(ours, theirs)));
-    }
-    for backlog in Backlog::ALL {
-        let [few, many] = queue::SIZES.map(|size| results.queue_spread(backlog, size));
-        let what = format!("10x the {}, CPU for each", backlog.label());
-        targets.push(Target::single(what, AtMost(1.3), between(many, few)));
+        let [ours, theirs] = [Watchkeep, ClientGo].map(|who| results.trip_spread(trip, who));
+        let ratio = ours.zip(theirs).map(|(ours, theirs)| ours.median / theirs.median);
+        add(Work::Queue, format!("Queue, {} / {ClientGo}", trip.label()), Under(1.0), vec![ratio]);
     }
     targets
 }

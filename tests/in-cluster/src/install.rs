@@ -24,9 +24,8 @@ impl<'a> Install<'a> {
         let archive = node.path("watchkeep.tar");
         let image_size = image::of_binary(binary, image::TAG, &archive)?;
         node.load_image(&archive)?;
-        for crds in [Command::new(binary).arg("crds").run()?, prometheus::crds().to_string()] {
-            node.kubectl("apply --server-side --filename=-").run_with_input(&crds)?;
-        }
+        node.kubectl("create --filename=-")
+            .run_with_input(&Command::new(binary).arg("crds").run()?)?;
 
         let folder = node.path("deploy");
         Command::new("cp").arg("-R").arg(repository("deploy")).arg(&folder).run()?;
@@ -41,6 +40,12 @@ impl<'a> Install<'a> {
         let namespace = format!("namespace: {NAMESPACE}");
         install.edit("kustomization.yaml", "namespace: watchkeep", &namespace)?;
         Ok(install)
+    }
+
+    /// Installs the Prometheus Operator's kinds, and lists what needs them.
+    pub fn add_monitoring(&self) -> Result<()> {
+        self.node.kubectl("create --filename=-").run_with_input(&prometheus::crds().to_string())?;
+        self.edit("kustomization.yaml", "# - monitoring", "- monitoring")
     }
 
     pub fn edit(&self, file: &str, from: &str, to: &str) -> Result<()> {

@@ -1,5 +1,6 @@
 //! `cargo image` and `cargo in-cluster`.
 
+mod chart;
 mod image;
 mod install;
 mod node;
@@ -9,6 +10,7 @@ mod samples;
 mod scenario;
 mod soak;
 mod template;
+mod versions;
 mod workload;
 
 use std::{
@@ -53,6 +55,7 @@ enum Task {
     Inside {
         binary: PathBuf,
         generated: PathBuf,
+        example: PathBuf,
         #[arg(long)]
         limit_size: bool,
     },
@@ -87,9 +90,9 @@ fn main() -> ExitCode {
     let (name, outcome) = match Task::parse() {
         Task::Image { source, tag, output } => ("image", build_image(source, &tag, output)),
         Task::Test { source, soak } => ("in-cluster", test(source, soak)),
-        Task::Inside { binary, generated, limit_size } => {
+        Task::Inside { binary, generated, example, limit_size } => {
             return inside(Duration::ZERO, |node| {
-                scenario::run(node, &binary, &generated, limit_size)
+                scenario::run(node, &binary, &generated, &example, limit_size)
             });
         }
         Task::SoakInside { binary, soak, duration } => {
@@ -131,13 +134,19 @@ fn test(source: Source, soak: Option<humantime::Duration>) -> Result<String> {
             duration.as_ref(),
         ])?;
     } else {
-        Command::new(repository("deploy/monitoring/test-alerts")).env("PATH", path).run()?;
+        Command::new(repository("deploy/monitoring/test-alerts")).env("PATH", &path).run()?;
         println!("ok: each alert fires, and stays quiet, in its promtool cases");
         let generated = template::build(&binary)?;
         println!("ok: what `watchkeep new` writes is formatted, and passes its test");
-        let args = ["inside".as_ref(), binary.as_os_str(), generated.as_os_str()]
-            .into_iter()
-            .chain(limit_size);
+        let example = versions::build()?;
+        chart::check(&path, &binary, &generated, &example)?;
+        println!(
+            "ok: each chart passes `helm lint`, renders what `manifests` prints, and follows its values"
+        );
+        let args =
+            ["inside".as_ref(), binary.as_os_str(), generated.as_os_str(), example.as_os_str()]
+                .into_iter()
+                .chain(limit_size);
         sandbox::enter(&Vec::from_iter(args))?;
     }
     Ok(format!("passed in {} s", began.elapsed().as_secs()))

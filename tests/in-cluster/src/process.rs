@@ -55,23 +55,22 @@ pub fn cargo() -> Command {
 
 /// Builds a package, and returns its binary.
 pub fn build_release(package: &str) -> Result<PathBuf> {
+    build(&["--release", "--package", package])
+}
+
+/// Returns the last program that `cargo build` names.
+pub fn build(arguments: &[&str]) -> Result<PathBuf> {
     #[derive(Deserialize)]
     struct Message {
         executable: Option<PathBuf>,
     }
     let mut cargo = cargo();
-    cargo.args([
-        "build",
-        "--release",
-        "--package",
-        package,
-        "--message-format=json-render-diagnostics",
-    ]);
+    cargo.args(["build", "--message-format=json-render-diagnostics"]).args(arguments);
     let output = cargo.current_dir(repository("")).stderr(Stdio::inherit()).output();
     let output = output.context("cannot start cargo")?;
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Message>();
     match messages.flatten().filter_map(|message| message.executable).last() {
         Some(binary) if output.status.success() => Ok(binary),
-        _ => bail!("`cargo build --release` failed"),
+        _ => bail!("`cargo build {}` failed", arguments.join(" ")),
     }
 }

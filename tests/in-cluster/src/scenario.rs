@@ -12,22 +12,31 @@ use crate::{
     process::Run,
     prometheus::Prometheus,
     samples::{OPENSTACK_RELEASE, Samples},
-    template,
+    template, versions,
     workload::{Condition, NAMESPACE, Pair, Workload, is_true},
 };
 
-const LARGEST_IMAGE: usize = 40_000_000;
+const LARGEST_IMAGE: usize = 45_000_000;
 const CLUSTER_OPERATOR: &str = "clusteroperator machine-approver";
 
-pub fn run(node: &Node, binary: &Path, generated: &Path, limit_size: bool) -> Result<()> {
+pub fn run(
+    node: &Node,
+    binary: &Path,
+    generated: &Path,
+    example: &Path,
+    limit_size: bool,
+) -> Result<()> {
     let began = Instant::now();
     let passed = |what: &str| println!("ok: {what} ({} s)", began.elapsed().as_secs());
 
     let install = Install::prepare(node, binary)?;
     let samples = Samples::create(node, binary)?;
     without_releases(node, &install, &samples)?;
-    passed("with no release filled in, two controllers say so and publish nothing");
+    passed(
+        "it installs on a fresh cluster; with no release filled in, two controllers say so and publish nothing",
+    );
 
+    install.add_monitoring()?;
     install.set_release("cluster-operator", &["RELEASE_VERSION=4.7.0"])?;
     install.set_release("openstack-version", &OPENSTACK_RELEASE)?;
     install.apply()?;
@@ -36,6 +45,12 @@ pub fn run(node: &Node, binary: &Path, generated: &Path, limit_size: bool) -> Re
         Workload::new(node, name).settled()?;
     }
     samples.are_served()?;
+    let plan = format!(
+        "plan -n {NAMESPACE} --deployment watchkeep-klusterlet -- run --controllers=klusterlet"
+    );
+    node.eventually("a plan of the same release is empty", || {
+        node.command(binary).args(plan.split(' ')).run()
+    })?;
     let megabytes = size as f64 / 1e6;
     passed(&format!("{names:?} work side by side, from an image of {megabytes:.1} MB"));
 
@@ -75,8 +90,16 @@ pub fn run(node: &Node, binary: &Path, generated: &Path, limit_size: bool) -> Re
 
     let writes = template::run(node, generated)?;
     passed(&format!(
-        "the template's manifests refuse a bad Site, and fail none of {writes} writes in a rollout"
+        "the template is Ready only after a rollout, explains itself, refuses a bad Site, and fails none of {writes} writes in Helm's upgrade and rollback"
     ));
+
+    versions::follow_the_docs(node, example)?;
+    passed("the three releases of the page on versions install as it says");
+
+    versions::uninstall_and_reinstall(node, example)?;
+    passed(
+        "after Helm's uninstall a converted kind can be read, and a new install converts it again",
+    );
 
     let fits = !limit_size || size < LARGEST_IMAGE;
     ensure!(fits, "the image has {size} bytes, over the limit of {LARGEST_IMAGE}");

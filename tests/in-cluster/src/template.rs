@@ -4,14 +4,15 @@ use std::{
     env, fs,
     path::{Path, PathBuf},
     process::Command,
+    time::Instant,
 };
 
 use anyhow::{Context, Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     image,
-    node::Node,
+    node::{Node, SANDBOX_IMAGE},
     process::{Run, cargo},
     repository,
 };
@@ -36,7 +37,7 @@ pub fn build(watchkeep: &Path) -> Result<PathBuf> {
     Ok(target.join("debug").join(NAME))
 }
 
-/// Returns the number of writes that were admitted during a rollout.
+/// Returns the number of writes that were admitted during two rollouts.
 pub fn run(node: &Node, binary: &Path) -> Result<usize> {
     let archive = node.path("template.tar");
     image::of_binary(binary, IMAGE, &archive)?;
@@ -46,32 +47,100 @@ pub fn run(node: &Node, binary: &Path) -> Result<usize> {
         .run()?;
     let manifests =
         Command::new(binary).args(["manifests", "--namespace", NAME, "--image", IMAGE]).run()?;
-    node.kubectl("apply --warnings-as-errors --filename=-").run_with_input(&manifests)?;
-    let rollout = |verb| node.kubectl(&format!("-n {NAME} rollout {verb} deployment/{NAME}"));
-    node.eventually("the template is rolled out", || rollout("status --timeout=30s").run())?;
+    node.kubectl("apply --server-side --force-conflicts --warnings-as-errors --filename=-")
+        .run_with_input(&manifests)?;
+    let rollout = format!("-n {NAME} rollout status --timeout=30s deployment/{NAME}");
+    node.eventually("the template is rolled out", || node.kubectl(&rollout).run())?;
 
     let apply = |image: &str| {
         let site = json!({
             "apiVersion": format!("{NAME}.example.com/v1"), "kind": "Site",
-            "metadata": {"name": "shop"}, "spec": {"image": image, "replicas": 0, "port": 80},
+            "metadata": {"name": "shop"}, "spec": {"image": image, "replicas": 1, "port": 80},
         });
         node.kubectl("apply --filename=-").run_with_input(&site.to_string())
     };
-    node.eventually("a good Site is admitted", || apply("web:0"))?;
+    node.eventually("a good Site is admitted", || apply(SANDBOX_IMAGE))?;
     let refusal = apply("web").err().context("a Site with no tag was admitted")?.to_string();
     ensure!(refusal.contains("spec.image: needs a tag"), "{refusal}");
     node.kubectl("wait --for=condition=Ready site/shop --timeout=50s").run()?;
-    node.kubectl("get deployment/shop service/shop").run()?;
+    let up =
+        node.kubectl("get deployment/shop --output=jsonpath={.status.availableReplicas}").run()?;
+    ensure!(up == "1", "the Site is Ready, with {up:?} replicas available");
+    node.kubectl("get service/shop").run()?;
+    let plan = node.command(binary).args(["plan", "--namespace", NAME]).run()?;
+    ensure!(plan == "Nothing would change.\n", "{plan}");
 
+    apply("missing:1")?;
+    let wait = node.kubectl("wait --for=condition=Ready site/shop --timeout=10s").run();
+    let late = wait.err().context("a Site whose image cannot start is Ready")?.to_string();
+    ensure!(late.contains("timed out"), "{late}");
+    let table = node.kubectl("get sites").run()?;
+    ensure!(table.contains("False   Deployment shop: "), "{table}");
+    ask(node, binary)?;
+    // Each later image would start another Pod.
+    node.kubectl("annotate site/shop watchkeep/paused=true").run()?;
+    node.kubectl("wait --for=condition=Paused site/shop --timeout=50s").run()?;
+
+    under_helm(node, binary, apply)
+}
+
+/// Has Helm take the install over, upgrade it, roll it back and uninstall it.
+fn under_helm(node: &Node, binary: &Path, apply: impl Fn(&str) -> Result<String>) -> Result<usize> {
+    node.command(binary).args(["manifests", "--helm", NAME, "--image", IMAGE]).run()?;
+    let helm = |line: &str| node.helm(&format!("--namespace {NAME} {line}")).run();
     let pods = || node.kubectl(&format!("-n {NAME} get pods --output=name")).run();
-    let (old, mut writes) = (pods()?, 0);
-    rollout("restart").run()?;
-    // A failed write is returned as a value, since an error would be retried.
-    node.eventually("the old Pods have gone", || {
-        writes += 1;
-        let (written, now) = (apply(&format!("web:{writes}")), pods()?);
-        ensure!(written.is_err() || !old.lines().any(|pod| now.contains(pod)), "{now}");
-        Ok(written)
-    })??;
+    let (first, mut writes) = (pods()?, 0);
+    helm(&format!("install {NAME} ./{NAME} --take-ownership --wait"))?;
+    ensure!(pods()? == first, "taking over has restarted the Pods");
+    for line in
+        [format!("upgrade {NAME} ./{NAME} --set podLabels.new=yes"), format!("rollback {NAME}")]
+    {
+        let old = pods()?;
+        helm(&line)?;
+        // A failed write is returned as a value, since an error would be retried.
+        node.eventually("the old Pods have gone", || {
+            writes += 1;
+            let (written, now) = (apply(&format!("web:{writes}")), pods()?);
+            ensure!(written.is_err() || !old.lines().any(|pod| now.contains(pod)), "{now}");
+            Ok(written)
+        })??;
+    }
+    helm(&format!("uninstall {NAME}"))?;
+    node.eventually("the Site is still there, and needs no webhook", || apply("untagged"))?;
     Ok(writes)
+}
+
+/// `explain` and `log-level`, through a real kubelet.
+fn ask(node: &Node, binary: &Path) -> Result<()> {
+    let ask = |line: &str| node.command(binary).args(line.split(' ')).run();
+    let began = Instant::now();
+    let answer = ask("explain site/shop")?;
+    println!("explain answered in {:?}:\n{answer}", began.elapsed());
+    let lease = format!("-n {NAME} get lease {NAME} --output=jsonpath={{.spec.holderIdentity}}");
+    let holder = node.kubectl(&lease).run()?;
+    let served = format!("Served by {NAME}/{}", holder.split('_').next().unwrap_or_default());
+    let expected = [&*served, "Waits for:  Deployment shop: "];
+    ensure!(expected.iter().all(|part| answer.contains(part)), "{answer}");
+
+    let levels = ask("log-level debug")?;
+    ensure!(levels.matches("now logs at debug").count() == 2, "{levels}");
+    node.kubectl("annotate site/shop touched=once").run()?;
+    node.eventually("a sync logs at the new level", || {
+        let logs = node.kubectl(&format!("-n {NAME} logs deployment/{NAME} --all-pods")).run()?;
+        ensure!(logs.contains(r#""level":"DEBUG","message":"synced""#), "{logs}");
+        Ok(())
+    })?;
+
+    // This user may see the Pods, and so their UIDs.
+    node.kubectl("create clusterrole pod-reader --verb=get,list --resource=pods").run()?;
+    node.kubectl("create clusterrolebinding reader --clusterrole=pod-reader --user=reader")
+        .run()?;
+    let mut config: Value =
+        serde_json::from_str(&node.kubectl("config view --raw --output=json").run()?)?;
+    config["users"][0]["user"]["as"] = "reader".into();
+    let kubeconfig = node.write("reader.json", config)?;
+    let refusal = ask(&format!("explain site/shop --kubeconfig={}", kubeconfig.display()));
+    let refusal = refusal.err().context("a user without the right was answered")?.to_string();
+    ensure!(refusal.contains("pods/portforward"), "{refusal}");
+    Ok(())
 }

@@ -1,7 +1,7 @@
 //! What it writes, and what it leaves alone.
 
 use serde_json::{Value, json};
-use watchkeep_testkit::{ensure_eq, eventually};
+use watchkeep_testkit::{Metrics, ensure, ensure_eq, eventually};
 
 use super::fixtures::*;
 use crate::{harness::Outcome, watcher::fixtures::has};
@@ -186,5 +186,25 @@ async fn another_operator_can_report_under_its_own_name() -> Outcome {
     })
     .await;
     assert_eq!(stage.plane.get(OPERATOR, NAME).await?, None);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_paused_cluster_operator_is_left_alone_until_the_annotation_goes() -> Outcome {
+    let stage = stage().await?;
+    let pause = |value| json!({"metadata": {"annotations": {"watchkeep/paused": value}}});
+    stage.plane.create(&bare(NAME)).await?;
+    stage.plane.patch(OPERATOR, NAME, &pause(Some("true"))).await?;
+    let operator = at(&stage, "4.7.0").start().await?;
+    eventually("it has met the paused object", async || {
+        let metrics = Metrics::scrape(operator.metrics).await?;
+        ensure!(metrics.sum("controller_runtime_reconcile_total", &[]) > 0.0);
+        ensure_eq!(metrics.sum("watchkeep_objects", &[("condition", "Paused")]), 1.0);
+        Ok(())
+    })
+    .await;
+    assert!(stage.plane.get(OPERATOR, NAME).await?.unwrap()["status"].is_null());
+    stage.plane.patch(OPERATOR, NAME, &pause(None)).await?;
+    converged(&stage, "4.7.0").await;
     Ok(())
 }

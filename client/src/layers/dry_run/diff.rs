@@ -37,6 +37,11 @@ enum Shown {
     Json(String),
 }
 
+/// The paths at which two versions of an object differ, with none of their values.
+pub fn changed_fields(before: &Value, after: &Value) -> Vec<String> {
+    Diff::between(before, after, true).0.into_iter().map(|change| change.path).collect()
+}
+
 impl Diff {
     /// `before` is null for an object that is new.
     pub fn between(before: &Value, after: &Value, is_confidential: bool) -> Self {
@@ -47,6 +52,11 @@ impl Diff {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Each path, and its change in words.
+    pub fn fields(&self) -> Vec<(String, String)> {
+        self.0.iter().map(|change| (change.path.clone(), change.to_string())).collect()
     }
 
     /// Equal for two attempts at one change. Each attempt has its own idea of "now", so new times are left out.
@@ -98,18 +108,24 @@ impl Diff {
 
 impl fmt::Display for Diff {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (at, Change { path, old, new }) in self.0.iter().take(MOST_CHANGES).enumerate() {
-            f.write_str(if at == 0 { "" } else { "; " })?;
-            match (old, new) {
-                (Some(old), Some(new)) => write!(f, "{path}: {old} -> {new}")?,
-                (Some(old), None) => write!(f, "-{path}: {old}")?,
-                (None, Some(new)) => write!(f, "+{path}: {new}")?,
-                (None, None) => {}
-            }
+        for (at, change) in self.0.iter().take(MOST_CHANGES).enumerate() {
+            write!(f, "{}{change}", if at == 0 { "" } else { "; " })?;
         }
         match self.0.len().saturating_sub(MOST_CHANGES) {
             0 => Ok(()),
             more => write!(f, "; and {more} more"),
+        }
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let path = &self.path;
+        match (&self.old, &self.new) {
+            (Some(old), Some(new)) => write!(f, "{path}: {old} -> {new}"),
+            (Some(old), None) => write!(f, "-{path}: {old}"),
+            (None, Some(new)) => write!(f, "+{path}: {new}"),
+            (None, None) => Ok(()),
         }
     }
 }

@@ -18,6 +18,7 @@ use parking_lot::Mutex;
 use prometheus::{IntCounterVec, Registry, register_int_counter_vec_with_registry};
 use serde_json::{Value, json};
 
+pub use self::diff::changed_fields;
 use self::{diff::Diff, support::Support};
 use super::{Layer, NextLayer, Request, Response, from_fn, is_write};
 use crate::{
@@ -31,7 +32,51 @@ const DRY_RUN: &str = "dryRun=All";
 
 /// Counts the changes that the clients of one process would make. See [`ClientBuilder::dry_run`](crate::ClientBuilder::dry_run).
 #[derive(Clone, Debug)]
-pub struct DryRun(IntCounterVec);
+pub struct DryRun {
+    changes: IntCounterVec,
+    record: Option<Arc<Mutex<Vec<Change>>>>,
+}
+
+/// A distinct write that a dry run has not stored.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Change {
+    /// What it would do.
+    pub verb: ChangeVerb,
+    /// The plural and the group, as in `deployments.apps`.
+    pub resource: String,
+    /// Such as `status`.
+    pub subresource: Option<String>,
+    /// The object's key, as it prints.
+    pub object: String,
+    /// The path of each field that would change, and that change in words. A confidential value is withheld.
+    pub fields: Vec<(String, String)>,
+}
+
+/// See [`Change`].
+#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each is the verb of that name")]
+pub enum ChangeVerb {
+    Create,
+    Update,
+    Delete,
+    /// A write whose effect is not known.
+    Write,
+    Connect,
+}
+
+impl ChangeVerb {
+    /// As the log and the metric have it.
+    fn label(self) -> &'static str {
+        match self {
+            Self::Create => "create",
+            Self::Update => "update",
+            Self::Delete => "delete",
+            Self::Write => "write",
+            Self::Connect => "connect",
+        }
+    }
+}
 
 impl DryRun {
     /// Registers `watchkeep_dry_run_changes_total`.
@@ -39,7 +84,18 @@ impl DryRun {
         let (name, help) =
             ("watchkeep_dry_run_changes_total", "Distinct changes that were not stored.");
         register_int_counter_vec_with_registry!(name, help, &["verb", "resource"], registry)
-            .map(Self)
+            .map(|changes| Self { changes, record: None })
+    }
+
+    /// Also keeps each change until it is [taken](Self::take_changes).
+    #[must_use]
+    pub fn recording(self) -> Self {
+        Self { record: Some(Arc::default()), ..self }
+    }
+
+    /// The changes so far, or `None` if it is not recording.
+    pub fn take_changes(&self) -> Option<Vec<Change>> {
+        Some(std::mem::take(&mut self.record.as_ref()?.lock()))
     }
 
     /// Without `all_writes`, it only guards the dry runs that the program asks for itself.
@@ -88,7 +144,9 @@ impl Sender {
         let path = ResourcePath::parse(uri.path());
         let refusal = || ApiError::not_sent(format!("{} cannot be sent as a dry run", uri.path()));
         if is_connection(&request, path.and_then(|path| path.subresource)) {
-            path.inspect(|path| self.log("connect", path, &Value::Null, &Diff::default(), false));
+            path.inspect(|path| {
+                self.log(ChangeVerb::Connect, path, &Value::Null, &Diff::default(), false)
+            });
             return Err(refusal());
         }
         if !is_write(&request) {
@@ -125,27 +183,34 @@ impl Sender {
         }
         let since = |before: &Value| Diff::between(before, &after, path.is_confidential());
         let (verb, diff) = match &stored {
-            _ if method == Method::DELETE => ("delete", Diff::default()),
+            _ if method == Method::DELETE => (ChangeVerb::Delete, Diff::default()),
             // Its reply is no stored object, and may be a token.
             _ if method == Method::POST && path.subresource.is_some() => {
-                ("create", Diff::default())
+                (ChangeVerb::Create, Diff::default())
             }
             // Only the server knows what it makes of a patch.
-            _ if method == Method::PATCH && !is_sent => ("write", Diff::default()),
-            Stored::Absent => ("create", since(&Value::Null)),
+            _ if method == Method::PATCH && !is_sent => (ChangeVerb::Write, Diff::default()),
+            Stored::Absent => (ChangeVerb::Create, since(&Value::Null)),
             Stored::Present(before) if !stored.is_other_version_than(&after) => {
-                ("update", since(before))
+                (ChangeVerb::Update, since(before))
             }
-            _ => ("write", Diff::default()),
+            _ => (ChangeVerb::Write, Diff::default()),
         };
-        if verb != "update" || !diff.is_empty() {
+        if verb != ChangeVerb::Update || !diff.is_empty() {
             self.log(verb, &path, &after["metadata"], &diff, is_sent);
         }
         Ok(with_body(http::Response::from_parts(head, body.bytes.into_owned().into())))
     }
 
-    fn log(&self, verb: &str, path: &ResourcePath, metadata: &Value, diff: &Diff, is_sent: bool) {
-        let Some(DryRun(changes)) = &self.all_writes else { return };
+    fn log(
+        &self,
+        verb: ChangeVerb,
+        path: &ResourcePath,
+        metadata: &Value,
+        diff: &Diff,
+        is_sent: bool,
+    ) {
+        let Some(DryRun { changes, record }) = &self.all_writes else { return };
         // A generated name differs at each attempt.
         let name = path.name.or(metadata["generateName"].as_str()).or(metadata["name"].as_str());
         let name = name.unwrap_or("*");
@@ -155,6 +220,13 @@ impl Sender {
         }
         let resource = path.resource();
         let object = path.namespace.map_or(name.into(), |namespace| format!("{namespace}/{name}"));
+        if let Some(record) = record {
+            let whole = ResourcePath { subresource: None, ..*path };
+            let (resource, object, fields) = (whole.resource(), object.clone(), diff.fields());
+            let subresource = path.subresource.map(Into::into);
+            record.lock().push(Change { verb, resource, subresource, object, fields });
+        }
+        let verb = verb.label();
         changes.with_label_values(&[verb, &resource]).inc();
         let diff = (!diff.is_empty()).then(|| tracing::field::display(diff));
         let sent = (!is_sent).then_some(false);

@@ -34,7 +34,7 @@ fn plan(
     let stored: Option<VirtualService> = serde_json::from_value(stored).unwrap();
     Route::of(&watcher, flags)
         .and_then(|route| route.virtual_service(gateways, stored.as_ref()))
-        .map(|service| json!(service))
+        .map(|(service, _)| json!(service))
         .map_err(|problem| problem.to_string())
 }
 

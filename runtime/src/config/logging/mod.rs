@@ -1,14 +1,53 @@
 mod stderr;
 
-use std::io::IsTerminal;
+use std::{io::IsTerminal, sync::OnceLock};
 
 use clap::{Args, ValueEnum};
-use tracing::{Dispatch, level_filters::LevelFilter};
-use tracing_subscriber::{EnvFilter, filter::filter_fn, fmt::MakeWriter, prelude::*};
+use tracing::{Dispatch, Level, Metadata, level_filters::LevelFilter, subscriber::Interest};
+use tracing_subscriber::{
+    EnvFilter, Layer, Registry,
+    filter::{FilterExt, dynamic_filter_fn, filter_fn},
+    fmt::MakeWriter,
+    layer::Identity,
+    prelude::*,
+    reload,
+};
 
 pub(crate) use self::stderr::{DROPPED_LINES, FlushOnDrop};
 use super::values::defaults;
 use crate::SetupError;
+
+/// Their debug output would drown everything else. RUST_LOG can still enable it.
+const HTTP_LIBRARIES: [&str; 5] = ["h2", "hyper", "kube", "rustls", "tower"];
+
+type LevelHandle = reload::Handle<EnvFilter, Registry>;
+
+static LEVEL: OnceLock<LevelHandle> = OnceLock::new();
+
+tokio::task_local! {
+    static IS_DEBUGGED: bool;
+}
+
+/// Runs `task`, and if `is_debugged`, logs its debug lines whatever the level is.
+pub(crate) fn debugged<F: Future>(is_debugged: bool, task: F) -> impl Future<Output = F::Output> {
+    IS_DEBUGGED.scope(is_debugged, task)
+}
+
+/// Replaces the level that the process started with.
+pub(crate) fn set_level(level: LevelFilter) -> Result<(), &'static str> {
+    let changed = LEVEL.get().and_then(|handle| handle.reload(filter_at(level)).ok());
+    changed.ok_or("this program has a `tracing` subscriber of its own")
+}
+
+fn filter_at(level: LevelFilter) -> EnvFilter {
+    let quiet = HTTP_LIBRARIES.map(|name| format!("{name}={}", level.min(LevelFilter::INFO)));
+    EnvFilter::new(format!("{level},{}", quiet.join(",")))
+}
+
+fn may_be_debugged(line: &Metadata) -> bool {
+    *line.level() <= Level::DEBUG
+        && !HTTP_LIBRARIES.iter().any(|name| line.target().starts_with(name))
+}
 
 /// The standard logging flags. Leave them out to use a `tracing` subscriber of your own.
 #[derive(Args, Clone, Debug)]
@@ -48,10 +87,18 @@ impl Logging {
     /// The backlog gets a second to be written when a manager stops, and when the calling thread ends. So call this
     /// from `main`.
     pub fn init(&self) -> Result<(), SetupError> {
+        self.init_with(Identity::new().with_filter(LevelFilter::OFF))
+    }
+
+    /// As [`init`](Self::init), with a layer of your own beside the log, such as OpenTelemetry's.
+    ///
+    /// The log level does not apply to the layer, so give it a filter of its own.
+    pub fn init_with(&self, layer: impl Layer<Registry> + Send + Sync) -> Result<(), SetupError> {
         let (writer, thread) =
             stderr::open().map_err(|error| invalid("standard error", error.to_string()))?;
-        let installed = self.subscriber(move || writer.clone())?.try_init();
-        installed.map_err(|error| invalid("--log-format", error.to_string()))?;
+        let (subscriber, level) = self.subscriber(move || writer.clone(), layer)?;
+        subscriber.try_init().map_err(|error| invalid("--log-format", error.to_string()))?;
+        LEVEL.get_or_init(|| level);
         stderr::keep_until_exit(thread);
         Ok(())
     }
@@ -59,36 +106,33 @@ impl Logging {
     fn subscriber(
         &self,
         writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static,
-    ) -> Result<Dispatch, SetupError> {
+        layer: impl Layer<Registry> + Send + Sync,
+    ) -> Result<(Dispatch, LevelHandle), SetupError> {
         let filter = match self.log_level {
-            // The HTTP libraries' debug output would drown everything else. RUST_LOG can still enable it.
-            Some(level) => {
-                let libraries = ["h2", "hyper", "kube", "rustls", "tower"];
-                let quiet =
-                    libraries.map(|name| format!("{name}={}", level.min(LevelFilter::INFO)));
-                EnvFilter::new(format!("{level},{}", quiet.join(",")))
-            }
+            Some(level) => filter_at(level),
             None => {
                 (EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env())
                     .map_err(|error| invalid("RUST_LOG", error.to_string()))?
             }
         };
         let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-        let builder = tracing_subscriber::fmt().with_env_filter(filter).with_writer(writer);
+        let lines = tracing_subscriber::fmt::layer().with_writer(writer);
+        let lines = match self.log_format {
+            LogFormat::Text => lines.with_ansi(colour).with_target(false).boxed(),
+            LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+        };
+        let debugged =
+            dynamic_filter_fn(|line, _| IS_DEBUGGED.try_get() == Ok(true) && may_be_debugged(line))
+                .with_max_level_hint(Level::DEBUG)
+                .with_callsite_filter(|line| match may_be_debugged(line) {
+                    true => Interest::sometimes(),
+                    false => Interest::never(),
+                });
+        let (filter, level) = reload::Layer::new(filter);
+        let layers = vec![lines.with_filter(filter.or(debugged)).boxed(), layer.boxed()];
         // This module of kube's logs the bodies that it cannot decode, Secrets included. Its caller gets the error.
         let no_bodies = filter_fn(|line| line.target() != "kube_client::client");
-        Ok(match self.log_format {
-            LogFormat::Text => {
-                builder.with_ansi(colour).with_target(false).finish().with(no_bodies).into()
-            }
-            LogFormat::Json => builder
-                .json()
-                .flatten_event(true)
-                .with_span_list(false)
-                .finish()
-                .with(no_bodies)
-                .into(),
-        })
+        Ok((tracing_subscriber::registry().with(layers).with(no_bodies).into(), level))
     }
 }
 
@@ -101,6 +145,25 @@ mod tests {
     use super::*;
 
     #[tokio::test]
+    async fn debug_lines_are_logged_for_a_debugged_task_or_once_the_level_has_changed() {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let logging = Logging { log_format: LogFormat::Text, log_level: Some(LevelFilter::WARN) };
+        let (subscriber, level) =
+            logging.subscriber(log.reopen().unwrap(), Identity::new()).unwrap();
+        let _guard = subscriber.set_default();
+        let line = async |word| tracing::debug!(word);
+        debugged(false, line("first")).await;
+        debugged(true, line("second")).await;
+        level.reload(filter_at(LevelFilter::DEBUG)).unwrap();
+        line("third").await;
+        let log = std::fs::read_to_string(log).unwrap();
+        assert_eq!(
+            ["first", "second", "third"].map(|word| log.contains(word)),
+            [false, true, true]
+        );
+    }
+
+    #[tokio::test]
     async fn a_body_that_kubes_client_cannot_decode_is_not_logged() {
         let serve =
             async |_: http::Request<_>| http::Response::builder().body(r#""hunter2""#.to_owned());
@@ -108,7 +171,8 @@ mod tests {
         for log_format in [LogFormat::Text, LogFormat::Json] {
             let log = tempfile::NamedTempFile::new().unwrap();
             let logging = Logging { log_format, log_level: Some(LevelFilter::TRACE) };
-            let _guard = logging.subscriber(log.reopen().unwrap()).unwrap().set_default();
+            let _guard =
+                logging.subscriber(log.reopen().unwrap(), Identity::new()).unwrap().0.set_default();
             let request = http::Request::get("/").body(Vec::new()).unwrap();
             client.request::<u8>(request).await.unwrap_err();
             tracing::warn!("other lines stay");

@@ -14,7 +14,7 @@ use crate::cx::{Cx, Writable, json::to_json, send::version_read};
 
 impl<D: Clone> Cx<D> {
     /// A child's change is a conflict if it is no longer at the version of `current`. So is any that needed a read.
-    pub(in crate::cx) async fn change<K: Writable>(
+    pub(super) async fn change<K: Writable>(
         &self,
         wanted: &Wanted,
         current: &Current<K>,

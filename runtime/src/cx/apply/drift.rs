@@ -1,6 +1,6 @@
 //! How an object differs from the manifest that was applied to it.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, fmt::Display};
 
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
@@ -26,6 +26,8 @@ pub(super) struct Drift {
     pub severity: Severity,
     /// A hash of the differences.
     pub fingerprint: [u8; 32],
+    /// The paths of the most severe differences.
+    pub fields: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -41,6 +43,7 @@ pub(super) enum Severity {
 struct Comparison {
     severity: Severity,
     differences: Sha256,
+    fields: Vec<String>,
     /// A Secret's mark does not cover its values, so a different value may mean that the manifest has changed.
     values_are_unmarked: bool,
     /// In a custom resource, a map whose fields other managers have all taken over looks like an atomic map of ours.
@@ -52,6 +55,7 @@ impl Drift {
         let mut comparison = Comparison {
             severity: Severity::None,
             differences: Sha256::new(),
+            fields: Vec::new(),
             values_are_unmarked: kind.is_confidential(),
             leaves_are_ambiguous: kind.is_custom(),
         };
@@ -70,6 +74,7 @@ impl Drift {
         Self {
             severity: comparison.severity,
             fingerprint: comparison.differences.finalize().into(),
+            fields: comparison.fields,
         }
     }
 }
@@ -82,26 +87,41 @@ fn fields_of<'a>(
 }
 
 impl Comparison {
-    fn note(&mut self, severity: Severity, path: &str, found: &Value) {
+    fn note(&mut self, severity: Severity, path: &dyn Display, found: &Value) {
+        let path = path.to_string();
         if severity > self.severity {
-            self.severity = severity;
+            (self.severity, self.fields) = (severity, Vec::new());
         }
         self.differences.update(format!("{severity:?} {path:?} {found}\n"));
+        self.fields.extend((severity == self.severity).then_some(path));
     }
 
     /// Ownership does not show who removed a map or a list entry: the server never stored its zero values, so they stay ours.
-    fn note_absent(&mut self, path: &str) {
+    fn note_absent(&mut self, path: &dyn Display) {
         self.note(Severity::Suspect, path, &"absent".into());
     }
 
-    fn value(&mut self, path: &str, wanted: &Value, current: &Value, owned: Option<&FieldSet>) {
-        let Some(owned) = owned else { return self.note(Severity::Suspect, path, &Value::Null) };
+    fn value(
+        &mut self,
+        path: &dyn Display,
+        wanted: &Value,
+        current: &Value,
+        owned: Option<&FieldSet>,
+    ) {
+        let Some(owned) = owned else {
+            // A built-in kind stores no empty list, so nobody owns one.
+            let is_unstored = wanted.as_array().is_some_and(Vec::is_empty) && current.is_null();
+            if !is_unstored || self.leaves_are_ambiguous {
+                self.note(Severity::Suspect, path, &Value::Null);
+            }
+            return;
+        };
         match wanted {
             Value::Object(_) if !owned.is_leaf() && current.is_null() => self.note_absent(path),
             Value::Object(fields) if !owned.is_leaf() => {
                 for (name, wanted) in fields {
                     self.value(
-                        &format!("{path}.{name}"),
+                        &format_args!("{path}.{name}"),
                         wanted,
                         &current[name],
                         owned.field(name),
@@ -116,7 +136,7 @@ impl Comparison {
         }
     }
 
-    fn leaf(&mut self, path: &str, wanted: &Value, current: &Value) {
+    fn leaf(&mut self, path: &dyn Display, wanted: &Value, current: &Value) {
         let parts = wanted.as_object().map(Map::len).or(wanted.as_array().map(Vec::len));
         // Others may add to an empty map or list that merges. Adding to an atomic one would have ended our ownership.
         if wanted == current || parts == Some(0) {
@@ -129,7 +149,13 @@ impl Comparison {
     }
 
     /// Compares a list whose entries are owned individually.
-    fn entries(&mut self, path: &str, wanted: &[Value], current: &[Value], owned: &FieldSet) {
+    fn entries(
+        &mut self,
+        path: &dyn Display,
+        wanted: &[Value],
+        current: &[Value],
+        owned: &FieldSet,
+    ) {
         let items = Vec::from_iter(owned.items());
         let names = key_names(items.iter().map(|(key, _)| key));
         let mut places = HashMap::<_, Vec<_>>::new();
@@ -138,7 +164,7 @@ impl Comparison {
         }
         let mut previous = None;
         for (number, (entry, item)) in wanted.iter().zip(pair(wanted, &items, &names)).enumerate() {
-            let path = format!("{path}[{number}]");
+            let path = format_args!("{path}[{number}]");
             let Some((key, owned)) = item else {
                 self.value(&path, entry, &Value::Null, None);
                 continue;

@@ -9,6 +9,7 @@ mod change;
 mod conflicts;
 mod drift;
 mod field_set;
+mod fights;
 mod mark;
 mod merged;
 mod ownership;
@@ -22,7 +23,7 @@ use kube::core::ObjectMeta;
 use serde_json::Value;
 use watchkeep_client::{ApiError, AsObject, Call, CallVerb, Key, Kind, Object, Received};
 
-pub(crate) use self::accepted::AcceptedApplies;
+pub(crate) use self::{accepted::AcceptedApplies, fights::Fight};
 use self::{
     drift::Drift,
     field_set::{Entry, FieldSet},
@@ -74,6 +75,9 @@ impl<D: Clone> Cx<D> {
     /// rules. What they add to maps and lists that merge, such as labels and containers, stays, unless the
     /// server would refuse our fields beside it.
     ///
+    /// If another writer keeps undoing the same fields, a sync repairs them only once in 3 s. In between, this returns
+    /// the object as it is, and the key is synced again.
+    ///
     /// A field that leaves the manifest leaves the object. The exception is `spec.replicas` of a kind that can be
     /// scaled, which keeps its value for an autoscaler to change.
     ///
@@ -94,10 +98,14 @@ impl<D: Clone> Cx<D> {
                 Some(stored) if self.is_up_to_date(&wanted, &stored)? => {
                     Ok((Action::Skipped, stored))
                 }
-                Some(stored) => self
-                    .change(&wanted, &stored)
-                    .await
-                    .map(|changed| (self.effect(&stored, &changed), changed)),
+                Some(stored) => {
+                    self.change_unless_fought_over(&wanted, &stored).await.map(|changed| {
+                        match changed {
+                            Some(changed) => (self.effect(&stored, &changed), changed),
+                            None => (Action::Skipped, stored),
+                        }
+                    })
+                }
                 None => self.create_wanted(&wanted).await.map(|created| (Action::Created, created)),
             };
             match written {
@@ -228,15 +236,23 @@ impl<D: Clone> Cx<D> {
         meta: &ObjectMeta,
     ) -> Result<Option<Current<K>>, ApiError> {
         let Wanted { kind, key, marked, .. } = wanted;
+        self.check_may_apply(kind, key).await?;
         if self.is_known_to_be_new(wanted, meta) {
             return Ok(None);
         }
         let cached = Applied::cached::<K>(self.cluster.factory(), kind, key);
         let is_stale = |object: &K| self.pending().outdates(&self.id(kind, key), object.meta());
         if let Some((object, applied)) = cached.filter(|(object, _)| !is_stale(object)) {
+            let (manager, applies) = (&self.field_manager, &self.sync.applies);
+            // This spares the sync that follows an apply the comparison of fields.
+            if let Some(applied) = applied.as_ref().filter(|it| it.up_to_date_for.get().is_none())
+                && applies.has_accepted(manager, object.meta(), marked)
+            {
+                applied.up_to_date_for.get_or_init(|| (manager.clone(), marked.digest.clone()));
+            }
             let is_up_to_date = self.is_known_to_be_up_to_date(marked, applied.as_deref());
-            let entries =
-                applied.as_ref().filter(|_| !is_up_to_date).and_then(|a| a.entries.decode().ok());
+            let entries = applied.as_ref().filter(|_| !is_up_to_date);
+            let entries = entries.and_then(|applied| applied.entries.unpack().decode().ok());
             let owned = FieldSet::applied_by(&self.field_manager, entries.unwrap_or_default());
             // The cache keeps our `managedFields` entry only if our mark is there.
             if is_up_to_date || !owned.is_leaf() {

@@ -62,7 +62,7 @@ impl Stored {
 
 impl<D: Clone> Cx<D> {
     /// Sends a merge patch to the object if it is at `version`, and returns the version that it then has.
-    pub(super) async fn patch_at(
+    pub(in crate::cx) async fn patch_at(
         &self,
         kind: &Kind,
         key: &Key,

@@ -3,17 +3,20 @@
 use kube::core::{ApiResource, DynamicObject, ObjectMeta};
 use serde_json::json;
 use watchkeep_client::{ApiError, AsObject, Key, Kind};
+use watchkeep_informer::untyped::AnyInformer;
 
-use crate::caches::OWNER_ANNOTATION;
+use crate::caches::{CHILD_LABEL, OWNER_ANNOTATION};
 
 use super::{
     Children,
+    manifests::static_kind,
     owner::{Standing, child_annotation, is_made_by},
+    prune::LOOK_AGAIN,
 };
 use crate::{
     Error, Result,
     cx::{
-        Action, Addressable, Writable,
+        Action, Writable,
         apply::{ATTEMPTS, Current, Initial, Wanted},
         json::manifest,
     },
@@ -45,14 +48,16 @@ impl Children {
     ///
     /// A child that this controller has made for an owner of this kind and name is taken back if it has lost its
     /// owner, as it does in a restore from a backup.
-    pub async fn apply<K: Writable + Addressable<()>>(
-        &self,
-        child: &impl AsObject<K>,
-    ) -> Result<K> {
-        self.write(Kind::of::<K>(&()), self.placed(child), AtCreation::Nothing).await
+    ///
+    /// A `DynamicObject` is applied by its manifest, and needs no informer. Discovery gives its resource and scope. The
+    /// kind is watched while any owner has such children, and is noted in an annotation on the owner for
+    /// [`prune_all`](Self::prune_all). So the program needs `list` and `watch` on the kind, and `patch` on the owner.
+    pub async fn apply<K: Writable>(&self, child: &impl AsObject<K>) -> Result<K> {
+        self.write_any(self.placed(child), AtCreation::Nothing).await
     }
 
-    /// As [`apply`](Self::apply), for a kind that is known only at run time. Give a namespaced child its namespace.
+    /// As [`apply`](Self::apply), for a dynamic kind that you watch and prune with an informer of your own. Give a
+    /// namespaced child its namespace.
     pub async fn apply_dynamic(
         &self,
         resource: &ApiResource,
@@ -69,7 +74,7 @@ impl Children {
     /// children.apply_with_initial(&autoscaled, |new| new.spec.get_or_insert_default().replicas = Some(3)).await?;
     /// # Ok(()) }
     /// ```
-    pub async fn apply_with_initial<K: Writable + Addressable<()>>(
+    pub async fn apply_with_initial<K: Writable>(
         &self,
         child: &impl AsObject<K>,
         initial: impl FnOnce(&mut K),
@@ -77,25 +82,43 @@ impl Children {
         let child = self.placed(child);
         let mut new = child.clone();
         initial(&mut new);
-        self.write(Kind::of::<K>(&()), child, AtCreation::Fields(new)).await
+        self.write_any(child, AtCreation::Fields(new)).await
     }
 
     /// Creates a child unless the server has it, and returns the one that is stored. Use it for state, such as a password.
     ///
     /// Of a child that exists, only the labels and the owner are kept as you give them. Otherwise it is as
     /// [`apply`](Self::apply). A cache that lacks the child is never believed.
-    pub async fn create_if_absent<K: Writable + Addressable<()>>(
-        &self,
-        child: &impl AsObject<K>,
-    ) -> Result<K> {
-        self.write(Kind::of::<K>(&()), self.placed(child), AtCreation::Everything).await
+    pub async fn create_if_absent<K: Writable>(&self, child: &impl AsObject<K>) -> Result<K> {
+        self.write_any(self.placed(child), AtCreation::Everything).await
     }
 
-    fn placed<K: Writable>(&self, child: &impl AsObject<K>) -> K {
+    pub(super) fn placed<K: Writable>(&self, child: &impl AsObject<K>) -> K {
         let mut child = child.as_object().clone();
         let namespace = &mut child.meta_mut().namespace;
         *namespace = namespace.take().or(self.owner.key.namespace().map(Into::into));
         child
+    }
+
+    async fn write_any<K: Writable>(
+        &self,
+        mut child: K,
+        mut at_creation: AtCreation<K>,
+    ) -> Result<K> {
+        if let Some(kind) = static_kind::<K>() {
+            return self.write(kind, child, at_creation).await;
+        }
+        // Boxed, so that the apply of a typed child does not carry its state.
+        Box::pin(self.blocking_prunes(async {
+            let kind = self.kind_of(&child).await?;
+            self.enrol(&kind, &Key::of(&child)).await?;
+            self.add_label(child.meta_mut());
+            if let AtCreation::Fields(new) = &mut at_creation {
+                self.add_label(new.meta_mut());
+            }
+            self.write(kind, child, at_creation).await
+        }))
+        .await
     }
 
     async fn write<K: Writable>(
@@ -112,7 +135,7 @@ impl Children {
             let meta = child.meta_mut();
             (meta.namespace, meta.name) =
                 (key.namespace().map(Into::into), Some(key.name().into()));
-            self.owner.mark(meta, self.finalizer.is_some());
+            self.mark(meta);
             manifest(&kind, child)
         };
         let whole = owned(&mut child)?;
@@ -138,14 +161,31 @@ impl Children {
             .cx
             .prepare(kind, key, applied, &self.earlier_managers)
             .into_child(&annotations, initial);
-        let (action, stored) = self.converge(&wanted, child).await?;
+        let (action, stored) = self.converge(&wanted, child).await.inspect_err(|_| {
+            // A sync that goes on without an optional kind can still prune the others.
+            if self.is_absent(&wanted.kind) {
+                self.finished();
+            }
+        })?;
         self.cx.note_outcome(&wanted.kind, &wanted.key, action);
-        let unfinished = &mut self.cx.pending().unfinished_applies;
-        *unfinished = unfinished.saturating_sub(1);
+        self.cx.note_child(&wanted.kind, &stored);
+        self.finished();
         Ok(stored)
     }
 
-    fn cannot_own(&self, kind: &Kind, key: &Key, problem: &str) -> Error {
+    pub(super) fn mark(&self, child: &mut ObjectMeta) {
+        self.owner.mark(child, self.finalizer.is_some());
+        let program = self.cx.cluster.0.child_label.value.clone();
+        child.labels.get_or_insert_default().insert(CHILD_LABEL.into(), program);
+    }
+
+    fn is_absent(&self, kind: &Kind) -> bool {
+        let informers = self.cx.cluster.factory().of_kind(kind);
+        let mut watches = informers.iter().flat_map(AnyInformer::reports).peekable();
+        watches.peek().is_some() && watches.all(|watch| watch.is_absent)
+    }
+
+    pub(super) fn cannot_own(&self, kind: &Kind, key: &Key, problem: &str) -> Error {
         Error::terminal(format!(
             "{} cannot own {} {key:?}: {problem}",
             self.owner, kind.resource.kind
@@ -153,10 +193,10 @@ impl Children {
     }
 
     /// Refuses a child that the garbage collector would delete at once, or that nothing would ever delete.
-    fn check_place(&self, kind: &Kind, key: &Key) -> Result<()> {
+    pub(super) fn check_place(&self, kind: &Kind, key: &Key) -> Result<()> {
         self.owner_uid()?;
         let owner = &self.owner;
-        let has = |finalizer: &str| owner.finalizers.iter().any(|name| name == finalizer);
+        let has = |finalizer: &str| owner.has_finalizer(finalizer);
         let problem = match &self.finalizer {
             Some(finalizer) if !has(finalizer) => &format!("it lacks the finalizer {finalizer}"),
             Some(_) => return Ok(()),
@@ -173,7 +213,7 @@ impl Children {
 
     /// Before a write, makes sure that the owner is in the child's cluster. Before an adoption, that it is still alive:
     /// the child may be an orphan just because its owner was deleted with `--cascade=orphan`.
-    async fn check_owner(&self, Wanted { kind, key, .. }: &Wanted, adopts: bool) -> Result<()> {
+    pub(super) async fn check_owner(&self, kind: &Kind, key: &Key, adopts: bool) -> Result<()> {
         if !adopts && (self.finalizer.is_some() || self.is_cached_in(&self.cx.cluster)) {
             return Ok(());
         }
@@ -214,10 +254,15 @@ impl Children {
         for _ in 0..=ATTEMPTS {
             let written = match current.map(|stored| (self.verdict(wanted, &stored), stored)) {
                 None => {
-                    self.check_owner(wanted, false).await?;
+                    self.check_owner(kind, key, false).await?;
                     cx.create_wanted(wanted).await.map(|created| (Action::Created, Some(created)))
                 }
                 Some((Verdict::Refused(owner), _)) if is_tracked => {
+                    let informers = cx.cluster.factory().of_kind(kind);
+                    let mut caches = informers.iter().filter_map(|it| it.watched(key.namespace()));
+                    if !caches.any(|cache| cache.holds(key, |_| true)) {
+                        cx.look_again_in(LOOK_AGAIN);
+                    }
                     return Err(self.owner.cannot_have(kind, key, owner).into());
                 }
                 Some((Verdict::Refused(_), _)) => {
@@ -230,8 +275,8 @@ impl Children {
                     Ok((Action::Skipped, Some(stored)))
                 }
                 Some((verdict, stored)) => {
-                    self.check_owner(wanted, matches!(verdict, Verdict::MayAdopt)).await?;
-                    self.change_or_delete(wanted, &stored).await
+                    self.check_owner(kind, key, matches!(verdict, Verdict::MayAdopt)).await?;
+                    self.change_or_delete(wanted, stored).await
                 }
             };
             let (action, stored) = match written {
@@ -259,19 +304,20 @@ impl Children {
     async fn change_or_delete<K: Writable>(
         &self,
         wanted: &Wanted,
-        stored: &Current<K>,
+        stored: Current<K>,
     ) -> Result<(Action, Option<Current<K>>), ApiError> {
-        let refusal = match self.cx.change(wanted, stored).await {
-            Ok(changed) => return Ok((self.cx.effect(stored, &changed), Some(changed))),
+        let refusal = match self.cx.change_unless_fought_over(wanted, &stored).await {
+            Ok(Some(changed)) => return Ok((self.cx.effect(&stored, &changed), Some(changed))),
+            Ok(None) => return Ok((Action::Skipped, Some(stored))),
             Err(refusal) => refusal,
         };
         // An orphan that we never made is not ours to delete.
         let has_gone = self.is_ours_to_delete(&wanted.kind, stored.object.meta())
-            && self.make_way(wanted, stored, &refusal).await?;
+            && self.make_way(wanted, &stored, &refusal).await?;
         if has_gone { Ok((Action::Replaced, None)) } else { Err(refusal) }
     }
 
-    fn is_ours_to_delete(&self, kind: &Kind, child: &ObjectMeta) -> bool {
+    pub(super) fn is_ours_to_delete(&self, kind: &Kind, child: &ObjectMeta) -> bool {
         matches!(
             self.owner.standing(&self.controllers(), kind, child),
             Standing::Ours | Standing::MadeForThisName

@@ -6,7 +6,7 @@ use kube::core::ObjectMeta;
 use watchkeep_client::{ApiError, Key, Kind};
 
 use super::{Children, owner::Owner};
-use crate::{Cluster, Severity, cx::Action};
+use crate::{Cluster, Cx, Severity, cx::Action};
 
 impl Children {
     /// A UID is never reused, so even a cache that is behind shows which cluster an object belongs to.
@@ -32,14 +32,19 @@ impl Children {
 
     /// The owner's metadata as the server has it. `None` if no object has its name and UID.
     pub(super) async fn owner_on_server(&self) -> Result<Option<ObjectMeta>, ApiError> {
+        Ok(self.find_owner().await?.map(|(_, owner)| owner))
+    }
+
+    /// The same, with a context for its cluster. A tenant need have no rights on the owner.
+    pub(super) async fn find_owner(&self) -> Result<Option<(Cx, ObjectMeta)>, ApiError> {
         for cluster in self.owners_clusters() {
-            let found =
-                match self.cx.in_cluster(&cluster).fetch(&self.owner.kind, &self.owner.key).await {
-                    Err(error) if error.code() == Some(404) => continue,
-                    reply => reply?.metadata()?,
-                };
+            let cx = self.cx.as_program().in_cluster(&cluster);
+            let found = match cx.fetch(&self.owner.kind, &self.owner.key).await {
+                Err(error) if error.code() == Some(404) => continue,
+                reply => reply?.metadata()?,
+            };
             if found.uid.as_ref() == Some(&self.owner.uid) {
-                return Ok(Some(found));
+                return Ok(Some((cx, found)));
             }
         }
         Ok(None)
@@ -55,6 +60,17 @@ impl Children {
             ),
             _ => ("DeletedChild", format!("Deleted {child}, which is no longer wanted")),
         };
+        self.announce(reason, message);
+    }
+
+    pub(super) fn report_kept(&self, kind: &Kind, key: &Key) {
+        let kind = &kind.resource.kind;
+        let message =
+            format!("Released {kind} {key}, as deleting it would delete other objects too");
+        self.announce("ReleasedChild", message);
+    }
+
+    fn announce(&self, reason: &str, message: String) {
         if !self.cx.stores_nothing() {
             tracing::info!(owner = self.owner.to_string(), reason, "{message}");
         }

@@ -2,16 +2,20 @@
 
 mod apply;
 mod locate;
+mod manifests;
 mod owner;
 mod prune;
+mod prune_all;
+mod record;
+mod release;
 mod replace;
 
 use kube::{ResourceExt, core::params::PropagationPolicy};
 use watchkeep_client::{AsObject, Key, Kind, Object};
 
 pub use self::owner::NotOwned;
-use self::owner::Owner;
 pub(crate) use self::owner::annotated_owner;
+use self::owner::{KINDS_ANNOTATION_PREFIX, Owner};
 use super::{Addressable, Cx};
 use crate::{Error, Result};
 
@@ -30,6 +34,9 @@ use crate::{Error, Result};
 /// children.prune(&maps).await?;
 /// # Ok(()) }
 /// ```
+///
+/// For kinds that are known only at run time, use [`apply_all`](Self::apply_all), [`prune_all`](Self::prune_all) and
+/// [`clean_up`](Self::clean_up), which need no informers.
 ///
 /// A child needs the rights `get`, `create` and `patch`, and `delete` if it is pruned or replaced. The owner needs `get`. A cluster with the
 /// admission plugin `OwnerReferencesPermissionEnforcement` also asks for `delete` on every child, and for `update` on
@@ -60,6 +67,10 @@ impl<D: Clone> Cx<D> {
                 kind,
                 uid: owner.uid().unwrap_or_default(),
                 finalizers: owner.finalizers().into(),
+                kinds: (owner.annotations().iter())
+                    .filter(|(name, _)| name.starts_with(KINDS_ANNOTATION_PREFIX))
+                    .map(|(name, kinds)| (name.clone(), kinds.clone()))
+                    .collect(),
                 is_terminating: owner.meta().deletion_timestamp.is_some(),
             },
             finalizer: None,
@@ -116,6 +127,17 @@ impl Children {
     fn controllers(&self) -> Vec<&str> {
         let own = [&*self.cx.sync.controller, &*self.cx.field_manager];
         own.into_iter().chain(self.earlier_managers.iter().map(String::as_str)).collect()
+    }
+
+    /// Until `step` has succeeded, this sync prunes nothing. That holds if it is cancelled too.
+    async fn blocking_prunes<T>(&self, step: impl Future<Output = Result<T>>) -> Result<T> {
+        self.cx.pending().unfinished_applies += 1;
+        step.await.inspect(|_| self.finished())
+    }
+
+    fn finished(&self) {
+        let unfinished = &mut self.cx.pending().unfinished_applies;
+        *unfinished = unfinished.saturating_sub(1);
     }
 
     fn owner_uid(&self) -> Result<&str> {

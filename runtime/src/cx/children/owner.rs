@@ -1,6 +1,6 @@
 //! How a child names its owner and its maker, and whose an object is.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use k8s_openapi::{
     api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::OwnerReference,
@@ -8,12 +8,15 @@ use k8s_openapi::{
 use kube::core::{ApiResource, ObjectMeta};
 use watchkeep_client::{Key, Kind};
 
-use crate::caches::{OWNER_ANNOTATION, OWNER_LABEL};
+use crate::caches::{CHILD_LABEL, OWNER_ANNOTATION, OWNER_LABEL};
 
 use crate::cx::apply::annotation_name;
 
 /// With a hash of a controller's name, it holds the child's own kind and key. So a copy of it on another object shows as one.
 const CHILD_ANNOTATION_PREFIX: &str = "watchkeep/child-";
+
+/// With a hash of the names of a controller and a cluster, it holds the kinds of an owner's children by manifest.
+pub(super) const KINDS_ANNOTATION_PREFIX: &str = "watchkeep/kinds-";
 
 #[derive(Clone)]
 pub(super) struct Owner {
@@ -22,6 +25,8 @@ pub(super) struct Owner {
     /// Empty if the owner was not read from a server.
     pub uid: String,
     pub finalizers: Vec<String>,
+    /// Its annotations with the [`KINDS_ANNOTATION_PREFIX`].
+    pub kinds: BTreeMap<String, String>,
     pub is_terminating: bool,
 }
 
@@ -41,7 +46,7 @@ pub(super) enum Standing {
 /// An object has the name of a child, but another owner or none.
 ///
 /// Find it with [`Error::find`](crate::Error::find) to report it in a condition. The key is synced again when that
-/// object changes or goes, if an informer has it.
+/// object changes or goes. If no informer has it, a sync that succeeds all the same is repeated after 10 s.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct NotOwned {
@@ -84,9 +89,14 @@ fn child_annotations(child: &ObjectMeta) -> impl Iterator<Item = (&String, &Stri
     child.annotations.iter().flatten().filter(|(name, _)| name.starts_with(CHILD_ANNOTATION_PREFIX))
 }
 
+/// The name of the annotation on each child of `controller`, and of the label on those by manifest.
+pub(super) fn child_mark(controller: &str) -> String {
+    annotation_name(CHILD_ANNOTATION_PREFIX, controller)
+}
+
 /// The annotation that says that `controller` has made this very object.
 pub(super) fn child_annotation(controller: &str, kind: &Kind, key: &Key) -> (String, String) {
-    (annotation_name(CHILD_ANNOTATION_PREFIX, controller), full_name(&kind.resource, key))
+    (child_mark(controller), full_name(&kind.resource, key))
 }
 
 /// Whether one of `controllers` has made `child`. `None` if its annotations do not tell.
@@ -101,6 +111,10 @@ pub(super) fn is_made_by(controllers: &[&str], kind: &Kind, child: &ObjectMeta) 
 impl Owner {
     pub fn full_name(&self) -> String {
         full_name(&self.kind.resource, &self.key)
+    }
+
+    pub fn has_finalizer(&self, finalizer: &str) -> bool {
+        self.finalizers.iter().any(|name| name == finalizer)
     }
 
     pub fn standing(&self, controllers: &[&str], kind: &Kind, child: &ObjectMeta) -> Standing {
@@ -149,21 +163,31 @@ impl Owner {
         }
     }
 
-    /// Makes `child` name this owner, and no other that it was copied with.
-    pub fn mark(&self, child: &mut ObjectMeta, is_held_by_label: bool) {
-        let annotations = child.annotations.get_or_insert_default();
-        annotations.retain(|name, _| {
+    /// Removes what names this owner, and the labels and annotations that name any other.
+    pub fn unmark(&self, child: &mut ObjectMeta) {
+        child.annotations.get_or_insert_default().retain(|name, _| {
             name != OWNER_ANNOTATION && !name.starts_with(CHILD_ANNOTATION_PREFIX)
         });
+        child
+            .labels
+            .iter_mut()
+            .for_each(|labels| labels.retain(|name, _| name != OWNER_LABEL && name != CHILD_LABEL));
+        child.owner_references.iter_mut().for_each(|all| all.retain(|other| other.uid != self.uid));
+        child.owner_references.take_if(|all| all.is_empty());
+    }
+
+    /// Makes `child` name this owner, and no other that it was copied with.
+    pub fn mark(&self, child: &mut ObjectMeta, is_held_by_label: bool) {
+        self.unmark(child);
         // With a label, a reference would make the garbage collector find no such owner, and delete the child.
-        let references = child.owner_references.get_or_insert_default();
-        references.retain(|other| other.uid != self.uid);
         if is_held_by_label {
             child.labels.get_or_insert_default().insert(OWNER_LABEL.into(), self.uid.clone());
-            annotations.insert(OWNER_ANNOTATION.into(), self.full_name());
+            child
+                .annotations
+                .get_or_insert_default()
+                .insert(OWNER_ANNOTATION.into(), self.full_name());
         } else {
-            child.labels.iter_mut().for_each(|labels| _ = labels.remove(OWNER_LABEL));
-            references.push(OwnerReference {
+            child.owner_references.get_or_insert_default().push(OwnerReference {
                 api_version: self.kind.resource.api_version.clone(),
                 kind: self.kind.resource.kind.clone(),
                 name: self.key.name().into(),
@@ -172,7 +196,6 @@ impl Owner {
                 block_owner_deletion: Some(true),
             });
         }
-        child.owner_references.take_if(|all| all.is_empty());
     }
 
     pub fn object_reference(&self) -> ObjectReference {

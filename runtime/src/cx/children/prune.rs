@@ -2,6 +2,8 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+    sync::Arc,
     time::Duration,
 };
 
@@ -22,11 +24,11 @@ use crate::{
     cx::{Action, apply::has_named_the_owner},
 };
 
-/// A child's delete event comes sooner, unless the child has left its informer.
-const LOOK_AGAIN: Duration = Duration::from_secs(10);
+/// For an object that no informer may have, and so no event may tell of.
+pub(super) const LOOK_AGAIN: Duration = Duration::from_secs(10);
 
 /// Deleting needs only the metadata, so this includes the objects that cannot be decoded.
-fn metadata_of<K: Object>(listed: Listing<K>) -> Vec<ObjectMeta> {
+pub(super) fn metadata_of<K: Object>(listed: Listing<K>) -> Vec<ObjectMeta> {
     let mut all = Vec::from_iter(listed.gaps().iter().filter_map(|gap| match gap {
         CacheError::Unreadable(child) => Some(child.metadata().clone()),
         _ => None,
@@ -51,30 +53,70 @@ impl Children {
     ///
     /// It deletes nothing and fails if an apply of a child has failed in this sync, if the cache has not been filled, or
     /// if one of the owner's children in it cannot be decoded. An object that has another UID or owner by now is spared.
+    /// A kind that is not served has nothing to prune.
     pub async fn prune<K: Object>(&self, informer: &Informer<K>) -> Result<()> {
-        let (cx, any) = (&self.cx, AnyInformer::of(informer));
+        let any = AnyInformer::of(informer);
         let kind = any.kind();
         self.check_may_prune(kind)?;
-        let mut children = owned_by(informer, self.owner_uid()?).complete()?;
-        children.extend(owned_by(informer, &self.owner.full_name()).complete()?);
-        for (key, child) in
-            BTreeMap::from_iter(children.iter().map(|child| (Key::of(child), child)))
-        {
+        if informer.status().is_kind_missing() {
+            return Ok(());
+        }
+        for child in self.cached(informer)?.values() {
             // The sync may end while a task that it has spawned is pruning.
             self.check_may_prune(kind)?;
-            let id = cx.id(kind, &key);
-            let is_spared = {
-                let pending = cx.pending();
-                pending.wanted.contains_key(&id) || pending.has_written(&id)
-            };
-            if !is_spared {
+            if !self.is_spared(kind, child.meta(), false) {
                 self.delete_if_ours(kind, child.meta(), false).await?;
+            }
+        }
+        match self.cx.cluster.0.child_label.is_required_by(any.query()) {
+            true => self.prune_unlabelled(informer, kind).await,
+            false => Ok(()),
+        }
+    }
+
+    async fn prune_unlabelled<K: Object>(&self, informer: &Informer<K>, kind: &Kind) -> Result<()> {
+        let (cluster, name) = (&self.cx.cluster.0, self.owner.full_name());
+        let (unlabelled, owner) = (
+            self.cx.sync.applies.unlabelled(informer, &self.owner.kind),
+            [self.owner_uid()?, &name],
+        );
+        for key in unlabelled.of(&cluster.client, &cluster.child_label.absent, owner).await? {
+            if self.cx.pending().wanted.contains_key(&self.cx.id(kind, &key)) {
+                continue;
+            }
+            let child = match self.cx.as_program().fetch(kind, &key).await {
+                Err(error) if error.is_not_found() => None,
+                reply => Some(reply?.metadata()?),
+            };
+            self.check_may_prune(kind)?;
+            match child {
+                Some(child) if self.is_spared(kind, &child, false) => continue,
+                Some(child) => _ = self.delete_if_ours(kind, &child, false).await?,
+                None => {}
+            }
+            if !self.cx.stores_nothing() {
+                unlabelled.forget(&key, owner);
             }
         }
         Ok(())
     }
 
-    fn check_may_prune(&self, kind: &Kind) -> Result<()> {
+    /// The cached objects that name the owner.
+    pub(super) fn cached<K: Object>(
+        &self,
+        informer: &Informer<K>,
+    ) -> Result<BTreeMap<Key, Arc<K>>> {
+        let mut children = owned_by(informer, self.owner_uid()?).complete()?;
+        children.extend(owned_by(informer, &self.owner.full_name()).complete()?);
+        Ok(children.into_iter().map(|child| (Key::of(&child), child)).collect())
+    }
+
+    pub(super) fn is_spared(&self, kind: &Kind, child: &ObjectMeta, is_clean_up: bool) -> bool {
+        let (id, pending) = (self.cx.id(kind, &child.into()), self.cx.pending());
+        pending.wanted.contains_key(&id) || (pending.has_written(&id) && !is_clean_up)
+    }
+
+    pub(super) fn check_may_prune(&self, kind: &impl Display) -> Result<()> {
         let pending = self.cx.pending();
         if pending.is_outside_a_sync {
             return Err(format!(
@@ -95,32 +137,44 @@ impl Children {
     /// child that this sync has applied or kept under another API version.
     pub async fn remove_all<K: Object>(&self, informer: &Informer<K>) -> Result<CleanUp> {
         let any = AnyInformer::of(informer);
-        let mut remaining = BTreeSet::new();
-        for child in self.list_labelled(informer).await? {
-            if self.delete_if_ours(any.kind(), &child, true).await? {
+        let (kind, mut remaining) = (any.kind(), BTreeSet::new());
+        let has_moved = |child: &ObjectMeta| {
+            let pending = self.cx.pending();
+            let version = pending.wanted.get(&self.cx.id(kind, &child.into()));
+            version.is_some_and(|version| *version != kind.resource.api_version)
+        };
+        for child in self.list_labelled(informer, OWNER_LABEL).await? {
+            if !has_moved(&child) && self.delete_if_ours(kind, &child, true).await? {
                 remaining.insert(child.uid);
             }
         }
         let is_done = remaining.is_empty()
             || !self
-                .list_labelled(informer)
+                .list_labelled(informer, OWNER_LABEL)
                 .await?
                 .iter()
                 .any(|child| remaining.contains(&child.uid));
         Ok(if is_done { CleanUp::Done } else { CleanUp::After(LOOK_AGAIN) })
     }
 
-    async fn list_labelled<K: Object>(&self, informer: &Informer<K>) -> Result<Vec<ObjectMeta>> {
-        let (cx, any) = (&self.cx, AnyInformer::of(informer));
+    /// The objects on the server whose `label` has the owner's UID. A tenant need not be able to list them.
+    pub(super) async fn list_labelled<K: Object>(
+        &self,
+        informer: &Informer<K>,
+        label: &str,
+    ) -> Result<Vec<ObjectMeta>> {
+        let (cx, any) = (self.cx.as_program(), AnyInformer::of(informer));
         let kind = any.kind();
         // After a restore from a backup, the label still has the UID that the owner had before.
         let restored = metadata_of(owned_by(informer, &self.owner.full_name()));
         let earlier =
-            restored.iter().filter_map(|child| Some(&**child.labels.as_ref()?.get(OWNER_LABEL)?));
+            restored.iter().filter_map(|child| Some(&**child.labels.as_ref()?.get(label)?));
         let mut children = Vec::new();
         for uid in BTreeSet::from_iter(earlier.chain([self.owner_uid()?])) {
             for query in any.queries() {
-                let query = query.labels(format!("{OWNER_LABEL}={uid}").parse()?);
+                let is_narrowed = cx.cluster.0.child_label.is_required_by(&query);
+                let query = if is_narrowed { query.by_name_alone() } else { query };
+                let query = query.labels(format!("{label}={uid}").parse()?);
                 match cx.list_kind::<K>(kind, &query).await {
                     Err(error)
                         if error.code() == Some(404)
@@ -132,18 +186,11 @@ impl Children {
                 }
             }
         }
-        let pending = cx.pending();
-        children.retain(|child| {
-            pending
-                .wanted
-                .get(&cx.id(kind, &child.into()))
-                .is_none_or(|version| *version == kind.resource.api_version)
-        });
         Ok(children)
     }
 
     /// Deletes the object that was `seen`, if it is still our child. Returns whether it is.
-    async fn delete_if_ours(
+    pub(super) async fn delete_if_ours(
         &self,
         kind: &Kind,
         seen: &ObjectMeta,
@@ -169,7 +216,16 @@ impl Children {
             }
             outcome => outcome,
         };
-        outcome.or_else(|error| if error.is_not_found() { Ok(false) } else { Err(error) })
+        // Anyone can put an owner's name on an object of their own, which must not block another tenant's prunes.
+        let is_foreign = |error: &ApiError| {
+            let standing = self.owner.standing(&self.controllers(), kind, seen);
+            self.cx.user.is_some()
+                && error.code() == Some(403)
+                && !matches!(standing, Standing::Ours)
+        };
+        outcome.or_else(|error| {
+            if error.is_not_found() || is_foreign(&error) { Ok(false) } else { Err(error) }
+        })
     }
 
     async fn may_delete(

@@ -58,6 +58,7 @@ impl Children {
         if meta.deletion_timestamp.is_none() {
             self.delete_unchanged(kind, meta, propagation).await?;
             self.report(kind, key, Action::Replaced);
+            cx.sync.journal.lock().note_replacement(kind, key, refusal);
         }
         if !cx.stores_nothing() {
             self.wait_until_gone(wanted, meta).await?;

@@ -4,6 +4,7 @@ mod caches;
 mod handover;
 mod keys;
 mod leases;
+mod scopes;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -138,7 +139,7 @@ impl Rig {
         Ok(Manager::builder(settings).name(NAME).config(access.config()).build().await?)
     }
 
-    fn maps(&self, manager: &Manager) -> Controller<Key, watchkeep::Primary> {
+    fn maps(&self, manager: &Manager) -> Controller<Key, watchkeep::Primary<ConfigMap>> {
         Controller::named("maps").reconciles(&self.world.informer::<ConfigMap>(manager))
     }
 

@@ -6,8 +6,10 @@ mod bad_requests;
 mod certificates;
 mod conversion;
 mod edits;
+mod migration;
 mod mutations;
 mod releases;
+mod renaming;
 mod rollout;
 mod versions;
 

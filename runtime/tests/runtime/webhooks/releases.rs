@@ -1,7 +1,5 @@
 //! One release's webhooks give way to another's.
 
-use std::process::Command;
-
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::CustomResourceExt;
 use serde::{Deserialize, Serialize};
@@ -14,7 +12,7 @@ use watchkeep::{
 use watchkeep_testkit::{Check, Kind, ensure, ensure_eq, eventually, parse_yaml};
 
 use super::{NAME, Rig, VALIDATING, limit_size};
-use crate::support::{CONFIG_MAP, Gadget, Running, World, settings};
+use crate::support::{CONFIG_MAP, Gadget, Running, World, kubectl, settings};
 
 const MUTATING: Kind = ("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration");
 const CRD: Kind = ("apiextensions.k8s.io/v1", "CustomResourceDefinition");
@@ -33,21 +31,9 @@ fn manifests(world: &World, mut settings: Settings, wire: fn(&mut Manager)) -> C
 
 fn kubectl_apply(world: &World, mode: &str, mut objects: Vec<Value>) -> Check {
     objects.retain(|object| object["apiVersion"] == MUTATING.0 || object["kind"] == CRD.1);
-    let folder = tempfile::tempdir()?;
-    let file = folder.path().join("all.json");
-    std::fs::write(
-        &file,
-        json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string(),
-    )?;
-    let output = Command::new(world.plane.binaries().path("kubectl")?)
-        .env_clear()
-        .env("HOME", folder.path())
-        .env("KUBECONFIG", world.plane.access().kubeconfig_file()?)
-        .args(["apply", mode, "--filename"])
-        .arg(file)
-        .output()?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    Ok(())
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string();
+    kubectl(&world.plane, &format!("apply {mode} --filename all.json"), &[("all.json", &list)])
+        .map(drop)
 }
 
 #[tokio::test]
@@ -162,7 +148,7 @@ async fn a_deployment_with_webhooks_waits_for_kube_proxy_and_names_its_revision(
         let objects = manifests(&world, Settings::default(), wire)?;
         let deployment = objects.iter().find(|object| object["kind"] == "Deployment");
         let spec = world.plane.apply(deployment.ok_or("no Deployment")?).await?["spec"].take();
-        let variable = &spec["template"]["spec"]["containers"][0]["env"][1];
+        let variable = &spec["template"]["spec"]["containers"][0]["env"][2];
         let source = &variable["valueFrom"]["fieldRef"]["fieldPath"];
         Ok(json!([spec["minReadySeconds"], variable["name"], source]))
     };

@@ -1,12 +1,11 @@
 //! The measured side: one contender doing one piece of work, in a process of its own.
 
 mod controller;
-mod floor;
 mod ours;
 mod peer;
 pub mod tally;
 
-use std::{env, fmt, path::PathBuf, process::Command};
+use std::{env, fmt, fs, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
@@ -31,11 +30,11 @@ pub enum Contender {
     ControllerRuntime,
     Kube,
     KubeTuned,
-    Typed,
-    Compact,
+    Watchkeep,
+    /// With a transform that changes nothing, so that every object stays decoded.
+    Decoded,
     Slim,
     Metadata,
-    Floor,
 }
 
 impl Contender {
@@ -61,11 +60,10 @@ impl fmt::Display for Contender {
             Self::ControllerRuntime => "controller-runtime",
             Self::Kube => "kube-runtime",
             Self::KubeTuned => "kube-runtime, tuned",
-            Self::Typed => "watchkeep",
-            Self::Compact => "watchkeep, compact",
+            Self::Watchkeep => "watchkeep",
+            Self::Decoded => "watchkeep, kept decoded",
             Self::Slim => "watchkeep, slim type",
             Self::Metadata => "watchkeep, metadata",
-            Self::Floor => "undecoded bytes",
         })
     }
 }
@@ -80,6 +78,12 @@ pub struct Job {
     /// How many objects the namespace has.
     #[arg(long)]
     pub objects: usize,
+    /// A file with their names, one on each line.
+    #[arg(long)]
+    pub names: PathBuf,
+    /// Time repeated lists and gets after the first sync.
+    #[arg(long, conflicts_with_all = ["relist", "updates"])]
+    pub reads: bool,
     /// List again after the first sync.
     #[arg(long, conflicts_with = "updates")]
     pub relist: bool,
@@ -100,21 +104,23 @@ pub struct Job {
 /// What one run measured.
 #[derive(Default, Deserialize, Serialize)]
 pub struct Sample {
-    /// Of the first sync, the updates, or the way to convergence.
+    /// Of the first sync and one read of each object, the updates, or the way to convergence.
     pub cost: Cost,
     pub checksum: Checksum,
-    pub relist: Option<Relist>,
-    /// CPU seconds for one `get`.
-    pub read: Option<f64>,
+    pub relist: Option<Cost>,
+    /// CPU seconds for the first `get` of one object.
+    pub first_get: Option<f64>,
+    pub reads: Option<Reads>,
     pub delays: Option<Delays>,
     /// All that a whole controller sent, by its `rest_client_requests_total`.
     pub requests: Option<f64>,
 }
 
+/// CPU seconds for one read of objects that are read again and again.
 #[derive(Clone, Copy, Deserialize, Serialize)]
-pub struct Relist {
-    pub cost: Cost,
-    pub decoded: usize,
+pub struct Reads {
+    pub list: f64,
+    pub get: f64,
 }
 
 /// Seconds from sending a write to the sync that sees it.
@@ -147,6 +153,7 @@ impl Job {
             command
                 .args(["contend", name.get_name()])
                 .args(self.relist.then_some("--relist"))
+                .args(self.reads.then_some("--reads"))
                 .args(self.apps.then_some("--apps"));
         }
         command
@@ -157,6 +164,8 @@ impl Job {
                 "--kubeconfig",
             ])
             .arg(&self.kubeconfig)
+            .arg("--names")
+            .arg(&self.names)
             .args(self.updates.map(|updates| format!("--updates={updates}")))
             .args(self.revision.as_ref().map(|revision| format!("--revision={revision}")))
             .args(self.server_pid.map(|pid| format!("--server-pid={pid}")));
@@ -164,22 +173,28 @@ impl Job {
     }
 
     pub async fn run(self) -> Result<Sample> {
-        use Contender::{Compact, Floor, Kube, KubeTuned, Metadata, Slim, Typed};
+        use Contender::{Decoded, Kube, KubeTuned, Metadata, Slim, Watchkeep};
 
         let config = watchkeep::kubeconfig::load(Some(&self.kubeconfig), None).await?;
         match (self.contender, self.apps, &self.revision) {
-            (Typed, _, Some(revision)) => controller::run(&self, config, revision.clone()).await,
-            (Typed | Compact, true, None) => ours::run::<App>(&self, config).await,
-            (Typed | Compact, false, _) => ours::run::<Pod>(&self, config).await,
+            (Watchkeep, _, Some(revision)) => {
+                controller::run(&self, config, revision.clone()).await
+            }
+            (Watchkeep, true, None) => ours::run::<App>(&self, config).await,
+            (Watchkeep | Decoded, false, _) => ours::run::<Pod>(&self, config).await,
             (Kube | KubeTuned, false, _) => peer::run(&self, config).await,
             (Slim, false, _) => ours::run::<SlimPod>(&self, config).await,
             (Metadata, false, _) => ours::run::<PartialObjectMeta<Pod>>(&self, config).await,
-            (Floor, false, _) => floor::run(&self, config).await,
             (who, ..) if who.is_go() => {
                 bail!("{who} is in the Go program: run {}", go::peers()?.display())
             }
             (who, ..) => bail!("{who} does not do this work"),
         }
+    }
+
+    fn names(&self) -> Result<String> {
+        fs::read_to_string(&self.names)
+            .with_context(|| format!("cannot read {}", self.names.display()))
     }
 
     /// Every contender starts it once its client is built, and before that has connected.

@@ -1,29 +1,27 @@
-//! watchkeep, on its own client, with its default settings but for the request limit.
+//! watchkeep, on its own client, with its default settings but for the request limit and the namespace.
 
-use std::{
-    hint::black_box,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
-    time::Duration,
-};
+use std::{hint::black_box, time::Duration};
 
 use anyhow::{Context, Result};
 use prometheus::Registry;
-use watchkeep::{Controller, Informer, Key, Manager, Next, Query, Settings, informer::Object};
+use watchkeep::{Controller, Informer, Key, Manager, Next, Settings, informer::Object};
 
-use super::{Contender, Job, Relist, Sample, tally::Tally};
+use super::{Contender, Job, Reads, Sample, tally::Tally};
 use crate::{
     checksum::{Checksum, Summed},
-    usage::cpu,
+    usage::{Cost, cpu},
 };
 
 const POLL: Duration = Duration::from_millis(100);
-
-static DECODED: AtomicUsize = AtomicUsize::new(0);
+const LISTS: usize = 5000;
+/// How often each object is got.
+const GETS: usize = 1000;
 
 /// No contender limits its own requests. This limit is too high to be reached.
-pub async fn manager(config: kube::Config) -> Result<Manager> {
+pub async fn manager(job: &Job, config: kube::Config) -> Result<Manager> {
     let mut settings = Settings::without_endpoints();
     (settings.kube_api_qps, settings.kube_api_burst) = (1e6, 1_000_000.try_into()?);
+    settings.namespaces = vec![job.namespace.clone()];
     Ok(Manager::builder(settings).config(config).build().await?)
 }
 
@@ -31,15 +29,13 @@ pub async fn run<K>(job: &Job, config: kube::Config) -> Result<Sample>
 where
     K: Object<DynamicType = ()> + Summed,
 {
-    let mut manager = manager(config).await?;
-    let mut builder =
-        manager.informers().of::<K>().matching(Query::all().namespace(&job.namespace));
-    if job.contender == Contender::Compact {
-        builder = builder.compact();
+    let mut manager = manager(job, config).await?;
+    let mut builder = manager.informers().of::<K>();
+    if job.contender == Contender::Decoded {
+        builder = builder.transform(|_| {});
     }
-    let meter = job.meter()?;
-    // A transform runs once for each decoding.
-    let pods = builder.transform(|_| _ = DECODED.fetch_add(1, Relaxed)).start();
+    let (names, meter) = (job.names()?, job.meter()?);
+    let pods = builder.start();
 
     if let Some(updates) = job.updates {
         let tally = Tally::new(job.objects, updates);
@@ -53,26 +49,29 @@ where
     }
 
     pods.synced().await;
+    let synced = cpu()?;
+    let checksum = read_each(job, &names, &pods)?;
+    let first_get = Some((cpu()? - synced) / job.objects as f64);
     let cost = meter.stop()?;
     let relist =
         if job.relist { Some(relist(job, &pods, manager.registry()).await?) } else { None };
-    let (checksum, read) = read_all(&pods)?;
+    let reads = job.reads.then(|| repeat_reads(job, &names, &pods)).transpose()?;
     // Freeing it would only make the benchmark longer.
     std::mem::forget(pods);
-    Ok(Sample { cost, checksum, relist, read: Some(read), ..Sample::default() })
+    Ok(Sample { cost, checksum, relist, first_get, reads, ..Sample::default() })
 }
 
-async fn relist<K: Object>(job: &Job, pods: &Informer<K>, registry: &Registry) -> Result<Relist> {
+async fn relist<K: Object>(job: &Job, pods: &Informer<K>, registry: &Registry) -> Result<Cost> {
     idle().await?;
-    let (meter, before) = (job.meter()?, DECODED.load(Relaxed));
+    let meter = job.meter()?;
     pods.relist();
-    // A subscriber could tell when it is over, but would have a compact cache decode for it.
+    // A subscriber could tell when it is over, but would have the cache decode for it.
     while total(registry, "watchkeep_informer_relists_total") == 0.0 {
         tokio::time::sleep(POLL).await;
     }
     // A list is counted before it enters the cache.
     idle().await?;
-    Ok(Relist { cost: meter.stop()?, decoded: DECODED.load(Relaxed) - before })
+    meter.stop()
 }
 
 /// Waits until this process has all but stopped using the processor.
@@ -94,14 +93,30 @@ pub fn total(registry: &Registry, name: &str) -> f64 {
     series.map(|one| one.get_counter().get_value()).sum()
 }
 
-/// The checksum, and the CPU seconds that one `get` takes.
-pub fn read_all<K: Object + Summed>(pods: &Informer<K>) -> Result<(Checksum, f64)> {
-    let mut keys = pods.index(|_| [()]).keys(&());
-    keys.sort();
-    fastrand::Rng::with_seed(0).shuffle(&mut keys);
-    let get = |key: &Key| pods.get(key)?.context("a listed object is gone");
-    let checksum = keys.iter().map(|key| Ok(get(key)?.checksum())).sum::<Result<_>>()?;
+/// Gets the object of each name, and sums them.
+pub fn read_each<K: Object + Summed>(
+    job: &Job,
+    names: &str,
+    all: &Informer<K>,
+) -> Result<Checksum> {
+    let read = |name| {
+        let object = all.get(&Key::new(&job.namespace, name))?;
+        Ok(object.context("a listed object is gone")?.checksum())
+    };
+    names.lines().map(read).sum()
+}
+
+fn repeat_reads<K: Object>(job: &Job, names: &str, pods: &Informer<K>) -> Result<Reads> {
+    let keys = Vec::from_iter(names.lines().map(|name| Key::new(&job.namespace, name)));
+    let list = || Ok(pods.list().complete().map(black_box).map(drop)?);
+    let get_each = || keys.iter().try_for_each(|key| Ok(pods.get(key).map(black_box).map(drop)?));
+    Ok(Reads { list: time(LISTS, list)?, get: time(GETS, get_each)? / keys.len() as f64 })
+}
+
+/// The CPU seconds for one call, after a few that are not timed.
+fn time(calls: usize, call: impl Fn() -> Result<()>) -> Result<f64> {
+    (0..10).try_for_each(|_| call())?;
     let began = cpu()?;
-    keys.iter().try_for_each(|key| get(key).map(|pod| drop(black_box(pod))))?;
-    Ok((checksum, (cpu()? - began) / keys.len() as f64))
+    (0..calls).try_for_each(|_| call())?;
+    Ok((cpu()? - began) / calls as f64)
 }

@@ -2,18 +2,18 @@
 
 use std::{convert::Infallible, future::ready, pin::pin, sync::Arc};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures::{Stream, StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client};
 use kube_runtime::{
     Controller, WatchStreamExt,
     controller::Action,
-    reflector::{self, reflector, store::Writer},
+    reflector::{self, ObjectRef, reflector, store::Writer},
     watcher::{self, Event, watcher},
 };
 
-use super::{Contender, Job, Relist, Sample, tally::Tally};
+use super::{Contender, Job, Sample, tally::Tally};
 use crate::checksum::Summed;
 
 pub async fn run(job: &Job, config: kube::Config) -> Result<Sample> {
@@ -41,34 +41,36 @@ pub async fn run(job: &Job, config: kube::Config) -> Result<Sample> {
         return tally.measure().await;
     }
 
-    let meter = job.meter()?;
+    let (names, meter) = (job.names()?, job.meter()?);
     list(events(), &mut writer).await?;
-    let mut sample = Sample { cost: meter.stop()?, ..Sample::default() };
-    sample.checksum = store.state().iter().map(|pod| pod.checksum()).sum();
+    let read = |name| {
+        let pod = store.get(&ObjectRef::new(name).within(&job.namespace));
+        Ok(pod.context("a listed object is gone")?.checksum())
+    };
+    let checksum = names.lines().map(read).sum::<Result<_>>()?;
+    let mut sample = Sample { cost: meter.stop()?, checksum, ..Sample::default() };
     if job.relist {
         // After a 410, a watcher starts over just as a new one does.
         let meter = job.meter()?;
-        let decoded = list(events(), &mut writer).await?;
-        sample.relist = Some(Relist { cost: meter.stop()?, decoded });
+        list(events(), &mut writer).await?;
+        sample.relist = Some(meter.stop()?);
     }
     // Freeing it would only make the benchmark longer.
     std::mem::forget(store);
     Ok(sample)
 }
 
-/// Does a reflector's work up to the end of the list, and returns how many objects that had.
+/// Does a reflector's work up to the end of the list.
 async fn list(
     events: impl Stream<Item = watcher::Result<Event<Pod>>>,
     writer: &mut Writer<Pod>,
-) -> Result<usize> {
-    let (mut events, mut objects) = (pin!(events), 0);
+) -> Result<()> {
+    let mut events = pin!(events);
     while let Some(event) = events.try_next().await? {
         writer.apply_watcher_event(&event);
-        match event {
-            Event::InitDone => break,
-            Event::InitApply(_) => objects += 1,
-            _ => {}
+        if let Event::InitDone = event {
+            break;
         }
     }
-    Ok(objects)
+    Ok(())
 }

@@ -13,6 +13,7 @@ use k8s_openapi::{
 use kube::{CustomResource, ResourceExt, core::ObjectMeta};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use watchkeep::status::Status;
 
 use super::words::{hex, version, word};
 
@@ -42,11 +43,12 @@ pub struct Route {
     pub port: i32,
 }
 
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct AppStatus {
-    pub observed_generation: i64,
+    #[serde(flatten)]
+    pub common: Status,
     /// Each run writes its own, so no status has to be cleared between runs.
+    #[serde(default)]
     pub revision: String,
 }
 
@@ -117,8 +119,6 @@ impl App {
 
     fn child(&self) -> ObjectMeta {
         let ObjectMeta { namespace, name, labels, .. } = self.metadata.clone();
-        let owner_references =
-            kube::Resource::controller_owner_ref(self, &()).map(|owner| vec![owner]);
-        ObjectMeta { namespace, name, labels, owner_references, ..ObjectMeta::default() }
+        ObjectMeta { namespace, name, labels, ..ObjectMeta::default() }
     }
 }

@@ -35,4 +35,20 @@ spec:
                   additionalProperties: {type: string}
             status:
               type: object
-              properties: {observedGeneration: {type: integer}, revision: {type: string}}
+              properties:
+                observedGeneration: {type: integer}
+                revision: {type: string}
+                conditions:
+                  type: array
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [type]
+                  items:
+                    type: object
+                    required: [type]
+                    properties:
+                      type: {type: string}
+                      status: {type: string}
+                      reason: {type: string}
+                      message: {type: string}
+                      observedGeneration: {type: integer}
+                      lastTransitionTime: {type: string, format: date-time}

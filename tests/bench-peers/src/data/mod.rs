@@ -10,11 +10,11 @@ use std::{fmt, sync::LazyLock};
 use anyhow::Result;
 use clap::ValueEnum;
 use k8s_openapi::api::core::v1::Pod;
-use kube::Resource;
+use kube::{Resource, ResourceExt};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use self::app::{App, AppStatus};
+use self::app::App;
 use crate::checksum::{Checksum, Summed};
 
 static POD: LazyLock<Value> = LazyLock::new(|| {
@@ -78,6 +78,11 @@ impl Set {
         object
     }
 
+    pub fn names(self) -> Vec<String> {
+        let name = |index| Some(self.object(index)["metadata"]["name"].as_str()?.to_owned());
+        (0..self.size).filter_map(name).collect()
+    }
+
     fn typed<K: DeserializeOwned>(self, index: usize) -> Result<K> {
         Ok(serde_json::from_slice(self.object(index).to_string().as_bytes())?)
     }
@@ -97,8 +102,18 @@ impl Set {
             let mut app = self.typed::<App>(index)?;
             // Without a UID, its children would name no owner.
             app.metadata.uid = Some(index.to_string());
-            app.status = Some(AppStatus { observed_generation: 1, revision: revision.into() });
-            Ok(app.checksum().plus(app.config_map().checksum()).plus(app.deployment().checksum()))
+            // No Pods run here, so no Deployment becomes ready.
+            let (name, replicas) = (app.name_any(), app.spec.replicas);
+            let message = format!("Deployment {name}: 0 of {replicas} replicas exist");
+            let conditions = [("Ready", "False"), ("Reconciling", "True")].map(|(type_, status)| {
+                json!({"type": type_, "status": status, "reason": "ChildNotReady", "message": message})
+            });
+            let status = json!({"revision": revision, "conditions": conditions});
+            app.status = Some(serde_json::from_value(status)?);
+            let (mut map, mut deployment) = (app.config_map(), app.deployment());
+            map.owner_references_mut().extend(app.controller_owner_ref(&()));
+            deployment.owner_references_mut().extend(app.controller_owner_ref(&()));
+            Ok(app.checksum().plus(map.checksum()).plus(deployment.checksum()))
         };
         (0..self.size).map(of).sum()
     }

@@ -21,6 +21,7 @@ use anyhow::{Context, Result, bail};
 use serde::de::DeserializeOwned;
 
 pub use self::programs::Programs;
+pub use self::worker::SANDBOX_IMAGE;
 use crate::process::Run;
 
 /// The bridge's address, as set in `sandbox.sh`.
@@ -78,6 +79,13 @@ impl Node {
     pub fn kubectl(&self, line: &str) -> Command {
         let mut command = self.command("kubectl");
         command.arg("--request-timeout=60s").args(line.split_whitespace());
+        command
+    }
+
+    /// As [`kubectl`](Self::kubectl), for Helm.
+    pub fn helm(&self, line: &str) -> Command {
+        let mut command = self.command("helm");
+        command.env("HOME", sandbox::HOME).args(line.split_whitespace());
         command
     }
 

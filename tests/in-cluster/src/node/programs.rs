@@ -13,8 +13,8 @@ const INSTALLED: &str = "/opt/watchkeep-tools/bin";
 const CNI_FOLDERS: [&str; 3] = ["/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin"];
 const CNI_PLUGINS: [&str; 3] = ["bridge", "host-local", "loopback"];
 #[rustfmt::skip]
-const NEEDED: [&str; 17] = [
-    "etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl",
+const NEEDED: [&str; 18] = [
+    "etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl", "helm",
     "containerd", "containerd-shim-runc-v2", "ctr", "runc", "busybox",
     "prometheus", "promtool", "openssl", "ip", "mount", "unshare",
 ];

@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use super::{ADDRESS, NAME, Node};
 use crate::{image, process::Run};
 
-const SANDBOX_IMAGE: &str = "pause:local";
+/// It only sleeps.
+pub const SANDBOX_IMAGE: &str = "pause:local";
 
 pub fn start(node: &Node) -> Result<()> {
     start_containerd(node)?;

@@ -15,7 +15,7 @@ use watchkeep_testkit::{Request, Signal, http_get};
 
 use super::{
     NAMESPACE, Pace, Rig,
-    fleet::FleetOperator,
+    examples::Examples,
     plane::Plane,
     replica::{Binary, Replica, controllers},
 };
@@ -30,7 +30,7 @@ use crate::{
 pub struct Local {
     /// First, so that the processes go before their servers.
     crew: Mutex<Crew>,
-    fleet: FleetOperator,
+    examples: Examples,
     planes: [Plane; 2],
     clusters: Clusters,
     /// Held while the audit logs are read, which must happen in order.
@@ -68,7 +68,7 @@ impl Local {
         record.facts().audited_writes = Some(0);
         Ok(Self {
             crew: Mutex::default(),
-            fleet: local.install_fleet_operator().await?,
+            examples: Examples::install(&local, &admin).await?,
             clusters: Clusters { local: local.api()?, admin: Some(admin_side) },
             kubeconfig: local.replicas_access().kubeconfig_file()?,
             planes: [local, admin],
@@ -141,7 +141,7 @@ impl Local {
                 *self.last_write.lock() = Some(format!("{write:?}"));
             }
         }
-        if let Some(write) = self.fleet.take_write().await? {
+        if let Some(write) = self.examples.take_write().await? {
             *self.last_write.lock() = Some(format!("{write:?}"));
         }
         Ok(())
@@ -182,11 +182,11 @@ impl Rig for Local {
     async fn start_replicas(&self) -> Result<()> {
         tokio::try_join!(self.planes[0].grant_all(), self.planes[1].grant_all())?;
         self.crew.lock().wanted = 2;
-        self.fleet.restart().await
+        self.examples.restart().await
     }
 
     async fn example_is_idle(&self) -> Result<()> {
-        self.fleet.idle().await
+        self.examples.idle().await
     }
 
     async fn supervise(&self) -> Result<()> {
@@ -222,7 +222,7 @@ impl Rig for Local {
             _ => return self.plane(side).begin(fault, rng).await,
         };
         self.signal(signal, |replica| replica.name == leader);
-        self.fleet.restart().await
+        self.examples.restart().await
     }
 
     fn go_on(&self, fault: Fault, side: Side, rng: &mut Rng) {

@@ -1,7 +1,10 @@
 //! What the replicas run on.
 
+#[path = "../../../../runtime/examples/bundle.rs"]
+#[expect(dead_code, reason = "the soak has a `main` of its own")]
+mod bundle_example;
 mod cluster;
-mod fleet;
+mod examples;
 #[path = "../../../../runtime/examples/fleet.rs"]
 #[expect(dead_code, reason = "the soak has a `main` of its own")]
 mod fleet_example;
@@ -52,7 +55,7 @@ pub trait Rig {
     /// Called once the namespaces and the version are there.
     async fn start_replicas(&self) -> Result<()>;
 
-    /// Fails while the `fleet` example has work. Only an isolated rig runs it.
+    /// Fails while an example has work. Only an isolated rig runs them.
     async fn example_is_idle(&self) -> Result<()> {
         Ok(())
     }

@@ -12,7 +12,7 @@ use watchkeep_testkit::{
     Request, Scope, TcpProxy, parse_yaml, rule,
 };
 
-use super::{NAMESPACE, fleet::FleetOperator};
+use super::NAMESPACE;
 use crate::{
     api::{Api, Kind},
     schedule::Fault,
@@ -20,11 +20,11 @@ use crate::{
 };
 
 pub struct Plane {
-    servers: ControlPlane,
+    pub servers: ControlPlane,
     identity: Identity,
     rights: BTreeMap<Scope, Vec<PolicyRule>>,
     http: HttpProxy,
-    tcp: TcpProxy,
+    pub tcp: TcpProxy,
 }
 
 impl Plane {
@@ -53,10 +53,6 @@ impl Plane {
 
     pub fn api(&self) -> Result<Api> {
         Ok(Api(self.servers.client()?))
-    }
-
-    pub async fn install_fleet_operator(&self) -> Result<FleetOperator> {
-        FleetOperator::install(&self.servers, &self.tcp).await
     }
 
     pub fn replicas_access(&self) -> Access {

@@ -54,7 +54,7 @@ impl Part for Fleets {
             }
             let is_complete = applied(seen, fleet)?.len() == 2 * members.len();
             let (status, reason) =
-                if is_complete { ("True", "Complete") } else { ("False", "Taken") };
+                if is_complete { ("True", "Synced") } else { ("False", "Taken") };
             let generation = &fleet["metadata"]["generation"];
             let ready = json!({"type": "Ready", "status": status, "reason": reason, "observedGeneration": generation});
             expect_condition(target, fleet, &ready)?;

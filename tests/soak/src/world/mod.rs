@@ -4,6 +4,7 @@
 //! controller's code.
 
 mod agent;
+pub mod bundle;
 mod change;
 mod cluster_operator;
 mod fleet;
@@ -72,7 +73,7 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(clusters: Clusters, has_fleets: bool) -> Self {
+    pub fn new(clusters: Clusters, has_examples: bool) -> Self {
         let mut parts: Vec<(Box<dyn Part>, _)> = vec![
             (Box::new(cluster_operator::ClusterOperators), 1),
             (Box::new(klusterlet::Klusterlets), 4),
@@ -82,8 +83,9 @@ impl World {
         if let Some((_, kubeconfig)) = &clusters.admin {
             parts.push((Box::new(agent::Agent::new(kubeconfig)), 8));
         }
-        if has_fleets {
+        if has_examples {
             parts.push((Box::new(fleet::Fleets), 4));
+            parts.push((Box::new(bundle::Bundles), 4));
         }
         let universe = parts.iter().flat_map(|(part, _)| part.universe()).collect();
         let (mends, uids, made) = Default::default();

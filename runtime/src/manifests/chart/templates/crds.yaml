@@ -1,0 +1,3 @@
+{{- if .Values.crds.install }}
+{{ include "PROGRAM.file" (list . "files/crds.yaml") }}
+{{- end }}
