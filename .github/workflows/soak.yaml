@@ -20,11 +20,14 @@ jobs:
     timeout-minutes: 360
     steps:
       - uses: actions/checkout@v5
-      - uses: helm/kind-action@v1
+      - uses: mamba-org/setup-micromamba@v2
         with:
-          install_only: true
+          environment-name: soak
+          create-args: kubernetes-kind=0.31.0 kubernetes-client=1.34.3 prometheus
       - run: rustup update stable
-      - run: tests/soak/kind/run --duration "$DURATION" --seed "$SEED" --report soak-report
+      - run: cargo kind --duration "$DURATION" --seed "$SEED" --report soak-report
+        # A login shell has the environment's programs.
+        shell: bash -el {0}
         env:
           DURATION: ${{ inputs.duration || '2h' }}
           SEED: ${{ inputs.seed || github.run_number }}

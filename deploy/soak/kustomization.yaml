@@ -34,8 +34,6 @@ patches:
                 env:
                   - name: WATCHKEEP_RELEASE_VERSION_FILE
                     value: /release/version
-                  - name: WATCHKEEP_DEBUG_BIND_ADDRESS
-                    value: :8082
                 volumeMounts:
                   - name: version
                     mountPath: /release

@@ -59,6 +59,13 @@ pub struct Request {
 }
 
 impl Request {
+    /// Reads a line of any API server's audit log. Gives the user's name too.
+    #[doc(hidden)]
+    pub fn from_audit_line(line: &[u8]) -> Option<(String, Self)> {
+        let event = serde_json::from_slice::<Event>(line).ok()?;
+        Some((event.user.username.clone(), event.into()))
+    }
+
     /// Whether it asked for a change, granted or not. A review of one's own right only asks.
     pub fn is_write(&self) -> bool {
         !matches!(self.verb.as_str(), "get" | "list" | "watch" | "head" | "options")
@@ -229,30 +236,34 @@ impl Record {
     }
 
     fn add(&mut self, event: Event) {
+        let id = event.id.clone();
+        if event.stage == Stage::RequestReceived {
+            self.unanswered.insert(id, (self.requests.len(), Instant::now()));
+            self.requests.push(event.into());
+        } else if let Some((place, _)) = self.unanswered.remove(&id) {
+            // Whole, because only now is the name of a created object known.
+            self.requests[place] = event.into();
+        }
+    }
+}
+
+impl From<Event> for Request {
+    fn from(event: Event) -> Self {
         let ObjectRef { api_group: group, resource, subresource, namespace, name } =
             event.object_ref;
-        let Event { id, verb, uri, user_agent, request_received_timestamp: received, .. } = event;
-        let code = event.response_status.and_then(|status| status.code);
-        let request = Request {
-            verb,
+        Self {
+            verb: event.verb,
             group,
             resource,
             subresource,
             namespace,
             name,
-            code,
-            user_agent,
-            received,
-            uri,
+            code: event.response_status.and_then(|status| status.code),
+            user_agent: event.user_agent,
+            received: event.request_received_timestamp,
+            uri: event.uri,
             lacks_right: event.annotations.decision.as_deref() == Some("forbid")
                 && event.impersonated_user.is_none(),
-        };
-        if event.stage == Stage::RequestReceived {
-            self.unanswered.insert(id, (self.requests.len(), Instant::now()));
-            self.requests.push(request);
-        } else if let Some((place, _)) = self.unanswered.remove(&id) {
-            // Whole, because only now is the name of a created object known.
-            self.requests[place] = request;
         }
     }
 }

@@ -17,7 +17,7 @@ async fn churn_cut_and_expire(rig: &Rig, widgets: &Informer<Widget>) -> Outcome 
         rig.put(name, 1).await?;
     }
     events.hears(&["added changed 1", "added gone 1", "added kept 1", "added reborn 1"]).await;
-    let lists = rig.lists().len();
+    let lists = rig.list_requests();
 
     rig.tcp.disconnect();
     rig.put("changed", 2).await?;
@@ -25,7 +25,7 @@ async fn churn_cut_and_expire(rig: &Rig, widgets: &Informer<Widget>) -> Outcome 
     rig.delete("brief").await?;
     rig.tcp.heal();
     events.hears(&["updated changed 1 2", "added brief 1", "deleted brief 1"]).await;
-    assert_eq!(rig.lists().len(), lists, "a cut needs no list");
+    assert_eq!(rig.list_requests(), lists, "a cut needs no list");
 
     rig.tcp.disconnect();
     rig.put("changed", 3).await?;

@@ -129,7 +129,8 @@ impl Census {
     }
 }
 
-/// A namespace of its own, and a factory whose requests pass through both proxies.
+/// A namespace of its own, and a factory whose requests pass through both proxies. Its lists are pages of JSON, which
+/// tests can count.
 pub struct Rig {
     pub informers: Informers,
     pub tcp: TcpProxy,
@@ -170,17 +171,18 @@ impl Rig {
         Ok(())
     }
 
-    /// For tests that expire watches.
+    /// For tests that expire watches. Its lists stream where the server can.
     pub async fn leased(pool: &'static Pool) -> Outcome<Self> {
         let lease = pool.lease().await?;
-        Self::on(lease.clone(), Some(lease)).await
+        let rig = Self::on(lease.clone(), Some(lease)).await?;
+        Ok(Self { http: rig.http.transparent(), ..rig })
     }
 
     async fn on(plane: ControlPlane, lease: Option<Lease>) -> Outcome<Self> {
         record_logs();
         plane.install_crds(crd(WIDGET.1)).await?;
         let namespace = plane.fresh_namespace().await?;
-        let http = HttpProxy::start(&plane).await?;
+        let http = HttpProxy::start(&plane).await?.plain();
         let tcp = TcpProxy::start(&http).await?;
         let (registry, mut options) = (Registry::new(), Options::default());
         options.metrics = Some(InformerMetrics::register(&registry)?);
@@ -255,6 +257,11 @@ impl Rig {
 
     pub fn lists(&self) -> Vec<Seen> {
         self.reads().0
+    }
+
+    /// How often a list was asked for, as a page or as a stream.
+    pub fn list_requests(&self) -> usize {
+        self.lists().len() + self.http.seen(Match::any().param("sendInitialEvents")).len()
     }
 
     /// The lists of one object that look for a rollback.

@@ -59,7 +59,7 @@ impl Shared {
             at,
             code: None,
         };
-        if !self.is_transparent.load(Ordering::Relaxed) {
+        if self.is_plain.load(Ordering::Relaxed) {
             // A client that names a version may have no way back to pages, as kube's watcher has none.
             if seen.param("sendInitialEvents") == Some("true")
                 && seen.param("resourceVersion").is_none()

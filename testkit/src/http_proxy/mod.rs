@@ -46,8 +46,8 @@ const RECORDED_REQUESTS: usize = 100_000;
 /// works through it. It runs on the runtime that started it, and dropping it closes all its
 /// connections. To break those too, put a [`TcpProxy`](crate::TcpProxy) in front.
 ///
-/// So that a fault acts the same on every server, it keeps informers to uncompressed JSON and to paged lists, unless it
-/// is made [`transparent`](Self::transparent).
+/// Protobuf, gzip and streaming lists pass through, as they do in production. Faults act on those bytes, and a streaming
+/// list is a watch. To count or break the pages of a list, make it [`plain`](Self::plain).
 ///
 /// ```no_run
 /// # use watchkeep_testkit::{Answer, ControlPlane, Fault, HttpProxy, Match};
@@ -75,7 +75,7 @@ struct Shared {
     upstream: kube::Client,
     rules: Rules,
     watches: Watches,
-    is_transparent: AtomicBool,
+    is_plain: AtomicBool,
     tripwire: std::sync::OnceLock<Arc<Tripwire>>,
     seen: Mutex<VecDeque<Arc<Mutex<Seen>>>>,
 }
@@ -91,10 +91,17 @@ impl HttpProxy {
         Self::offering(plane, &["http/1.1"]).await
     }
 
-    /// Lets protobuf, gzip and streaming lists through. Faults then act on those bytes, and a streaming list is a watch.
+    /// Keeps informers to uncompressed JSON and to paged lists, whatever the server offers.
+    #[must_use]
+    pub fn plain(self) -> Self {
+        self.shared.is_plain.store(true, Ordering::Relaxed);
+        self
+    }
+
+    /// Undoes [`plain`](Self::plain).
     #[must_use]
     pub fn transparent(self) -> Self {
-        self.shared.is_transparent.store(true, Ordering::Relaxed);
+        self.shared.is_plain.store(false, Ordering::Relaxed);
         self
     }
 
@@ -111,7 +118,7 @@ impl HttpProxy {
             upstream: access.client()?,
             rules: Rules::default(),
             watches: Watches::default(),
-            is_transparent: AtomicBool::new(false),
+            is_plain: AtomicBool::new(false),
             tripwire: Default::default(),
             seen: Mutex::default(),
         });

@@ -15,7 +15,9 @@ use crate::{process::Run, repository};
 /// The name in the shipped manifests.
 pub const TAG: &str = concat!("watchkeep:", env!("CARGO_PKG_VERSION"));
 /// As in the Dockerfile. A number, so that the kubelet can tell that it is not root.
-const USER: &str = "65532:65532";
+pub const USER: &str = "65532:65532";
+/// The entrypoint of an image that holds only a static busybox.
+pub const SLEEP: [&str; 3] = ["/bin/busybox", "sleep", "2147483647"];
 
 /// Checks `--tag`. Importers refuse a name that has no tag.
 pub fn tag(text: &str) -> Result<String, &'static str> {
@@ -35,17 +37,18 @@ pub fn of_binary(binary: &Path, tag: &str, archive: &Path) -> Result<usize> {
     }
     let root = tempfile::tempdir()?;
     Command::new(repository("deploy/make-rootfs")).arg(binary).arg(root.path()).run()?;
-    write(root.path(), &["/watchkeep"], tag, archive)
+    write(root.path(), USER, &["/watchkeep"], tag, archive)
 }
 
 /// Writes an image of the files in `root`, and returns its unpacked size. Equal files give equal archives.
-pub fn write(root: &Path, entrypoint: &[&str], tag: &str, archive: &Path) -> Result<usize> {
-    let mut layer = tar::Builder::new(Vec::new());
-    layer.mode(tar::HeaderMode::Deterministic);
-    // A linker may leave holes in a binary, and containerd refuses sparse entries.
-    layer.sparse(false);
-    append_sorted(&mut layer, root, Path::new(""))?;
-    let layer = layer.into_inner()?;
+pub fn write(
+    root: &Path,
+    user: &str,
+    entrypoint: &[&str],
+    tag: &str,
+    archive: &Path,
+) -> Result<usize> {
+    let layer = pack(root)?;
     let architecture = match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",
@@ -54,7 +57,7 @@ pub fn write(root: &Path, entrypoint: &[&str], tag: &str, archive: &Path) -> Res
     let config = serde_json::to_vec(&json!({
         "architecture": architecture,
         "os": "linux",
-        "config": {"User": USER, "Entrypoint": entrypoint},
+        "config": {"User": user, "Entrypoint": entrypoint},
         "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", digest(&layer))]},
     }))?;
     let config_name = format!("{}.json", digest(&config));
@@ -63,6 +66,17 @@ pub fn write(root: &Path, entrypoint: &[&str], tag: &str, archive: &Path) -> Res
     let files = [("manifest.json", &*manifest), (&config_name, &config), ("layer.tar", &layer)];
     save(archive, &files).with_context(|| format!("cannot write {archive:?}"))?;
     Ok(layer.len())
+}
+
+/// A tar of the files in `root`, which says nothing of their times or owners.
+pub fn pack(root: &Path) -> Result<Vec<u8>> {
+    let mut layer = tar::Builder::new(Vec::new());
+    layer.mode(tar::HeaderMode::Deterministic);
+    layer.follow_symlinks(false);
+    // A linker may leave holes in a binary, and containerd refuses sparse entries.
+    layer.sparse(false);
+    append_sorted(&mut layer, root, Path::new(""))?;
+    Ok(layer.into_inner()?)
 }
 
 fn append_sorted(layer: &mut tar::Builder<Vec<u8>>, root: &Path, folder: &Path) -> Result<()> {
@@ -90,7 +104,7 @@ fn save(path: &Path, files: &[(&str, &[u8])]) -> Result<()> {
     Ok(archive.finish()?)
 }
 
-fn digest(bytes: &[u8]) -> String {
+pub fn digest(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
 }
 
@@ -102,7 +116,7 @@ mod tests {
     fn a_file_with_holes_is_stored_whole() -> Result<()> {
         let (root, archive) = (tempfile::tempdir()?, tempfile::NamedTempFile::new()?);
         File::create(root.path().join("holes"))?.set_len(1 << 20)?;
-        assert!(write(root.path(), &["/holes"], TAG, archive.path())? > 1 << 20);
+        assert!(write(root.path(), USER, &["/holes"], TAG, archive.path())? > 1 << 20);
         Ok(())
     }
 

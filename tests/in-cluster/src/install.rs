@@ -8,10 +8,16 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-use crate::{image, node::Node, process::Run, prometheus, repository, workload::NAMESPACE};
+use crate::{
+    image,
+    kind::{Cluster, eventually},
+    process::Run,
+    prometheus, repository,
+    workload::NAMESPACE,
+};
 
 pub struct Install<'a> {
-    node: &'a Node,
+    cluster: &'a Cluster<'a>,
     folder: PathBuf,
     /// The names of the folders in `deploy/controllers/`.
     pub controllers: Vec<String>,
@@ -20,14 +26,13 @@ pub struct Install<'a> {
 
 impl<'a> Install<'a> {
     /// Loads the image and the CRDs, and lists every controller, in [`NAMESPACE`]. Nothing is applied yet.
-    pub fn prepare(node: &'a Node, binary: &Path) -> Result<Self> {
-        let archive = node.path("watchkeep.tar");
-        let image_size = image::of_binary(binary, image::TAG, &archive)?;
-        node.load_image(&archive)?;
-        node.kubectl("create --filename=-")
+    pub fn prepare(cluster: &'a Cluster, binary: &Path) -> Result<Self> {
+        let image_size = cluster.load_binary(binary, image::TAG)?;
+        cluster
+            .kubectl("create --filename=-")
             .run_with_input(&Command::new(binary).arg("crds").run()?)?;
 
-        let folder = node.path("deploy");
+        let folder = cluster.path("deploy");
         Command::new("cp").arg("-R").arg(repository("deploy")).arg(&folder).run()?;
         let mut controllers = Vec::new();
         for entry in fs::read_dir(folder.join("controllers"))? {
@@ -35,7 +40,7 @@ impl<'a> Install<'a> {
         }
         controllers.sort();
         let list = String::from_iter(controllers.iter().map(|c| format!("  - controllers/{c}\n")));
-        let install = Self { node, folder, controllers, image_size };
+        let install = Self { cluster, folder, controllers, image_size };
         install.edit("kustomization.yaml", "  - controllers/cluster-operator\n", &list)?;
         let namespace = format!("namespace: {NAMESPACE}");
         install.edit("kustomization.yaml", "namespace: watchkeep", &namespace)?;
@@ -44,7 +49,9 @@ impl<'a> Install<'a> {
 
     /// Installs the Prometheus Operator's kinds, and lists what needs them.
     pub fn add_monitoring(&self) -> Result<()> {
-        self.node.kubectl("create --filename=-").run_with_input(&prometheus::crds().to_string())?;
+        self.cluster
+            .kubectl("create --filename=-")
+            .run_with_input(&prometheus::crds().to_string())?;
         self.edit("kustomization.yaml", "# - monitoring", "- monitoring")
     }
 
@@ -63,15 +70,15 @@ impl<'a> Install<'a> {
     pub fn apply(&self) -> Result<()> {
         // New CRDs take a moment to be served.
         let line = "apply --warnings-as-errors --kustomize";
-        let apply = || self.node.kubectl(line).arg(&self.folder).run();
-        self.node.eventually("the manifests apply", apply).map(drop)
+        let apply = || self.cluster.kubectl(line).arg(&self.folder).run();
+        eventually("the manifests apply", apply).map(drop)
     }
 
     pub fn delete(&self) -> Result<()> {
-        self.node.kubectl("delete --timeout=4m --kustomize").arg(&self.folder).run().map(drop)
+        self.cluster.kubectl("delete --timeout=4m --kustomize").arg(&self.folder).run().map(drop)
     }
 
     pub fn remove_finalizers(&self, controller: &str) -> Result<()> {
-        self.node.command(self.folder.join("remove-finalizers")).arg(controller).run().map(drop)
+        self.cluster.command(self.folder.join("remove-finalizers")).arg(controller).run().map(drop)
     }
 }

@@ -1,10 +1,11 @@
-//! `cargo image` and `cargo in-cluster`.
+//! `cargo image`, `cargo in-cluster` and `cargo kind`.
 
 mod chart;
 mod image;
 mod install;
-mod node;
+mod kind;
 mod process;
+mod programs;
 mod prometheus;
 mod samples;
 mod scenario;
@@ -16,15 +17,17 @@ mod workload;
 use std::{
     path::{Path, PathBuf},
     process::{Command, ExitCode},
-    time::{Duration, Instant},
+    time::Instant,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{Args, Parser};
 
 use crate::{
-    node::{Node, Programs, sandbox},
-    process::{Run, build_release},
+    kind::{Engine, with_clusters},
+    process::{Run, is_interrupted, outlive_ctrl_c, target_folder},
+    programs::Programs,
+    soak::Soak,
 };
 
 #[derive(Parser)]
@@ -41,27 +44,42 @@ enum Task {
         #[arg(long, value_name = "FILE")]
         output: Option<PathBuf>,
     },
-    /// Run the image under the shipped manifests, and the template under its own, on a node in private namespaces. Needs root
+    /// Run the image under the shipped manifests, and the template under its own, on kind
     #[command(bin_name = "cargo in-cluster")]
     Test {
         #[command(flatten)]
         source: Source,
-        /// Run `cargo soak --kubeconfig` on the node for this long, instead of the usual test
-        #[arg(long, value_name = "DURATION")]
-        soak: Option<humantime::Duration>,
+        #[command(flatten)]
+        place: Place,
     },
-    /// The part of `test` that runs in the namespaces.
-    #[command(hide = true)]
-    Inside {
-        binary: PathBuf,
-        generated: PathBuf,
-        example: PathBuf,
-        #[arg(long)]
-        limit_size: bool,
+    /// Run the soak on two new kind clusters, and delete them
+    #[command(bin_name = "cargo kind")]
+    Kind {
+        #[command(flatten)]
+        options: soak::Options,
+        #[command(flatten)]
+        source: Source,
+        #[command(flatten)]
+        place: Place,
     },
-    /// The part of `test --soak` that runs in the namespaces.
+    /// Make what --offline needs ahead of its first use.
     #[command(hide = true)]
-    SoakInside { binary: PathBuf, soak: PathBuf, duration: humantime::Duration },
+    PrepareOffline,
+}
+
+#[derive(Args)]
+struct Place {
+    /// Make the Docker engine and the node image from packages, in private namespaces. Needs root and cgroup v1
+    #[arg(long)]
+    offline: bool,
+}
+
+impl Place {
+    /// Fails before any build if the clusters could not be made.
+    fn check(&self, also_needed: &str) -> Result<Programs> {
+        let programs = Programs::find(&format!("kind kubectl prometheus {also_needed}"))?;
+        Engine::check(self.offline, &programs).map(|()| programs)
+    }
 }
 
 #[derive(Args)]
@@ -72,11 +90,8 @@ struct Source {
 }
 
 impl Source {
-    fn binary(self) -> Result<PathBuf> {
-        match self.binary {
-            Some(path) => path.canonicalize().with_context(|| format!("--binary {path:?}")),
-            None => build_release("watchkeep-operator"),
-        }
+    fn binary(&self) -> Result<PathBuf> {
+        process::given_or_built(&self.binary, "--release --package watchkeep-operator")
     }
 }
 
@@ -89,20 +104,18 @@ fn repository(path: &str) -> PathBuf {
 fn main() -> ExitCode {
     let (name, outcome) = match Task::parse() {
         Task::Image { source, tag, output } => ("image", build_image(source, &tag, output)),
-        Task::Test { source, soak } => ("in-cluster", test(source, soak)),
-        Task::Inside { binary, generated, example, limit_size } => {
-            return inside(Duration::ZERO, |node| {
-                scenario::run(node, &binary, &generated, &example, limit_size)
-            });
-        }
-        Task::SoakInside { binary, soak, duration } => {
-            return inside(*duration, |node| soak::run(node, &binary, &soak, duration));
-        }
+        Task::Test { source, place } => ("in-cluster", test(&source, &place)),
+        Task::Kind { options, source, place } => ("kind", soak(options, &source, &place)),
+        Task::PrepareOffline => ("offline", prepare_offline()),
     };
     match outcome {
         Ok(result) => {
             println!("{name}: {result}");
             ExitCode::SUCCESS
+        }
+        Err(_) if is_interrupted() => {
+            println!("{name}: interrupted");
+            ExitCode::from(130)
         }
         Err(error) => {
             let cause = format!("{error:#}");
@@ -118,43 +131,39 @@ fn build_image(source: Source, tag: &str, output: Option<PathBuf>) -> Result<Str
     Ok(format!("{tag}, {:.1} MB, in {}", bytes as f64 / 1e6, output.display()))
 }
 
-fn test(source: Source, soak: Option<humantime::Duration>) -> Result<String> {
-    sandbox::require_root()?;
-    let path = Programs::find()?.search_path()?;
+fn prepare_offline() -> Result<String> {
+    let (_, node) = Engine::prepare(&Place { offline: true }.check("")?)?;
+    Ok(format!("the node's files are in {}", node.display()))
+}
+
+fn test(source: &Source, place: &Place) -> Result<String> {
+    let programs = place.check("helm promtool busybox")?;
+    let (path, binary, began) = (programs.search_path()?, source.binary()?, Instant::now());
+    Command::new(repository("deploy/monitoring/test-alerts")).env("PATH", &path).run()?;
+    println!("ok: each alert fires, and stays quiet, in its promtool cases");
+    let generated = template::build(&binary)?;
+    println!("ok: what `watchkeep new` writes is formatted, and passes its test");
+    let example = versions::build()?;
+    chart::check(&path, &binary, &generated, &example)?;
+    println!(
+        "ok: each chart passes `helm lint`, renders what `manifests` prints, and follows its values"
+    );
+
     // A binary that is given may be a debug build, whose size says nothing.
-    let limit_size = source.binary.is_none().then_some("--limit-size".as_ref());
-    let binary = source.binary()?;
-    let began = Instant::now();
-    if let Some(duration) = soak {
-        let (soak, duration) = (build_release("watchkeep-soak")?, duration.to_string());
-        sandbox::enter(&[
-            "soak-inside".as_ref(),
-            binary.as_ref(),
-            soak.as_ref(),
-            duration.as_ref(),
-        ])?;
-    } else {
-        Command::new(repository("deploy/monitoring/test-alerts")).env("PATH", &path).run()?;
-        println!("ok: each alert fires, and stays quiet, in its promtool cases");
-        let generated = template::build(&binary)?;
-        println!("ok: what `watchkeep new` writes is formatted, and passes its test");
-        let example = versions::build()?;
-        chart::check(&path, &binary, &generated, &example)?;
-        println!(
-            "ok: each chart passes `helm lint`, renders what `manifests` prints, and follows its values"
-        );
-        let args =
-            ["inside".as_ref(), binary.as_os_str(), generated.as_os_str(), example.as_os_str()]
-                .into_iter()
-                .chain(limit_size);
-        sandbox::enter(&Vec::from_iter(args))?;
-    }
+    let (limit_size, logs) = (source.binary.is_none(), target_folder()?.join("in-cluster"));
+    outlive_ctrl_c()?;
+    with_clusters(place.offline, programs, &logs, |main, admin| {
+        scenario::run(main, admin, &binary, &generated, &example, limit_size)
+    })?;
     Ok(format!("passed in {} s", began.elapsed().as_secs()))
 }
 
-fn inside(extra_time: Duration, work: impl FnOnce(&Node) -> Result<()>) -> ExitCode {
-    sandbox::serve(extra_time, || {
-        let node = Node::new()?;
-        node.start().and_then(|()| work(&node)).inspect_err(|_| node.print_diagnostics())
-    })
+fn soak(options: soak::Options, source: &Source, place: &Place) -> Result<String> {
+    let programs = place.check("")?;
+    let (soak, binary, began) = (Soak::build(options)?, source.binary()?, Instant::now());
+    outlive_ctrl_c()?;
+    with_clusters(place.offline, programs, &soak.report, |main, admin| {
+        soak.run(main, admin, &binary)
+    })?;
+    Ok(format!("passed in {} s", began.elapsed().as_secs()))
 }

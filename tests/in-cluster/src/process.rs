@@ -1,16 +1,50 @@
-//! Running a program to its end.
+//! Running other programs.
 
 use std::{
     env,
     io::{Seek, Write},
+    os::unix::process::CommandExt,
     path::PathBuf,
-    process::{Command, Stdio},
+    process::{Child, Command, Stdio},
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
 use crate::repository;
+
+static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+/// From here on Ctrl-C ends only the programs that we wait for, so that we can clean up after them.
+pub fn outlive_ctrl_c() -> Result<()> {
+    Ok(signal_hook::flag::register(signal_hook::consts::SIGINT, INTERRUPTED.clone()).map(drop)?)
+}
+
+pub fn is_interrupted() -> bool {
+    INTERRUPTED.load(Ordering::Relaxed)
+}
+
+/// A program that cleans up once its input closes. The kernel closes that however we end, and a drop waits for it too.
+pub struct CleanUp(pub Child);
+
+impl CleanUp {
+    pub fn start(command: &mut Command) -> Result<Self> {
+        // In a group of its own, which Ctrl-C does not reach.
+        let child = command.stdin(Stdio::piped()).process_group(0).spawn();
+        Ok(Self(child.with_context(|| format!("cannot start {:?}", command.get_program()))?))
+    }
+}
+
+impl Drop for CleanUp {
+    fn drop(&mut self) {
+        // This closes its input first.
+        let _ = self.0.wait();
+    }
+}
 
 pub trait Run {
     /// Returns what it prints. A failure carries the command and its output.
@@ -33,6 +67,7 @@ impl Run for Command {
 }
 
 fn finish(command: &mut Command) -> Result<String> {
+    ensure!(!is_interrupted(), "interrupted");
     let words = std::iter::once(command.get_program()).chain(command.get_args());
     let line = Vec::from_iter(words.map(|word| word.to_string_lossy())).join(" ");
     let output = command.output().with_context(|| format!("cannot start `{line}`"))?;
@@ -53,24 +88,30 @@ pub fn cargo() -> Command {
     cargo
 }
 
-/// Builds a package, and returns its binary.
-pub fn build_release(package: &str) -> Result<PathBuf> {
-    build(&["--release", "--package", package])
+pub fn target_folder() -> Result<PathBuf> {
+    Ok(env::var_os("CARGO_TARGET_DIR").map_or(Ok(repository("target")), std::path::absolute)?)
 }
 
-/// Returns the last program that `cargo build` names.
-pub fn build(arguments: &[&str]) -> Result<PathBuf> {
+pub fn given_or_built(given: &Option<PathBuf>, arguments: &str) -> Result<PathBuf> {
+    match given {
+        Some(path) => path.canonicalize().with_context(|| format!("cannot find {path:?}")),
+        None => build(arguments),
+    }
+}
+
+/// Returns the last program that `cargo build` names. `arguments` are split at spaces.
+pub fn build(arguments: &str) -> Result<PathBuf> {
     #[derive(Deserialize)]
     struct Message {
         executable: Option<PathBuf>,
     }
     let mut cargo = cargo();
-    cargo.args(["build", "--message-format=json-render-diagnostics"]).args(arguments);
+    cargo.args(["build", "--message-format=json-render-diagnostics"]).args(arguments.split(' '));
     let output = cargo.current_dir(repository("")).stderr(Stdio::inherit()).output();
     let output = output.context("cannot start cargo")?;
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Message>();
     match messages.flatten().filter_map(|message| message.executable).last() {
         Some(binary) if output.status.success() => Ok(binary),
-        _ => bail!("`cargo build {}` failed", arguments.join(" ")),
+        _ => bail!("`cargo build {arguments}` failed"),
     }
 }

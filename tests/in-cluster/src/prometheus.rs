@@ -1,4 +1,4 @@
-//! A real Prometheus, set up from the applied ServiceMonitor and PrometheusRule.
+//! A real Prometheus on a cluster's node, set up from a ServiceMonitor and a PrometheusRule.
 //!
 //! This stands in for the Prometheus Operator, and gives targets the labels that it would.
 
@@ -8,11 +8,17 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{node::Node, process::Run, workload::NAMESPACE};
+use crate::{
+    kind::{Cluster, eventually},
+    process::Run,
+    repository,
+    workload::NAMESPACE,
+};
 
-const ADDRESS: &str = "127.0.0.1:9090";
-
-pub struct Prometheus<'a>(&'a Node);
+pub struct Prometheus<'a> {
+    cluster: &'a Cluster<'a>,
+    pub address: String,
+}
 
 #[derive(Debug, Deserialize)]
 pub struct Sample {
@@ -75,10 +81,25 @@ pub fn crds() -> Value {
 }
 
 impl<'a> Prometheus<'a> {
-    pub fn start(node: &'a Node) -> Result<Self> {
-        let rules: Object<Value> = node.get(&format!("-n {NAMESPACE} prometheusrule watchkeep"))?;
-        let monitor: Object<Monitor> =
-            node.get(&format!("-n {NAMESPACE} servicemonitor watchkeep"))?;
+    pub fn as_applied(cluster: &'a Cluster) -> Result<Self> {
+        let rules: Object<Value> =
+            cluster.get(&format!("-n {NAMESPACE} prometheusrule watchkeep"))?;
+        let monitor = cluster.get(&format!("-n {NAMESPACE} servicemonitor watchkeep"))?;
+        Self::start(cluster, NAMESPACE, monitor, rules.spec)
+    }
+
+    pub fn for_the_soak(cluster: &'a Cluster) -> Result<Self> {
+        let monitor =
+            std::fs::read_to_string(repository("deploy/monitoring/service-monitor.yaml"))?;
+        Self::start(cluster, "watchkeep-soak", serde_saphyr::from_str(&monitor)?, json!({}))
+    }
+
+    fn start(
+        cluster: &'a Cluster,
+        namespace: &str,
+        monitor: Object<Monitor>,
+        rules: Value,
+    ) -> Result<Self> {
         let Monitor { selector, endpoints: [endpoint] } = monitor.spec;
 
         let meta =
@@ -96,31 +117,32 @@ impl<'a> Prometheus<'a> {
         }
         let discovery = json!({
             "role": "endpoints",
-            "kubeconfig_file": node.kubeconfig(),
-            "namespaces": {"names": [NAMESPACE]},
+            "kubeconfig_file": "/etc/kubernetes/admin.conf",
+            "namespaces": {"names": [namespace]},
         });
         let config = json!({
             "global": {"scrape_interval": "2s", "scrape_timeout": "2s", "evaluation_interval": "2s"},
-            "rule_files": [node.write("rules.json", rules.spec)?],
+            "rule_files": ["rules.json"],
             "scrape_configs": [
                 {"job_name": "monitor", "kubernetes_sd_configs": [discovery], "relabel_configs": relabel},
             ],
         });
-        node.write("prometheus.json", config)?;
-        let files = "--config.file=prometheus.json --storage.tsdb.path=prometheus";
-        node.daemon("prometheus", &format!("{files} --web.listen-address={ADDRESS}"))?;
-        Ok(Self(node))
+        let files =
+            [cluster.write("rules.json", rules)?, cluster.write("prometheus.json", config)?];
+        cluster.start_on_node("prometheus", &files, "--config.file=prometheus.json")?;
+        Ok(Self { cluster, address: format!("{}:9090", cluster.address()?) })
     }
 
     pub fn query(&self, query: &str) -> Result<Vec<Sample>> {
-        let mut promtool = self.0.command("promtool");
-        promtool.args(["query", "instant", "--format=json", &format!("http://{ADDRESS}"), query]);
+        let mut promtool = self.cluster.command("promtool");
+        let url = format!("http://{}", self.address);
+        promtool.args(["query", "instant", "--format=json", &url, query]);
         serde_json::from_str(&promtool.run()?).with_context(|| format!("the answer to {query}"))
     }
 
     /// Waits until the query finds at least one number.
     pub fn finds(&self, query: &str) -> Result<Vec<Sample>> {
-        self.0.eventually(&format!("Prometheus finds {query}"), || {
+        eventually(&format!("Prometheus finds {query}"), || {
             let samples = self.query(query)?;
             ensure!(samples.iter().any(|sample| sample.value().is_finite()), "got {samples:?}");
             Ok(samples)
@@ -129,7 +151,7 @@ impl<'a> Prometheus<'a> {
 
     /// Waits until the query finds nothing.
     pub fn finds_no(&self, query: &str) -> Result<()> {
-        self.0.eventually(&format!("Prometheus finds no {query}"), || {
+        eventually(&format!("Prometheus finds no {query}"), || {
             let samples = self.query(query)?;
             ensure!(samples.is_empty(), "got {samples:?}");
             Ok(())

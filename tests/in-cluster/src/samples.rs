@@ -8,7 +8,10 @@ use std::{
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use crate::{node::Node, process::Run};
+use crate::{
+    kind::{Cluster, eventually},
+    process::Run,
+};
 
 pub const OPENSTACK_RELEASE: [&str; 2] = [
     "OPENSTACK_RELEASE_VERSION=18.0.6",
@@ -16,15 +19,15 @@ pub const OPENSTACK_RELEASE: [&str; 2] = [
 ];
 
 pub struct Samples<'a> {
-    node: &'a Node,
+    cluster: &'a Cluster<'a>,
     /// The kubeconfig of the agent's admin cluster.
     admin: PathBuf,
 }
 
 impl<'a> Samples<'a> {
-    pub fn create(node: &'a Node, binary: &Path) -> Result<Self> {
-        let samples = Self { node, admin: node.start_second_cluster()? };
-        let local = node.kubeconfig();
+    pub fn create(cluster: &'a Cluster, admin: &Cluster, binary: &Path) -> Result<Self> {
+        let samples = Self { cluster, admin: admin.kubeconfig() };
+        let local = cluster.kubeconfig();
         samples.apply(&local, include_str!("samples.yaml"))?;
 
         let crds = Command::new(binary).args(["crds", "multicluster-agent"]).run()?;
@@ -40,22 +43,23 @@ impl<'a> Samples<'a> {
         let secret = "-n verrazzano-system create secret generic verrazzano-cluster-agent
             --from-literal=managed-cluster-name=east";
         let kubeconfig = format!("--from-file=admin-kubeconfig={}", samples.admin.display());
-        node.kubectl(secret).arg(kubeconfig).run()?;
+        cluster.kubectl(secret).arg(kubeconfig).run()?;
         Ok(samples)
     }
 
     fn apply(&self, kubeconfig: &Path, manifest: &str) -> Result<()> {
         // New CRDs take a moment to be served.
-        self.node.eventually("the samples apply", || {
-            let mut apply = self.node.kubectl("apply --server-side --filename=-");
+        eventually("the samples apply", || {
+            let mut apply = self.cluster.kubectl("apply --server-side --filename=-");
             apply.env("KUBECONFIG", kubeconfig).run_with_input(manifest).map(drop)
         })
     }
 
     /// Waits until a JSONPath of an object reads `wanted`.
     fn reads(&self, kubeconfig: &Path, object: &str, path: &str, wanted: &str) -> Result<()> {
-        self.node.eventually(&format!("{path} of {object} is {wanted:?}"), || {
-            let mut get = self.node.kubectl(&format!("get {object} --output=jsonpath={{{path}}}"));
+        eventually(&format!("{path} of {object} is {wanted:?}"), || {
+            let mut get =
+                self.cluster.kubectl(&format!("get {object} --output=jsonpath={{{path}}}"));
             let found = get.env("KUBECONFIG", kubeconfig).run()?;
             ensure!(found == wanted, "it is {found:?}");
             Ok(())
@@ -63,7 +67,7 @@ impl<'a> Samples<'a> {
     }
 
     pub fn shows(&self, object: &str, path: &str, wanted: &str) -> Result<()> {
-        self.reads(&self.node.kubeconfig(), object, path, wanted)
+        self.reads(&self.cluster.kubeconfig(), object, path, wanted)
     }
 
     pub fn klusterlet_is_judged(&self, name: &str) -> Result<()> {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     install::Install,
-    node::Node,
+    kind::{Cluster, eventually},
     process::Run,
     prometheus::Prometheus,
     samples::{OPENSTACK_RELEASE, Samples},
@@ -20,7 +20,8 @@ const LARGEST_IMAGE: usize = 45_000_000;
 const CLUSTER_OPERATOR: &str = "clusteroperator machine-approver";
 
 pub fn run(
-    node: &Node,
+    cluster: &Cluster,
+    admin: &Cluster,
     binary: &Path,
     generated: &Path,
     example: &Path,
@@ -29,9 +30,9 @@ pub fn run(
     let began = Instant::now();
     let passed = |what: &str| println!("ok: {what} ({} s)", began.elapsed().as_secs());
 
-    let install = Install::prepare(node, binary)?;
-    let samples = Samples::create(node, binary)?;
-    without_releases(node, &install, &samples)?;
+    let install = Install::prepare(cluster, binary)?;
+    let samples = Samples::create(cluster, admin, binary)?;
+    without_releases(cluster, &install, &samples)?;
     passed(
         "it installs on a fresh cluster; with no release filled in, two controllers say so and publish nothing",
     );
@@ -42,61 +43,61 @@ pub fn run(
     install.apply()?;
     let (names, size) = (&install.controllers, install.image_size);
     for name in names {
-        Workload::new(node, name).settled()?;
+        Workload::new(cluster, name).settled()?;
     }
     samples.are_served()?;
     let plan = format!(
         "plan -n {NAMESPACE} --deployment watchkeep-klusterlet -- run --controllers=klusterlet"
     );
-    node.eventually("a plan of the same release is empty", || {
-        node.command(binary).args(plan.split(' ')).run()
+    eventually("a plan of the same release is empty", || {
+        cluster.command(binary).args(plan.split(' ')).run()
     })?;
     let megabytes = size as f64 / 1e6;
     passed(&format!("{names:?} work side by side, from an image of {megabytes:.1} MB"));
 
-    let operator = Workload::new(node, "cluster-operator");
-    let prometheus = Prometheus::start(node)?;
+    let operator = Workload::new(cluster, "cluster-operator");
+    let prometheus = Prometheus::as_applied(cluster)?;
     for name in names {
-        scraped(node, &Workload::new(node, name), &prometheus)?;
+        scraped(&Workload::new(cluster, name), &prometheus)?;
     }
     let memory = memory(&operator, &prometheus)?;
     passed(&format!(
         "Prometheus finds a leader and a standby of each; cluster-operator takes {memory:.0} MB"
     ));
 
-    reports(node, "4.7.0")?;
+    reports(cluster, "4.7.0")?;
     install.set_release("cluster-operator", &["RELEASE_VERSION=4.8.0"])?;
     install.apply()?;
-    reports(node, "4.8.0")?;
+    reports(cluster, "4.8.0")?;
     passed("the status appears, and a rollout changes its version");
 
-    hand_over(node, &operator)?;
+    hand_over(cluster, &operator)?;
     passed("deleting the leader hands over");
 
-    drop_a_key(node, &operator, &prometheus)?;
+    drop_a_key(cluster, &operator, &prometheus)?;
     passed("without its rights the leader retries, drops the key and is the only one to alert");
 
-    partitions(node, &install, &prometheus)?;
+    partitions(cluster, &install, &prometheus)?;
     passed("the watcher rolls out to partitions, and `kubectl scale` spreads them");
 
-    let queries = dashboard(node, &prometheus)?;
+    let queries = dashboard(cluster, &prometheus)?;
     passed(&format!("the dashboard's {queries} queries find data"));
 
-    shards(node, &install, &samples)?;
+    shards(cluster, &install, &samples)?;
     passed("the example's two shards lead side by side");
 
-    uninstall(node, &install, &samples)?;
+    uninstall(cluster, &install, &samples)?;
     passed("after an uninstall, the finalizers can be removed");
 
-    let writes = template::run(node, generated)?;
+    let writes = template::run(cluster, generated)?;
     passed(&format!(
         "the template is Ready only after a rollout, explains itself, refuses a bad Site, and fails none of {writes} writes in Helm's upgrade and rollback"
     ));
 
-    versions::follow_the_docs(node, example)?;
+    versions::follow_the_docs(cluster, example)?;
     passed("the three releases of the page on versions install as it says");
 
-    versions::uninstall_and_reinstall(node, example)?;
+    versions::uninstall_and_reinstall(cluster, example)?;
     passed(
         "after Helm's uninstall a converted kind can be read, and a new install converts it again",
     );
@@ -106,18 +107,18 @@ pub fn run(
     Ok(())
 }
 
-fn without_releases(node: &Node, install: &Install, samples: &Samples) -> Result<()> {
+fn without_releases(cluster: &Cluster, install: &Install, samples: &Samples) -> Result<()> {
     install.apply()?;
-    Workload::new(node, "cluster-operator").refuses_to_start("RELEASE_VERSION")?;
-    Workload::new(node, "openstack-version").refuses_to_start("OPENSTACK_RELEASE_VERSION")?;
-    let operators = node.kubectl("get clusteroperators --output=name").run()?;
+    Workload::new(cluster, "cluster-operator").refuses_to_start("RELEASE_VERSION")?;
+    Workload::new(cluster, "openstack-version").refuses_to_start("OPENSTACK_RELEASE_VERSION")?;
+    let operators = cluster.kubectl("get clusteroperators --output=name").run()?;
     ensure!(operators.is_empty(), "there is a {operators}");
     samples.shows("openstackversion sample", ".status", "")
 }
 
 /// Waits until Prometheus has both Pods' queues, and the Pods agree with the Lease on who leads.
-fn scraped(node: &Node, workload: &Workload, prometheus: &Prometheus) -> Result<Pair> {
-    node.eventually("Prometheus sees one leader and one standby", || {
+fn scraped(workload: &Workload, prometheus: &Prometheus) -> Result<Pair> {
+    eventually("Prometheus sees one leader and one standby", || {
         let pair = workload.settled()?;
         for (pod, leads) in [(&pair.leader, 1), (&pair.standby, 0)] {
             let labels = format!(r#"{{job="{}", pod="{pod}"}}"#, workload.name);
@@ -137,9 +138,9 @@ fn memory(workload: &Workload, prometheus: &Prometheus) -> Result<f64> {
     Ok(prometheus.finds(&query)?[0].value() / 1e6)
 }
 
-fn reports(node: &Node, version: &str) -> Result<()> {
-    node.eventually(&format!("the ClusterOperator is available at {version}"), || {
-        let status = &node.get::<Value>(CLUSTER_OPERATOR)?["status"];
+fn reports(cluster: &Cluster, version: &str) -> Result<()> {
+    eventually(&format!("the ClusterOperator is available at {version}"), || {
+        let status = &cluster.get::<Value>(CLUSTER_OPERATOR)?["status"];
         ensure!(
             status["versions"] == json!([{"name": "operator", "version": version}]),
             "{status}"
@@ -150,33 +151,33 @@ fn reports(node: &Node, version: &str) -> Result<()> {
     })
 }
 
-fn damage_status(node: &Node) -> Result<()> {
+fn damage_status(cluster: &Cluster) -> Result<()> {
     let patch = json!({"status": {"versions": [{"name": "operator", "version": "damaged"}]}});
     let line = format!("patch {CLUSTER_OPERATOR} --subresource=status --type=merge --patch");
-    node.kubectl(&line).arg(patch.to_string()).run().map(drop)
+    cluster.kubectl(&line).arg(patch.to_string()).run().map(drop)
 }
 
-fn hand_over(node: &Node, operator: &Workload) -> Result<()> {
+fn hand_over(cluster: &Cluster, operator: &Workload) -> Result<()> {
     let deleted = operator.settled()?.leader;
-    node.kubectl(&format!("-n {NAMESPACE} delete pod {deleted} --timeout=3m")).run()?;
-    damage_status(node)?;
-    reports(node, "4.8.0")?;
+    cluster.kubectl(&format!("-n {NAMESPACE} delete pod {deleted} --timeout=3m")).run()?;
+    damage_status(cluster)?;
+    reports(cluster, "4.8.0")?;
     ensure!(operator.settled()?.leader != deleted, "{deleted} still leads");
     Ok(())
 }
 
-fn drop_a_key(node: &Node, operator: &Workload, prometheus: &Prometheus) -> Result<()> {
+fn drop_a_key(cluster: &Cluster, operator: &Workload, prometheus: &Prometheus) -> Result<()> {
     // The long Lease keeps the two in their roles, even if the machine stalls.
     operator.set_env(
         "WATCHKEEP_FAILURE_MAX_DELAY=100ms
          WATCHKEEP_LEADER_ELECT_LEASE_DURATION=120s WATCHKEEP_LEADER_ELECT_RENEW_DEADLINE=100s",
     )?;
     // The alert needs a sample from before the drop.
-    let Pair { leader, standby } = scraped(node, operator, prometheus)?;
+    let Pair { leader, standby } = scraped(operator, prometheus)?;
     prometheus.finds_no("ALERTS{alertstate='firing'}")?;
 
-    withdraw_status_right(node, &operator.name)?;
-    damage_status(node)?;
+    withdraw_status_right(cluster, &operator.name)?;
+    damage_status(cluster)?;
     prometheus.finds(&format!("workqueue_retries_total{{pod='{leader}'}} >= 30"))?;
     prometheus.finds(&format!("workqueue_drops_total{{pod='{leader}'}} >= 1"))?;
     let alert = "ALERTS{alertname='WatchkeepKeyDropped', alertstate='firing'}";
@@ -188,25 +189,25 @@ fn drop_a_key(node: &Node, operator: &Workload, prometheus: &Prometheus) -> Resu
     prometheus.finds_no(&format!("ALERTS{{pod='{standby}'}}"))
 }
 
-fn withdraw_status_right(node: &Node, name: &str) -> Result<()> {
-    let mut role: Value = node.get(&format!("clusterrole {name}.{NAMESPACE}"))?;
+fn withdraw_status_right(cluster: &Cluster, name: &str) -> Result<()> {
+    let mut role: Value = cluster.get(&format!("clusterrole {name}.{NAMESPACE}"))?;
     if let Some(rules) = role["rules"].as_array_mut() {
         rules.retain(|rule| rule["resources"] != json!(["clusteroperators/status"]));
     }
-    node.kubectl("replace --filename=-").run_with_input(&role.to_string())?;
+    cluster.kubectl("replace --filename=-").run_with_input(&role.to_string())?;
     let question = format!(
         "auth can-i update clusteroperators/machine-approver --subresource=status --all-namespaces
          --as=system:serviceaccount:{NAMESPACE}:{name}"
     );
-    node.eventually("the right is withdrawn", || {
-        let answer = node.kubectl(&question).output()?;
+    eventually("the right is withdrawn", || {
+        let answer = cluster.kubectl(&question).output()?;
         ensure!(answer.stdout.starts_with(b"no"), "{answer:?}");
         Ok(())
     })
 }
 
 /// Runs each query of the applied dashboard, and returns their number.
-fn dashboard(node: &Node, prometheus: &Prometheus) -> Result<usize> {
+fn dashboard(cluster: &Cluster, prometheus: &Prometheus) -> Result<usize> {
     #[derive(Deserialize)]
     struct Dashboard {
         panels: Vec<Panel>,
@@ -220,7 +221,7 @@ fn dashboard(node: &Node, prometheus: &Prometheus) -> Result<usize> {
     struct Target {
         expr: String,
     }
-    let map: Value = node.get(&format!("-n {NAMESPACE} configmap watchkeep-dashboard"))?;
+    let map: Value = cluster.get(&format!("-n {NAMESPACE} configmap watchkeep-dashboard"))?;
     let text = map["data"]["watchkeep.json"].as_str().unwrap_or_default();
     let Dashboard { panels } = serde_json::from_str(text)?;
     let targets = Vec::from_iter(panels.into_iter().flat_map(|panel| panel.targets));
@@ -232,15 +233,16 @@ fn dashboard(node: &Node, prometheus: &Prometheus) -> Result<usize> {
     Ok(targets.len())
 }
 
-fn partitions(node: &Node, install: &Install, prometheus: &Prometheus) -> Result<()> {
+fn partitions(cluster: &Cluster, install: &Install, prometheus: &Prometheus) -> Result<()> {
     install.edit("kustomization.yaml", "controllers/watcher", "examples/partitions")?;
     install.apply()?;
     for (replicas, least) in [(3, 21), (2, 32)] {
-        node.kubectl(&format!(
-            "-n {NAMESPACE} scale deployment/watchkeep-watcher --replicas={replicas}"
-        ))
-        .run()?;
-        node.eventually(&format!("{replicas} replicas share the partitions"), || {
+        cluster
+            .kubectl(&format!(
+                "-n {NAMESPACE} scale deployment/watchkeep-watcher --replicas={replicas}"
+            ))
+            .run()?;
+        eventually(&format!("{replicas} replicas share the partitions"), || {
             let held = prometheus.query("watchkeep_partitions_held")?;
             let held = Vec::from_iter(held.iter().map(|sample| sample.value() as u32));
             let is_even = held.len() == replicas && held.iter().all(|count| *count >= least);
@@ -251,31 +253,31 @@ fn partitions(node: &Node, install: &Install, prometheus: &Prometheus) -> Result
     prometheus.finds("max(watchkeep_partitions_unserved) == 0").map(drop)
 }
 
-fn shards(node: &Node, install: &Install, samples: &Samples) -> Result<()> {
+fn shards(cluster: &Cluster, install: &Install, samples: &Samples) -> Result<()> {
     install.edit("kustomization.yaml", "controllers/klusterlet", "examples/shards")?;
     install.apply()?;
     for name in ["klusterlet", "klusterlet-a"] {
-        Workload::new(node, name).settled()?;
+        Workload::new(cluster, name).settled()?;
     }
     for (name, labels) in [("in-a", json!({"shard": "a"})), ("unlabelled", json!({}))] {
         let klusterlet = json!({
             "apiVersion": "operator.open-cluster-management.io/v1", "kind": "Klusterlet",
             "metadata": {"name": name, "labels": labels}, "spec": {},
         });
-        node.kubectl("create --filename=-").run_with_input(&klusterlet.to_string())?;
+        cluster.kubectl("create --filename=-").run_with_input(&klusterlet.to_string())?;
         samples.klusterlet_is_judged(name)?;
     }
     Ok(())
 }
 
-fn uninstall(node: &Node, install: &Install, samples: &Samples) -> Result<()> {
+fn uninstall(cluster: &Cluster, install: &Install, samples: &Samples) -> Result<()> {
     install.delete()?;
     let ours = "--selector=app.kubernetes.io/component --output=name";
     let left =
-        node.kubectl(&format!("get pods,clusterroles,clusterrolebindings -A {ours}")).run()?;
+        cluster.kubectl(&format!("get pods,clusterroles,clusterrolebindings -A {ours}")).run()?;
     ensure!(left.is_empty(), "these are left: {left}");
 
-    node.kubectl("delete watcher sample --wait=false").run()?;
+    cluster.kubectl("delete watcher sample --wait=false").run()?;
     samples.shows(
         "watcher sample",
         ".metadata.finalizers[*]",

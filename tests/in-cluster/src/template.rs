@@ -1,7 +1,7 @@
 //! What an author would do with `watchkeep new`, as its README says.
 
 use std::{
-    env, fs,
+    fs,
     path::{Path, PathBuf},
     process::Command,
     time::Instant,
@@ -11,14 +11,14 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::{
-    image,
-    node::{Node, SANDBOX_IMAGE},
-    process::{Run, cargo},
+    kind::{Cluster, eventually},
+    process::{Run, cargo, target_folder},
     repository,
 };
 
 const NAME: &str = "web-shop";
 const IMAGE: &str = "web-shop:0.1.0";
+const SLEEPER: &str = "sleeper:local";
 
 /// Generates the operator outside the workspace, runs its test, and returns its binary.
 pub fn build(watchkeep: &Path) -> Result<PathBuf> {
@@ -27,8 +27,7 @@ pub fn build(watchkeep: &Path) -> Result<PathBuf> {
     Command::new(watchkeep).arg("new").arg(&folder).arg("--path").arg(repository("")).run()?;
     // The same versions and profile as ours, so that most dependencies are built already.
     fs::copy(repository("Cargo.lock"), folder.join("Cargo.lock"))?;
-    let target =
-        env::var_os("CARGO_TARGET_DIR").map_or(Ok(repository("target")), std::path::absolute)?;
+    let target = target_folder()?;
     for arguments in [&["fmt", "--check"][..], &["test"]] {
         let mut cargo = cargo();
         cargo.env("CARGO_TARGET_DIR", &target).env("CARGO_PROFILE_DEV_DEBUG", "false");
@@ -38,57 +37,63 @@ pub fn build(watchkeep: &Path) -> Result<PathBuf> {
 }
 
 /// Returns the number of writes that were admitted during two rollouts.
-pub fn run(node: &Node, binary: &Path) -> Result<usize> {
-    let archive = node.path("template.tar");
-    image::of_binary(binary, IMAGE, &archive)?;
-    node.load_image(&archive)?;
-    node.kubectl(&format!("create namespace {NAME}")).run()?;
-    node.kubectl(&format!("label namespace {NAME} pod-security.kubernetes.io/enforce=restricted"))
+pub fn run(cluster: &Cluster, binary: &Path) -> Result<usize> {
+    cluster.load_binary(binary, IMAGE)?;
+    cluster.load_sleeper(SLEEPER)?;
+    cluster.kubectl(&format!("create namespace {NAME}")).run()?;
+    cluster
+        .kubectl(&format!("label namespace {NAME} pod-security.kubernetes.io/enforce=restricted"))
         .run()?;
     let manifests =
         Command::new(binary).args(["manifests", "--namespace", NAME, "--image", IMAGE]).run()?;
-    node.kubectl("apply --server-side --force-conflicts --warnings-as-errors --filename=-")
+    cluster
+        .kubectl("apply --server-side --force-conflicts --warnings-as-errors --filename=-")
         .run_with_input(&manifests)?;
     let rollout = format!("-n {NAME} rollout status --timeout=30s deployment/{NAME}");
-    node.eventually("the template is rolled out", || node.kubectl(&rollout).run())?;
+    eventually("the template is rolled out", || cluster.kubectl(&rollout).run())?;
 
     let apply = |image: &str| {
         let site = json!({
             "apiVersion": format!("{NAME}.example.com/v1"), "kind": "Site",
             "metadata": {"name": "shop"}, "spec": {"image": image, "replicas": 1, "port": 80},
         });
-        node.kubectl("apply --filename=-").run_with_input(&site.to_string())
+        cluster.kubectl("apply --filename=-").run_with_input(&site.to_string())
     };
-    node.eventually("a good Site is admitted", || apply(SANDBOX_IMAGE))?;
+    eventually("a good Site is admitted", || apply(SLEEPER))?;
     let refusal = apply("web").err().context("a Site with no tag was admitted")?.to_string();
     ensure!(refusal.contains("spec.image: needs a tag"), "{refusal}");
-    node.kubectl("wait --for=condition=Ready site/shop --timeout=50s").run()?;
-    let up =
-        node.kubectl("get deployment/shop --output=jsonpath={.status.availableReplicas}").run()?;
+    cluster.kubectl("wait --for=condition=Ready site/shop --timeout=50s").run()?;
+    let up = cluster
+        .kubectl("get deployment/shop --output=jsonpath={.status.availableReplicas}")
+        .run()?;
     ensure!(up == "1", "the Site is Ready, with {up:?} replicas available");
-    node.kubectl("get service/shop").run()?;
-    let plan = node.command(binary).args(["plan", "--namespace", NAME]).run()?;
+    cluster.kubectl("get service/shop").run()?;
+    let plan = cluster.command(binary).args(["plan", "--namespace", NAME]).run()?;
     ensure!(plan == "Nothing would change.\n", "{plan}");
 
     apply("missing:1")?;
-    let wait = node.kubectl("wait --for=condition=Ready site/shop --timeout=10s").run();
+    let wait = cluster.kubectl("wait --for=condition=Ready site/shop --timeout=10s").run();
     let late = wait.err().context("a Site whose image cannot start is Ready")?.to_string();
     ensure!(late.contains("timed out"), "{late}");
-    let table = node.kubectl("get sites").run()?;
+    let table = cluster.kubectl("get sites").run()?;
     ensure!(table.contains("False   Deployment shop: "), "{table}");
-    ask(node, binary)?;
+    ask(cluster, binary)?;
     // Each later image would start another Pod.
-    node.kubectl("annotate site/shop watchkeep/paused=true").run()?;
-    node.kubectl("wait --for=condition=Paused site/shop --timeout=50s").run()?;
+    cluster.kubectl("annotate site/shop watchkeep/paused=true").run()?;
+    cluster.kubectl("wait --for=condition=Paused site/shop --timeout=50s").run()?;
 
-    under_helm(node, binary, apply)
+    under_helm(cluster, binary, apply)
 }
 
 /// Has Helm take the install over, upgrade it, roll it back and uninstall it.
-fn under_helm(node: &Node, binary: &Path, apply: impl Fn(&str) -> Result<String>) -> Result<usize> {
-    node.command(binary).args(["manifests", "--helm", NAME, "--image", IMAGE]).run()?;
-    let helm = |line: &str| node.helm(&format!("--namespace {NAME} {line}")).run();
-    let pods = || node.kubectl(&format!("-n {NAME} get pods --output=name")).run();
+fn under_helm(
+    cluster: &Cluster,
+    binary: &Path,
+    apply: impl Fn(&str) -> Result<String>,
+) -> Result<usize> {
+    cluster.command(binary).args(["manifests", "--helm", NAME, "--image", IMAGE]).run()?;
+    let helm = |line: &str| cluster.helm(&format!("--namespace {NAME} {line}")).run();
+    let pods = || cluster.kubectl(&format!("-n {NAME} get pods --output=name")).run();
     let (first, mut writes) = (pods()?, 0);
     helm(&format!("install {NAME} ./{NAME} --take-ownership --wait"))?;
     ensure!(pods()? == first, "taking over has restarted the Pods");
@@ -98,7 +103,7 @@ fn under_helm(node: &Node, binary: &Path, apply: impl Fn(&str) -> Result<String>
         let old = pods()?;
         helm(&line)?;
         // A failed write is returned as a value, since an error would be retried.
-        node.eventually("the old Pods have gone", || {
+        eventually("the old Pods have gone", || {
             writes += 1;
             let (written, now) = (apply(&format!("web:{writes}")), pods()?);
             ensure!(written.is_err() || !old.lines().any(|pod| now.contains(pod)), "{now}");
@@ -106,39 +111,41 @@ fn under_helm(node: &Node, binary: &Path, apply: impl Fn(&str) -> Result<String>
         })??;
     }
     helm(&format!("uninstall {NAME}"))?;
-    node.eventually("the Site is still there, and needs no webhook", || apply("untagged"))?;
+    eventually("the Site is still there, and needs no webhook", || apply("untagged"))?;
     Ok(writes)
 }
 
 /// `explain` and `log-level`, through a real kubelet.
-fn ask(node: &Node, binary: &Path) -> Result<()> {
-    let ask = |line: &str| node.command(binary).args(line.split(' ')).run();
+fn ask(cluster: &Cluster, binary: &Path) -> Result<()> {
+    let ask = |line: &str| cluster.command(binary).args(line.split(' ')).run();
     let began = Instant::now();
     let answer = ask("explain site/shop")?;
     println!("explain answered in {:?}:\n{answer}", began.elapsed());
     let lease = format!("-n {NAME} get lease {NAME} --output=jsonpath={{.spec.holderIdentity}}");
-    let holder = node.kubectl(&lease).run()?;
+    let holder = cluster.kubectl(&lease).run()?;
     let served = format!("Served by {NAME}/{}", holder.split('_').next().unwrap_or_default());
     let expected = [&*served, "Waits for:  Deployment shop: "];
     ensure!(expected.iter().all(|part| answer.contains(part)), "{answer}");
 
     let levels = ask("log-level debug")?;
     ensure!(levels.matches("now logs at debug").count() == 2, "{levels}");
-    node.kubectl("annotate site/shop touched=once").run()?;
-    node.eventually("a sync logs at the new level", || {
-        let logs = node.kubectl(&format!("-n {NAME} logs deployment/{NAME} --all-pods")).run()?;
+    cluster.kubectl("annotate site/shop touched=once").run()?;
+    eventually("a sync logs at the new level", || {
+        let logs =
+            cluster.kubectl(&format!("-n {NAME} logs deployment/{NAME} --all-pods")).run()?;
         ensure!(logs.contains(r#""level":"DEBUG","message":"synced""#), "{logs}");
         Ok(())
     })?;
 
     // This user may see the Pods, and so their UIDs.
-    node.kubectl("create clusterrole pod-reader --verb=get,list --resource=pods").run()?;
-    node.kubectl("create clusterrolebinding reader --clusterrole=pod-reader --user=reader")
+    cluster.kubectl("create clusterrole pod-reader --verb=get,list --resource=pods").run()?;
+    cluster
+        .kubectl("create clusterrolebinding reader --clusterrole=pod-reader --user=reader")
         .run()?;
     let mut config: Value =
-        serde_json::from_str(&node.kubectl("config view --raw --output=json").run()?)?;
+        serde_json::from_str(&cluster.kubectl("config view --raw --output=json").run()?)?;
     config["users"][0]["user"]["as"] = "reader".into();
-    let kubeconfig = node.write("reader.json", config)?;
+    let kubeconfig = cluster.write("reader.json", config)?;
     let refusal = ask(&format!("explain site/shop --kubeconfig={}", kubeconfig.display()));
     let refusal = refusal.err().context("a user without the right was answered")?.to_string();
     ensure!(refusal.contains("pods/portforward"), "{refusal}");

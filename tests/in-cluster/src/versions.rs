@@ -8,8 +8,7 @@ use std::{
 use anyhow::{Result, ensure};
 
 use crate::{
-    image,
-    node::Node,
+    kind::{Cluster, eventually},
     process::{self, Run},
     repository,
 };
@@ -18,20 +17,18 @@ const CRD: &str = "crd/sites.shop.example.com";
 
 pub fn build() -> Result<PathBuf> {
     // With the features of `cargo test --workspace`, which has usually built it already.
-    process::build(&["--workspace", "--example", "versions"])
+    process::build("--workspace --example versions")
 }
 
 /// Runs each shell block of the page.
-pub fn follow_the_docs(node: &Node, example: &Path) -> Result<()> {
-    let archive = node.path("shop.tar");
-    image::of_binary(example, "shop:1", &archive)?;
-    node.load_image(&archive)?;
+pub fn follow_the_docs(cluster: &Cluster, example: &Path) -> Result<()> {
+    cluster.load_binary(example, "shop:1")?;
     let mut script = String::new();
     for release in 1..=3 {
         let names = ["1".into(), release.to_string()]
             .map(|tag: String| format!("docker.io/library/shop:{tag}"));
         if release > 1 {
-            node.command("ctr").args(["--namespace=k8s.io", "images", "tag"]).args(names).run()?;
+            cluster.on_node("ctr --namespace=k8s.io images tag").args(names).run()?;
         }
         script += &format!("shop-{release}() {{ \"$SHOP\" \"$@\" -- --release={release}; }}\n");
     }
@@ -41,52 +38,55 @@ pub fn follow_the_docs(node: &Node, example: &Path) -> Result<()> {
     );
     ensure!(blocks.len() >= 3, "the page has lost its steps");
     script.extend(blocks);
-    let output = node
+    let output = cluster
         .command("bash")
         .args(["-euxo", "pipefail", "-c", &script])
         .env("SHOP", example)
         .run()?;
     println!("{output}");
-    let replicas =
-        node.kubectl("get sites.shop.example.com/news --output=jsonpath={.spec.replicas}").run()?;
+    let replicas = cluster
+        .kubectl("get sites.shop.example.com/news --output=jsonpath={.spec.replicas}")
+        .run()?;
     ensure!(replicas == "3", "the Site has {replicas} replicas");
-    node.kubectl(&format!("delete {CRD} --timeout=50s")).run()?;
-    node.kubectl("-n shop delete deployment/shop").run().map(drop)
+    cluster.kubectl(&format!("delete {CRD} --timeout=50s")).run()?;
+    cluster.kubectl("-n shop delete deployment/shop").run().map(drop)
 }
 
-pub fn uninstall_and_reinstall(node: &Node, example: &Path) -> Result<()> {
-    node.command(example)
+pub fn uninstall_and_reinstall(cluster: &Cluster, example: &Path) -> Result<()> {
+    cluster
+        .command(example)
         .args("manifests --helm shop --image shop:2 -- --release=2".split(' '))
         .run()?;
     let install = || {
-        node.helm(
+        cluster.helm(
             "install prod ./shop --namespace charts --create-namespace --set replicaCount=1 --wait",
         )
         .run()
     };
     let spec = |resource: &str| {
-        node.kubectl(&format!("get {resource}.shop.example.com/news --output=jsonpath={{.spec}}"))
+        cluster
+            .kubectl(&format!("get {resource}.shop.example.com/news --output=jsonpath={{.spec}}"))
             .run()
     };
     install()?;
     let site = r#"{"apiVersion": "shop.example.com/v1alpha1", "kind": "Site", "metadata": {"name": "news"}, "spec": {"size": 2}}"#;
-    node.eventually("an old Site is converted", || {
-        node.kubectl("apply --filename=-").run_with_input(site)
+    eventually("an old Site is converted", || {
+        cluster.kubectl("apply --filename=-").run_with_input(site)
     })?;
 
-    node.helm("uninstall prod --namespace charts --wait").run()?;
-    let served = node
+    cluster.helm("uninstall prod --namespace charts --wait").run()?;
+    let served = cluster
         .kubectl(&format!("get {CRD} --output=jsonpath={{.spec.versions[?(@.served==true)].name}}"))
         .run()?;
     ensure!(served == "v1", "it serves {served}");
-    let stored = node.eventually("the Site can be read", || spec("sites"))?;
+    let stored = eventually("the Site can be read", || spec("sites"))?;
     ensure!(stored == r#"{"replicas":2}"#, "{stored}");
     let label = "label sites.shop.example.com/news edited=yes --overwrite";
-    node.eventually("the Site can be edited", || node.kubectl(label).run())?;
+    eventually("the Site can be edited", || cluster.kubectl(label).run())?;
 
     install()?;
     let path = "get --raw /apis/shop.example.com/v1alpha1/namespaces/default/sites/news";
-    let old = node.eventually("the old version is served again", || node.kubectl(path).run())?;
+    let old = eventually("the old version is served again", || cluster.kubectl(path).run())?;
     ensure!(old.contains(r#""spec":{"size":2}"#), "{old}");
     Ok(())
 }

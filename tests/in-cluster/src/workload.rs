@@ -6,13 +6,16 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{node::Node, process::Run};
+use crate::{
+    kind::{Cluster, eventually},
+    process::Run,
+};
 
 /// Not the shipped one, so that whatever fails to follow a `namespace:` shows.
 pub const NAMESPACE: &str = "operators";
 
 pub struct Workload<'a> {
-    node: &'a Node,
+    cluster: &'a Cluster<'a>,
     controller: String,
     /// Of the Deployment, the Service, the Lease and the ServiceAccount.
     pub name: String,
@@ -57,23 +60,23 @@ pub fn is_true(conditions: &[Condition], kind: &str) -> bool {
 }
 
 impl<'a> Workload<'a> {
-    pub fn new(node: &'a Node, controller: &str) -> Self {
-        Self { node, controller: controller.into(), name: format!("watchkeep-{controller}") }
+    pub fn new(cluster: &'a Cluster, controller: &str) -> Self {
+        Self { cluster, controller: controller.into(), name: format!("watchkeep-{controller}") }
     }
 
     /// Waits until any rollout is over, two Pods are Ready, and one of them holds the Lease.
     pub fn settled(&self) -> Result<Pair> {
-        let Self { node, controller, name } = self;
-        node.eventually(&format!("{name} has a leader and a standby"), || {
+        let Self { cluster, controller, name } = self;
+        eventually(&format!("{name} has a leader and a standby"), || {
             let rollout = format!("-n {NAMESPACE} rollout status deployment/{name} --timeout=30s");
-            node.kubectl(&rollout).run()?;
+            cluster.kubectl(&rollout).run()?;
             let selector = format!("app.kubernetes.io/component={controller}");
-            let pods: Pods = node.get(&format!("-n {NAMESPACE} pods --selector={selector}"))?;
+            let pods: Pods = cluster.get(&format!("-n {NAMESPACE} pods --selector={selector}"))?;
             let ready = |pod: Pod| (pod.metadata.name, is_true(&pod.status.conditions, "Ready"));
             let mut pods = HashMap::<_, _>::from_iter(pods.items.into_iter().map(ready));
             ensure!(pods.len() == 2 && pods.values().all(|&ready| ready), "Ready: {pods:?}");
 
-            let lease: Value = node.get(&format!("-n {NAMESPACE} lease {name}"))?;
+            let lease: Value = cluster.get(&format!("-n {NAMESPACE} lease {name}"))?;
             let holder = lease["spec"]["holderIdentity"].as_str().unwrap_or_default();
             // An identity is the host's name, an underscore and a UUID.
             let leader = holder.split_once('_').and_then(|(host, _)| pods.remove_entry(host));
@@ -84,10 +87,10 @@ impl<'a> Workload<'a> {
 
     /// Waits until both Pods have exited 2, with a message that names `setting`.
     pub fn refuses_to_start(&self, setting: &str) -> Result<()> {
-        let Self { node, controller, name } = self;
-        node.eventually(&format!("{name} refuses to start"), || {
+        let Self { cluster, controller, name } = self;
+        eventually(&format!("{name} refuses to start"), || {
             let selector = format!("app.kubernetes.io/component={controller}");
-            let pods: Value = node.get(&format!("-n {NAMESPACE} pods --selector={selector}"))?;
+            let pods: Value = cluster.get(&format!("-n {NAMESPACE} pods --selector={selector}"))?;
             for pod in [&pods["items"][0], &pods["items"][1]] {
                 let end = &pod["status"]["containerStatuses"][0]["lastState"]["terminated"];
                 let message = end["message"].as_str().unwrap_or_default();
@@ -100,6 +103,6 @@ impl<'a> Workload<'a> {
     /// Starts a rollout with variables, given as `NAME=value` with spaces between.
     pub fn set_env(&self, variables: &str) -> Result<()> {
         let line = format!("-n {NAMESPACE} set env deployment/{} {variables}", self.name);
-        self.node.kubectl(&line).run().map(drop)
+        self.cluster.kubectl(&line).run().map(drop)
     }
 }

@@ -12,6 +12,7 @@ const CALL_DEADLINE: Duration = Duration::from_secs(60);
 /// For how long a server that is down or overloaded is tried again.
 const PATIENCE: Duration = Duration::from_secs(180);
 const JSON: &str = "application/json";
+const APPLY: &str = "application/apply-patch+yaml";
 
 /// Which of the agent's two clusters. The other controllers know only the local one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,17 +40,23 @@ impl Kind {
         Target { side: Side::Local, kind: self, namespace: namespace.into(), name: name.into() }
     }
 
-    pub fn is_custom(self) -> bool {
-        self.api_version.contains('.') && !self.api_version.contains(".k8s.io/")
+    /// `None` for a built-in kind.
+    pub fn crd_name(self) -> Option<String> {
+        let (group, _) = self.api_version.split_once('/')?;
+        let is_custom = group.contains('.') && !group.ends_with(".k8s.io");
+        is_custom.then(|| format!("{}.{group}", self.plural))
     }
 
     pub fn path(self, namespace: &str) -> String {
-        let Self { api_version, plural, .. } = self;
-        let root = if api_version.contains('/') { "apis" } else { "api" };
-        match namespace {
-            "" => format!("/{root}/{api_version}/{plural}"),
-            _ => format!("/{root}/{api_version}/namespaces/{namespace}/{plural}"),
-        }
+        collection(self.api_version, self.plural, namespace)
+    }
+}
+
+fn collection(api_version: &str, plural: &str, namespace: &str) -> String {
+    let root = if api_version.contains('/') { "apis" } else { "api" };
+    match namespace {
+        "" => format!("/{root}/{api_version}/{plural}"),
+        _ => format!("/{root}/{api_version}/namespaces/{namespace}/{plural}"),
     }
 }
 
@@ -133,6 +140,17 @@ impl Api {
         self.write(Method::PATCH, path, "application/json-patch+json", operations).await
     }
 
+    /// Applies a whole manifest, of a kind whose plural only adds an s.
+    pub async fn apply(&self, manifest: &Value) -> Result<()> {
+        let metadata = &manifest["metadata"];
+        let [api_version, kind, namespace, name] =
+            [&manifest["apiVersion"], &manifest["kind"], &metadata["namespace"], &metadata["name"]]
+                .map(|text| text.as_str().unwrap_or_default());
+        let all = collection(api_version, &format!("{}s", kind.to_lowercase()), namespace);
+        let path = format!("{all}/{name}?fieldManager=soak&force=true");
+        self.write(Method::PATCH, &path, APPLY, manifest).await?.required(path)
+    }
+
     /// What a forced apply would make of the target.
     pub async fn dry_run_apply(
         &self,
@@ -143,14 +161,15 @@ impl Api {
         manifest["apiVersion"] = target.kind.api_version.into();
         manifest["kind"] = target.kind.name.into();
         let path = format!("{}?fieldManager={manager}&force=true&dryRun=All", target.path());
-        let (code, body) =
-            self.call(Method::PATCH, &path, "application/apply-patch+yaml", &manifest).await?;
+        let (code, body) = self.call(Method::PATCH, &path, APPLY, &manifest).await?;
         anyhow::ensure!(code.is_success(), "PATCH {path}: {code}: {body}");
         Ok(serde_json::from_str(&body)?)
     }
 
     pub async fn delete(&self, path: &str) -> Result<Outcome> {
-        self.write(Method::DELETE, path, JSON, &Value::Null).await
+        // By default a Job waits for a garbage collector, which the local servers lack.
+        let path = format!("{path}?propagationPolicy=Background");
+        self.write(Method::DELETE, &path, JSON, &Value::Null).await
     }
 
     /// One try at a GET, up to the headers.
@@ -185,7 +204,8 @@ impl Api {
             let attempt = async {
                 let response = self.0.send(request.body(bytes.clone().into())?).await?;
                 let (code, answer) = (response.status(), text(response).await?);
-                let passing = code.is_server_error() || code == StatusCode::TOO_MANY_REQUESTS;
+                // A server that has just started answers 403 until it has read the roles.
+                let passing = code.is_server_error() || matches!(code.as_u16(), 403 | 429);
                 anyhow::ensure!(!passing, "{code}: {answer}");
                 Ok((code, answer))
             };

@@ -1,10 +1,14 @@
 //! `cargo soak`: runs the real binary through seeded churn and faults, and says whether anything went wrong.
 
 mod api;
+mod binary;
 mod checks;
 mod monitor;
+mod node;
 mod partitions;
+mod program;
 mod record;
+mod replicas;
 mod report;
 mod rig;
 mod run;
@@ -25,8 +29,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use watchkeep::flags;
 
 use crate::{
+    binary::Binaries,
+    program::Program,
     record::{Record, Verdict},
-    rig::{Cluster, Local, Rig},
+    rig::{Cluster, KindSetup, Local, Rig},
     run::Run,
     world::World,
 };
@@ -51,13 +57,16 @@ struct Options {
     #[arg(long)]
     judge_leaks: bool,
     /// Use this watchkeep binary instead of making a release build
-    #[arg(long, value_name = "FILE", conflicts_with = "kubeconfig")]
+    #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
-    /// Soak this many partitions instead, through joins, kills, freezes and rollouts
-    #[arg(long, value_name = "N", conflicts_with_all = ["kubeconfig", "report", "judge_leaks"], value_parser = clap::value_parser!(u16).range(2..=1024))]
-    partitions: Option<u16>,
-    /// The binary to roll back to in that soak. Default: the same one, without partitions
-    #[arg(long, value_name = "FILE", requires = "partitions")]
+    /// Use this build of the example soak-operators instead of making one
+    #[arg(long, value_name = "FILE")]
+    examples: Option<PathBuf>,
+    /// How many partitions the replicas that have them share
+    #[arg(long, value_name = "N", default_value_t = 64, value_parser = clap::value_parser!(u16).range(3..=1024))]
+    partitions: u16,
+    /// The binary that those replicas are rolled back to. Default: the same one, without partitions
+    #[arg(long, value_name = "FILE", conflicts_with = "kubeconfig")]
     released: Option<PathBuf>,
     /// Start nothing, and soak the Deployment that deploy/soak/install put in this cluster
     #[arg(long, value_name = "FILE")]
@@ -68,6 +77,9 @@ struct Options {
     /// Accept a context not named kind-*. The soak writes cluster-wide objects and deletes Pods
     #[arg(long, requires = "kubeconfig")]
     any_context: bool,
+    /// For `cargo kind`: what it has set up, as JSON.
+    #[arg(long, hide = true, requires = "admin_kubeconfig", value_parser = |text: &str| serde_json::from_str::<KindSetup>(text))]
+    kind: Option<KindSetup>,
 }
 
 /// A path in the repository.
@@ -85,9 +97,6 @@ async fn main() -> ExitCode {
 }
 
 async fn soak(options: &Options) -> Result<ExitCode> {
-    if let Some(count) = options.partitions {
-        return partitions::soak(options, count).await;
-    }
     let folder = options.report.clone().unwrap_or_else(|| repository("target/soak"));
     let file = folder.join("report.html");
     // Found out now, not after hours.
@@ -96,16 +105,15 @@ async fn soak(options: &Options) -> Result<ExitCode> {
 
     let record = Arc::new(Record::new(options.seed));
     if let Some(local) = &options.kubeconfig {
-        let admin = options.admin_kubeconfig.as_deref();
-        let rig = Cluster::attach(local, admin, options.any_context, record.clone()).await?;
-        drive(rig, options, &record).await?;
+        drive(Cluster::attach(local, options, record.clone()).await?, options, &record).await?;
     } else {
-        let rig = Local::start(options.binary.as_deref(), record.clone()).await?;
+        let rig = Local::start(Binaries::gather(options)?, record.clone()).await?;
         drive(rig, options, &record).await?;
     }
 
     let facts = record.facts();
     fs::write(&file, report::html(&facts)).with_context(|| file.display().to_string())?;
+    report::figures(&facts).iter().for_each(|(name, value)| println!("{name}: {value}"));
     facts.not_run.iter().for_each(|what| println!("not run: {what}"));
     println!("report: {}\nsoak: {}", file.display(), report::verdict(&facts));
     Ok(ExitCode::from(match facts.verdict {
@@ -118,8 +126,8 @@ async fn soak(options: &Options) -> Result<ExitCode> {
 async fn drive<R: Rig>(rig: R, options: &Options, record: &Record) -> Result<()> {
     // Until here a signal just ends the process, and the testkit removes the servers.
     let (mut int, mut term) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let mut world = World::new(rig.clusters().clone(), R::ISOLATED);
-    let outcome = world.set_up().await;
+    let mut world = World::new(rig.clusters().clone(), rig.replicas(Program::Examples).is_some());
+    let outcome = world.claim().await;
     if outcome.is_ok() {
         record.begin();
         let verdict = tokio::select! {

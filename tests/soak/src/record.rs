@@ -1,13 +1,17 @@
 //! All that a run has seen, for the verdict and the report.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     time::{Duration, Instant},
 };
 
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::{checks::leaks::Usage, schedule::Fault};
+use crate::{
+    checks::{audit::Audit, leaks::Usage},
+    program::Program,
+    schedule::{Fault, PartitionFault},
+};
 
 #[derive(Default)]
 pub enum Verdict {
@@ -54,15 +58,21 @@ pub struct Facts {
     pub last_sync: Option<String>,
     pub drops: u64,
     pub lost_leases: u64,
-    /// `None` without an audit log.
-    pub audited_writes: Option<u64>,
+    pub audited_writes: u64,
+    pub streamed_lists: u64,
+    pub paged_lists: u64,
     pub faults: Vec<Span>,
+    pub partition_faults: Vec<PartitionFault>,
+    pub partition_writes: u64,
+    /// Changes of a key's writer among the partitions.
+    pub handovers: u64,
     pub samples: Vec<Sample>,
     /// When each bout was healed, and how long the controllers then took.
     pub convergences: Vec<(Duration, Duration)>,
-    /// The leader's, each time that only the fixtures were there.
-    pub usage: Vec<(Duration, Usage)>,
-    pub leaks: Option<String>,
+    /// One replica's of each program, each time that only the fixtures were there.
+    pub usage: BTreeMap<Program, Vec<(Duration, Usage)>>,
+    /// What the leak check found, if it passed.
+    pub leaks: BTreeMap<Program, String>,
     pub not_run: Vec<&'static str>,
     /// The replicas' last warnings and errors.
     pub log_tail: VecDeque<String>,
@@ -71,11 +81,14 @@ pub struct Facts {
 pub struct Record {
     began: Mutex<Instant>,
     facts: Mutex<Facts>,
+    /// Held while the audit logs are read, which must happen in order.
+    pub audit: tokio::sync::Mutex<Audit>,
 }
 
 impl Record {
     pub fn new(seed: u32) -> Self {
-        Self { began: Instant::now().into(), facts: Facts { seed, ..Facts::default() }.into() }
+        let facts = Facts { seed, ..Facts::default() }.into();
+        Self { began: Instant::now().into(), facts, audit: Default::default() }
     }
 
     pub fn begin(&self) {

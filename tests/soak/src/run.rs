@@ -1,25 +1,30 @@
 //! The run: bouts of churn under faults, each followed by healing, settling and judgement.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fastrand::Rng;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
-use watchkeep_testkit::Metrics;
+use watchkeep_testkit::{Metrics, Signal};
 
 use crate::{
     Options,
+    api::Side,
     checks::{
         leaks::{self, Usage},
         log::Endpoint,
         queues,
         stall::Stall,
     },
+    monitor::supervise,
+    partitions::Partitions,
+    program::{Pace, Program},
     record::{Record, Span},
+    replicas::{Replicas, leads},
     report::clock,
-    rig::{Rig, leads},
-    schedule::{Fault, Round, Schedule},
+    rig::Rig,
+    schedule::{Fault, PartitionFault, Round, Schedule},
     world::{Moment, World},
 };
 
@@ -69,76 +74,107 @@ impl<'a, R: Rig> Run<'a, R> {
     pub async fn go(mut self) -> Result<()> {
         let Options { duration, seed, judge_leaks, .. } = *self.options;
         let judge_leaks = judge_leaks || duration >= LEAK_RUN;
-        let mut schedule = Schedule::new(seed, R::FAULTS);
+        let mut schedule = Schedule::new(seed, self.rig.faults());
         println!("soaking for {} with seed {seed}", clock(duration));
-        self.change_version().await?;
-        self.rig.start_replicas().await?;
-        self.take_reading().await?;
+        let mut partitions = self.start().await?;
+        self.take_readings().await?;
 
-        let (mut steady_leader, mut readings, mut bouts) = (None, Vec::new(), 0);
-        let mut last = false;
+        let (mut steady, mut bouts, mut last) = (None, 0, false);
         while !last {
-            // A little before the second half, so that the process has warmed up by then.
-            if judge_leaks && steady_leader.is_none() && self.record.now() > duration.mul_f64(0.35)
-            {
+            // A little before the second half, so that the processes have warmed up by then.
+            if judge_leaks && steady.is_none() && self.record.now() > duration.mul_f64(0.35) {
                 schedule.spare_replicas();
-                let old = self.rig.replicas();
-                self.rig.steady().await?;
-                let gone = async |run: &mut Self| {
-                    ensure!(
-                        !run.rig.replicas().iter().any(|one| old.contains(one)),
-                        "one still runs"
-                    );
-                    Ok(())
-                };
-                self.until("the replicas were not replaced", gone).await?;
-                steady_leader = Some(self.settle().await?.name);
+                self.roll_out(Program::Controllers, Pace::Steady).await?;
+                if let Some(partitions) = &mut partitions {
+                    partitions.steady().await?;
+                }
+                steady = Some(self.take_readings().await?);
                 println!("[{}] from here on nothing ends a replica", clock(self.record.now()));
             }
             bouts += 1;
-            self.bout(bouts, schedule.bout()).await.with_context(|| format!("bout {bouts}"))?;
+            let bout = self.bout(bouts, schedule.bout(), partitions.as_mut());
+            bout.await.with_context(|| format!("bout {bouts}"))?;
             last = self.record.now() >= duration;
             if last && R::ISOLATED {
                 self.find_short_timers().await?;
             }
-            let due = steady_leader.is_some() && bouts % BOUTS_PER_READING == 0;
-            if due || last {
-                let (leader, usage) = self.take_reading().await?;
-                let same = steady_leader.as_ref().is_none_or(|steady| *steady == leader);
-                ensure!(same, "the leader changed while nothing was ending a replica");
-                readings.extend((self.record.now() > duration / 2).then_some(usage));
+            if last || steady.is_some() && bouts % BOUTS_PER_READING == 0 {
+                let read = self.take_readings().await?;
+                let same = steady.as_ref().is_none_or(|steady| *steady == read);
+                ensure!(same, "{steady:?} became {read:?} while nothing was ending a replica");
             }
         }
-        self.rig.supervise().await?;
-        ensure!(self.record.facts().drops > 0, "no key was ever dropped");
+        let judged = async |run: &mut Self| {
+            Ok(ensure!(run.record.audit.lock().await.unjudged.is_empty(), "the Lease is not seen"))
+        };
+        self.until("the last writes were not judged", judged).await?;
+        supervise(self.rig, self.record).await?;
+        self.conclude(judge_leaks)
+    }
+
+    async fn start(&mut self) -> Result<Option<Partitions<'a, R::Replicas>>> {
+        let (rig, record, options) = (self.rig, self.record, self.options);
+        // First, as a fixture passes through their webhooks.
+        self.roll_out(Program::Examples, Pace::Quick).await?;
+        self.world.restore_fixtures().await?;
+        self.change_version().await?;
+        rig.grant_rights().await?;
+        self.roll_out(Program::Controllers, Pace::Quick).await?;
+        let Some(replicas) = rig.replicas(Program::Partitions) else { return Ok(None) };
+        let (api, faults) = (rig.clusters().on(Side::Admin), PartitionFault::all(R::ISOLATED));
+        Partitions::start(replicas, api, record, options, &faults).await.map(Some)
+    }
+
+    async fn roll_out(&self, program: Program, pace: Pace) -> Result<()> {
+        let Some(replicas) = self.rig.replicas(program) else { return Ok(()) };
+        replicas.roll_out(&program.arguments(pace)).await?;
+        replicas.scale(program.replicas()).await
+    }
+
+    /// Fails if a check had nothing to judge, or if there is a leak.
+    fn conclude(&self, judge_leaks: bool) -> Result<()> {
+        let mut facts = self.record.facts();
+        ensure!(facts.drops > 0, "no key was ever dropped");
+        ensure!(facts.samples.iter().any(|it| it.retries > 0.0), "no retry was ever scraped");
+        ensure!(facts.audited_writes > 0 || !self.rig.owns_servers(), "no write was audited");
         if judge_leaks {
-            self.record.facts().leaks = Some(leaks::judge(&readings)?);
+            let judge = |(&program, readings): (_, &Vec<(Duration, Usage)>)| {
+                let late = readings.iter().filter(|(at, _)| *at > self.options.duration / 2);
+                let found = leaks::judge(&Vec::from_iter(late.map(|(_, usage)| *usage)));
+                Ok((program, found.with_context(|| format!("the {program}"))?))
+            };
+            facts.leaks = facts.usage.iter().map(judge).collect::<Result<_>>()?;
         }
         Ok(())
     }
 
-    async fn bout(&mut self, number: u32, rounds: [Round; 2]) -> Result<()> {
-        let names = rounds.each_ref().map(|round| R::describe(round.fault, round.side));
-        for round in rounds {
-            self.round(round).await?;
-        }
-        self.world.heal().await?;
-        let (began, healed) = (self.record.now(), Timestamp::now());
-        let converged =
-            self.until("did not converge", async |run| run.converged(healed).await).await;
-        converged.with_context(|| format!("after {}", names.join(" and ")))?;
-        let took = self.record.now() - began;
-        self.record.facts().convergences.push((began, took));
-
-        // Faults and healing cause relists, which repair what a lost trigger left. None follows this.
-        let taken = self.world.burst(&mut self.bursts).await?;
-        self.record.facts().changes += taken;
-        self.settle().await.context("after a burst of changes")?;
-        let (facts, took) = (self.record.facts(), took.as_secs_f64());
+    async fn bout(
+        &mut self,
+        number: u32,
+        mut rounds: [Round; 2],
+        partitions: Option<&mut Partitions<'a, R::Replicas>>,
+    ) -> Result<()> {
+        rounds.iter_mut().for_each(|it| it.side = self.rig.side_of(it.fault, it.side));
+        let mut names = rounds.each_ref().map(Round::name).to_vec();
+        let partitions = partitions.filter(|_| !rounds.iter().any(Round::restarts_admin));
+        let of_partitions = async {
+            match partitions {
+                Some(partitions) => partitions.suffer().await.map(Some),
+                None => Ok(None),
+            }
+        };
+        let of_the_rest = async {
+            let outcome = self.suffer(rounds).await;
+            outcome.with_context(|| format!("after {}", names.join(" and ")))
+        };
+        let (fault, took) = tokio::try_join!(of_partitions, of_the_rest)?;
+        names.extend(fault.map(|fault| format!("partitions: {fault}")));
+        let facts = self.record.facts();
         println!(
-            "[{}] bout {number}: {}; converged in {took:.1} s; so far {} changes, {} syncs, {} dropped",
+            "[{}] bout {number}: {}; converged in {:.1} s; so far {} changes, {} syncs, {} dropped",
             clock(self.record.now()),
             names.join(", "),
+            took.as_secs_f64(),
             facts.changes,
             facts.syncs,
             facts.drops,
@@ -146,30 +182,79 @@ impl<'a, R: Rig> Run<'a, R> {
         Ok(())
     }
 
-    async fn round(&mut self, Round { fault, side, mut rng }: Round) -> Result<()> {
-        let name = R::describe(fault, side);
+    /// Returns the time to converge after the rounds.
+    async fn suffer(&mut self, rounds: [Round; 2]) -> Result<Duration> {
+        for round in rounds {
+            let name = round.name();
+            self.round(round).await.context(name)?;
+        }
+        self.world.heal().await?;
+        let (began, healed) = (self.record.now(), Timestamp::now());
+        self.until("did not converge", async |run| run.converged(healed).await).await?;
+        let took = self.record.now() - began;
+        self.record.facts().convergences.push((began, took));
+
+        // Faults and healing cause relists, which repair what a lost trigger left. None follows this.
+        let taken = self.world.burst(&mut self.bursts).await?;
+        self.record.facts().changes += taken;
+        self.settle().await.context("after a burst of changes")?;
+        Ok(took)
+    }
+
+    async fn round(&mut self, round: Round) -> Result<()> {
+        let (name, Round { fault, side, mut rng }) = (round.name(), round);
+        let (controllers, examples) =
+            (self.rig.controllers(), self.rig.replicas(Program::Examples));
         let leader = self.until("found no leader", async |run| run.leader().await).await?.name;
         // So that the fault finds syncs under way.
         self.churn(CHANGES_BEFORE, &mut rng, |_| {}).await?;
         let (from, drops) = (self.record.now(), self.record.facts().drops);
-        self.record.facts().faults.push(Span { fault, name: name.clone(), from, to: from });
+        self.record.facts().faults.push(Span { fault, name, from, to: from });
         let mut choices = rng.fork();
-        self.rig.begin(fault, side, &leader, &mut choices).await.with_context(|| name.clone())?;
+        match fault {
+            Fault::Terminate => self.signal(&leader, Signal::Term).await?,
+            Fault::Kill => self.signal(&leader, Signal::Kill).await?,
+            // Not the examples, as the churn needs their webhooks.
+            Fault::Freeze => controllers.signal(&leader, Signal::Stop).await?,
+            Fault::Rollout => self.roll_out(Program::Controllers, Pace::Quick).await?,
+            _ => self.rig.begin(fault, side, &mut choices).await?,
+        }
         if fault == Fault::Drop || rng.u8(..4) == 0 {
             self.change_version().await?;
         }
         self.churn(CHANGES_DURING, &mut rng, |rig| rig.go_on(fault, side, &mut choices)).await?;
         let has_worked = async |run: &mut Self| match fault {
             Fault::Drop if run.record.facts().drops == drops => bail!("no key was dropped"),
-            _ if fault.ends_a_replica() => run.rig.ensure_replaced(&leader).await,
+            Fault::Freeze => controllers.ensure_replaced(&leader).await,
+            _ if fault.ends_a_replica() => {
+                // Under the next fault, one that is starting might never get its certificate.
+                for replicas in examples.into_iter().chain([controllers]) {
+                    replicas.ready().await?;
+                }
+                controllers.ensure_replaced(&leader).await
+            }
             _ => Ok(()),
         };
-        self.until(&name, has_worked).await?;
-        self.rig.end(fault, side, self.world).await.with_context(|| name.clone())?;
+        self.until("it had no effect", has_worked).await?;
+        match fault {
+            Fault::Freeze => controllers.signal(&leader, Signal::Cont).await?,
+            _ if fault.ends_a_replica() => {}
+            _ => self.rig.end(fault, side, self.world, &mut choices).await?,
+        }
         if let Some(span) = self.record.facts().faults.last_mut() {
             span.to = self.record.now();
         }
         Ok(())
+    }
+
+    /// Signals the leader and the examples.
+    async fn signal(&self, leader: &str, signal: Signal) -> Result<()> {
+        if let Some(examples) = self.rig.replicas(Program::Examples) {
+            for name in examples.names() {
+                examples.signal(&name, signal).await?;
+            }
+        }
+        self.rig.controllers().signal(leader, signal).await
     }
 
     async fn churn(&mut self, count: u32, rng: &mut Rng, mut then: impl FnMut(&R)) -> Result<()> {
@@ -190,20 +275,24 @@ impl<'a, R: Rig> Run<'a, R> {
         let settled = async |run: &mut Self| {
             let outcome = run.converged(healed).await;
             outcome.with_context(|| last_write.clone().unwrap_or("not converged".to_owned()))?;
-            run.rig.supervise().await.context(Final)?;
-            run.rig.take_writes();
+            run.take_write().await?;
             run.record.facts().last_sync = None;
-            run.rig.force_resync().await;
+            run.rig.force_resync(run.world).await?;
             sleep(QUIET).await;
-            run.rig.supervise().await.context(Final)?;
-            if let Some(write) = run.rig.take_writes() {
+            if let Some(write) = run.take_write().await? {
                 bail!(last_write.insert(format!("once converged, a replica sent {write}")).clone());
             }
             let resynced = run.record.facts().last_sync.is_some();
-            ensure!(resynced || !R::ISOLATED, "the forced resync caused no sync");
+            ensure!(resynced || !run.rig.owns_servers(), "the forced resync caused no sync");
             run.leader().await
         };
         self.until("did not settle", settled).await
+    }
+
+    /// The last write since the last call, other than a heartbeat or the Lease.
+    async fn take_write(&self) -> Result<Option<String>> {
+        supervise(self.rig, self.record).await.context(Final)?;
+        Ok(self.record.audit.lock().await.last_write.take())
     }
 
     async fn converged(&mut self, healed: Timestamp) -> Result<()> {
@@ -211,6 +300,9 @@ impl<'a, R: Rig> Run<'a, R> {
         let mut stall = std::mem::take(&mut self.stall);
         if self.record.facts().drops > self.drops_revived {
             self.change_version().await?;
+        }
+        if R::ISOLATED {
+            self.world.collect_garbage().await?;
         }
         self.idle().await?;
         let seen = self.world.look().await?;
@@ -226,20 +318,21 @@ impl<'a, R: Rig> Run<'a, R> {
         Err(wrong.context(lost).context(Final))
     }
 
-    /// Fails unless both replicas are ready, and the leader has no work and no trouble.
+    /// Fails unless the controllers and the examples are ready, and have no work and no trouble.
     async fn idle(&self) -> Result<()> {
+        let controllers = self.rig.controllers();
+        controllers.ready().await?;
         let leader = self.leader().await?;
-        let replicas = self.rig.replicas();
-        ensure!(replicas.len() == 2, "there are {} replicas", replicas.len());
-        for replica in &replicas {
-            self.rig.page(replica, Endpoint::Probes, "/readyz").await?;
-        }
         for gauge in ["failing_watches", "undecodable_objects"] {
             let count = leader.metrics.sum(&format!("watchkeep_informer_{gauge}"), &[]);
             ensure!(count == 0.0, "the leader has {count} {gauge}");
         }
-        self.rig.example_is_idle().await?;
-        queues::idle(&self.rig.page(&leader.name, Endpoint::Debug, "/debug/queues").await?)
+        if let Some(examples) = self.rig.replicas(Program::Examples) {
+            for name in examples.ready().await? {
+                queues::idle(&examples.page(&name, Endpoint::Debug, "/debug/queues").await?)?;
+            }
+        }
+        queues::idle(&controllers.page(&leader.name, Endpoint::Debug, "/debug/queues").await?)
     }
 
     /// Fails if a timer fires so often that it would end every stall before that counts as one.
@@ -258,13 +351,25 @@ impl<'a, R: Rig> Run<'a, R> {
         self.until("a timer could hide a lost trigger: the syncs did not stop", still).await
     }
 
-    /// Settles on the fixtures alone, and reads what the leader uses then.
-    async fn take_reading(&mut self) -> Result<(String, Usage)> {
+    /// Settles on the fixtures alone, and reads what one replica of each program uses then. Returns their names.
+    async fn take_readings(&mut self) -> Result<BTreeMap<Program, String>> {
         self.world.clear().await?;
-        let leader = self.settle().await.context("with only the fixtures")?;
-        let usage = Usage::read(&leader.metrics)?;
-        self.record.facts().usage.push((self.record.now(), usage));
-        Ok((leader.name, usage))
+        let leader = self.settle().await.context("with only the fixtures")?.name;
+        let (rig, mut names) = (self.rig, BTreeMap::new());
+        for program in Program::ALL {
+            let Some(replicas) = rig.replicas(program) else { continue };
+            let read = async |_: &mut Self| {
+                let name = match program {
+                    Program::Controllers => leader.clone(),
+                    _ => replicas.ready().await?.swap_remove(0),
+                };
+                Ok((Usage::read(&replicas.metrics(&name).await?)?, name))
+            };
+            let (usage, name) = self.until("could not read the metrics", read).await?;
+            self.record.facts().usage.entry(program).or_default().push((self.record.now(), usage));
+            names.insert(program, name);
+        }
+        Ok(names)
     }
 
     /// This also revives the ClusterOperator's key, if that was dropped.
@@ -276,8 +381,8 @@ impl<'a, R: Rig> Run<'a, R> {
 
     async fn leader(&self) -> Result<Leader> {
         let mut leaders = Vec::new();
-        for name in self.rig.replicas() {
-            let metrics = self.rig.metrics(&name).await?;
+        for name in self.rig.controllers().names() {
+            let metrics = self.rig.controllers().metrics(&name).await?;
             leaders.extend(leads(&metrics).then_some(Leader { name, metrics }));
         }
         let only = <[_; 1]>::try_from(leaders).map(|[leader]| leader);

@@ -12,7 +12,6 @@ pub enum Fault {
     Terminate,
     Kill,
     Freeze,
-    DeletePod,
     Rollout,
     /// Withholds the ClusterOperator's status right until its key is dropped.
     Drop,
@@ -23,14 +22,12 @@ pub enum Fault {
     Silence,
     Expire,
     Restart,
+    RestartEtcd,
 }
 
 impl Fault {
     pub fn ends_a_replica(self) -> bool {
-        matches!(
-            self,
-            Self::Terminate | Self::Kill | Self::Freeze | Self::DeletePod | Self::Rollout
-        )
+        matches!(self, Self::Terminate | Self::Kill | Self::Freeze | Self::Rollout)
     }
 
     fn has_sides(self) -> bool {
@@ -44,7 +41,6 @@ impl fmt::Display for Fault {
             Self::Terminate => "SIGTERM",
             Self::Kill => "SIGKILL",
             Self::Freeze => "SIGSTOP",
-            Self::DeletePod => "leader's Pod deleted",
             Self::Rollout => "rollout",
             Self::Drop => "forced drop",
             Self::Rights => "rights withdrawn",
@@ -54,6 +50,50 @@ impl fmt::Display for Fault {
             Self::Silence => "silent connections",
             Self::Expire => "410 Gone",
             Self::Restart => "API server restart",
+            Self::RestartEtcd => "etcd restart",
+        })
+    }
+}
+
+/// What the replicas with partitions go through, during a bout.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PartitionFault {
+    Join,
+    Terminate,
+    Kill,
+    Freeze,
+    CutOff,
+    RolloutToAnotherCount,
+    RolloutToOneLeaderAndBack,
+    HandOverToAHeldBackWatch,
+}
+
+impl PartitionFault {
+    /// `has_proxies` is whether a replica's watch can be held back.
+    pub fn all(has_proxies: bool) -> Vec<Self> {
+        let mut all = vec![Self::Join, Self::Terminate, Self::Kill, Self::Freeze, Self::CutOff];
+        all.extend([Self::RolloutToAnotherCount, Self::RolloutToOneLeaderAndBack]);
+        all.extend(has_proxies.then_some(Self::HandOverToAHeldBackWatch));
+        all
+    }
+
+    /// Whether it leaves a Lease to run out, or replaces every replica.
+    pub fn needs_a_short_lease(self) -> bool {
+        matches!(self, Self::Kill | Self::RolloutToAnotherCount | Self::RolloutToOneLeaderAndBack)
+    }
+}
+
+impl fmt::Display for PartitionFault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Join => "two join and leave",
+            Self::Terminate => "SIGTERM",
+            Self::Kill => "SIGKILL",
+            Self::Freeze => "SIGSTOP",
+            Self::CutOff => "one is cut off",
+            Self::RolloutToAnotherCount => "rollout to another number",
+            Self::RolloutToOneLeaderAndBack => "rollout to one leader and back",
+            Self::HandOverToAHeldBackWatch => "handover to a held-back watch",
         })
     }
 }
@@ -67,25 +107,61 @@ pub struct Round {
     pub rng: Rng,
 }
 
-/// Deals faults from a shuffled deck, so that each comes once before any comes twice.
+impl Round {
+    pub fn name(&self) -> String {
+        format!("{}{}", self.fault, if self.side == Side::Admin { " (admin)" } else { "" })
+    }
+
+    /// Whether the admin cluster's watches are lost, even the soak's own.
+    pub fn restarts_admin(&self) -> bool {
+        self.side == Side::Admin && matches!(self.fault, Fault::Restart | Fault::RestartEtcd)
+    }
+}
+
+/// Deals faults in a random order, so that each comes once before any comes twice.
+pub struct Deck<F> {
+    all: Vec<F>,
+    left: Vec<F>,
+}
+
+impl<F: Copy> Deck<F> {
+    pub fn new(faults: &[F]) -> Self {
+        Self { all: faults.into(), left: Vec::new() }
+    }
+
+    pub fn retain(&mut self, keep: fn(&F) -> bool) {
+        self.all.retain(keep);
+        self.left.retain(keep);
+    }
+
+    pub fn deal(&mut self, rng: &mut Rng) -> F {
+        self.refill(rng);
+        self.left.pop().expect("every rig has faults")
+    }
+
+    fn refill(&mut self, rng: &mut Rng) {
+        if self.left.is_empty() {
+            self.left = self.all.clone();
+            rng.shuffle(&mut self.left);
+        }
+    }
+}
+
 pub struct Schedule {
     rng: Rng,
-    faults: Vec<Fault>,
-    deck: Vec<Fault>,
+    deck: Deck<Fault>,
 }
 
 impl Schedule {
     pub fn new(seed: u32, faults: &[Fault]) -> Self {
-        let mut schedule =
-            Self { rng: Rng::with_seed(seed.into()), faults: faults.into(), deck: Vec::new() };
-        schedule.shuffle();
+        let (mut rng, mut deck) = (Rng::with_seed(seed.into()), Deck::new(faults));
+        deck.refill(&mut rng);
         // Even the shortest run must see a drop.
-        schedule.deck.sort_by_key(|&fault| fault == Fault::Drop);
-        schedule
+        deck.left.sort_by_key(|&fault| fault == Fault::Drop);
+        Self { rng, deck }
     }
 
     pub fn spare_replicas(&mut self) {
-        self.faults.retain(|fault| !fault.ends_a_replica());
         self.deck.retain(|fault| !fault.ends_a_replica());
     }
 
@@ -96,18 +172,10 @@ impl Schedule {
     }
 
     fn round(&mut self) -> Round {
-        if self.deck.is_empty() {
-            self.shuffle();
-        }
-        let fault = self.deck.pop().expect("every rig has faults");
+        let fault = self.deck.deal(&mut self.rng);
         let side =
             if self.rng.u8(..3) == 0 && fault.has_sides() { Side::Admin } else { Side::Local };
         Round { fault, side, rng: self.rng.fork() }
-    }
-
-    fn shuffle(&mut self) {
-        self.deck = self.faults.clone();
-        self.rng.shuffle(&mut self.deck);
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use super::HEARTBEAT;
-use crate::record::Facts;
+use crate::{program::Program, record::Facts};
 
 const FAILURES_TO_DROP: u32 = 31;
 /// The others retry for ever.
@@ -24,6 +24,8 @@ struct Line {
 
 #[derive(Deserialize, PartialEq)]
 enum Message {
+    #[serde(rename = "starting")]
+    Starting,
     #[serde(rename = "synced")]
     Synced,
     #[serde(rename = "sync failed")]
@@ -58,6 +60,8 @@ pub enum Endpoint {
 
 #[derive(Default)]
 pub struct Log {
+    /// Only the controllers log each sync, and keep each key for as long as they run.
+    counts_syncs: bool,
     /// Failures in a row, by controller and key.
     failures: HashMap<(String, String), u32>,
     /// The beginning was not seen, so a key's first line is taken at its word.
@@ -69,8 +73,12 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn midway() -> Self {
-        Self { midway: true, ..Self::default() }
+    pub fn new(program: Program) -> Self {
+        Self { counts_syncs: program == Program::Controllers, ..Self::default() }
+    }
+
+    pub fn midway(program: Program) -> Self {
+        Self { midway: true, ..Self::new(program) }
     }
 
     pub fn read(&mut self, bytes: &[u8], facts: &mut Facts) -> Result<()> {
@@ -81,7 +89,7 @@ impl Log {
         String::from_utf8_lossy(&all).lines().try_for_each(|line| self.line(line, facts))
     }
 
-    fn line(&mut self, text: &str, facts: &mut Facts) -> Result<()> {
+    pub fn line(&mut self, text: &str, facts: &mut Facts) -> Result<()> {
         text.clone_into(&mut self.last_line);
         let line = serde_json::from_str::<Line>(text).ok();
         if line.as_ref().is_none_or(|line| matches!(&*line.level, "WARN" | "ERROR")) {
@@ -95,7 +103,11 @@ impl Log {
         ensure!(message != Message::UndeclaredRead, "an undeclared read: {text}");
         self.endpoints.extend(endpoint.zip(address));
         self.stopped_leading |= message == Message::StoppedLeading;
-        match (message, span) {
+        if message == Message::Starting {
+            // A Pod's log goes on with its next process.
+            (self.failures, self.midway) = Default::default();
+        }
+        match (message, span.filter(|_| self.counts_syncs)) {
             (Message::StoppedLeading | Message::Other, _) | (_, None) => Ok(()),
             (outcome, Some(sync)) => self.count(&outcome, sync, facts),
         }
@@ -143,7 +155,7 @@ mod tests {
 
     /// Each step is a message with the attempts that get it. It is read a few bytes at a time.
     fn judge(steps: &[(&str, std::ops::RangeInclusive<u32>)]) -> Result<u64, String> {
-        let (mut log, mut facts) = (Log::default(), Facts::default());
+        let (mut log, mut facts) = (Log::new(Program::Controllers), Facts::default());
         for (message, attempts) in steps {
             for attempt in attempts.clone() {
                 let span =

@@ -6,6 +6,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use self::plot::{Plot, Style};
 use crate::{
+    checks::leaks::Usage,
+    program::Program,
     record::{Facts, Sample, Verdict},
     schedule::Fault,
 };
@@ -19,8 +21,8 @@ pub fn clock(time: Duration) -> String {
 
 pub fn verdict(facts: &Facts) -> String {
     let Facts { seed, changes, syncs, drops, .. } = facts;
-    let (length, faults) = (clock(facts.length), facts.faults.len());
-    let leaks = if facts.leaks.is_some() { "no leak" } else { "leaks not judged" };
+    let (length, faults) = (clock(facts.length), facts.faults.len() + facts.partition_faults.len());
+    let leaks = if facts.leaks.is_empty() { "leaks not judged" } else { "no leak" };
     let figures = format!("{changes} changes, {faults} faults, {syncs} syncs, {drops} dropped");
     let outcome = match &facts.verdict {
         Verdict::Passed => format!("passed in {length}: {figures}; {leaks}"),
@@ -45,7 +47,10 @@ pub fn html(facts: &Facts) -> String {
         format!(r#"<span><i class="{class}"></i>{label}</span>"#)
     });
     let mut counts = BTreeMap::<_, u32>::new();
-    facts.faults.iter().for_each(|span| *counts.entry(span.name.as_str()).or_default() += 1);
+    let of_partitions = facts.partition_faults.iter().map(|fault| format!("partitions: {fault}"));
+    for name in facts.faults.iter().map(|span| span.name.clone()).chain(of_partitions) {
+        *counts.entry(name).or_default() += 1;
+    }
     let mut sections = vec![
         format!(r#"<p class="verdict {class}">{}</p>"#, escape(&verdict(facts))),
         table(figures(facts)),
@@ -79,28 +84,41 @@ pub fn html(facts: &Facts) -> String {
     )
 }
 
-fn figures(facts: &Facts) -> Vec<(&'static str, String)> {
+pub fn figures(facts: &Facts) -> Vec<(String, String)> {
     let mut times = Vec::from_iter(facts.convergences.iter().map(|(_, took)| took.as_secs_f64()));
     times.sort_by(f64::total_cmp);
     let convergence = times
         .last()
         .map(|slowest| format!("median {:.1} s, slowest {slowest:.1} s", times[times.len() / 2]));
-    let memory = facts.usage.first().zip(facts.usage.last()).map(|((_, first), (_, last))| {
-        format!("{:.1} MB at the start, {:.1} MB at the end", first.memory / 1e6, last.memory / 1e6)
-    });
-    let unjudged = "not judged: that takes a finished run of 30 minutes or more";
+    let Facts { streamed_lists, paged_lists, partition_writes, handovers, .. } = facts;
+    let audited = |text: String| (facts.audited_writes > 0).then_some(text);
+    let partitions = format!(
+        "{} faults, {partition_writes} writes, {handovers} changes of a key's writer",
+        facts.partition_faults.len()
+    );
     let rows = [
         ("Changes", Some(facts.changes.to_string())),
         ("Faults", Some(facts.faults.len().to_string())),
         ("Syncs", Some(format!("{}, of which {} failed", facts.syncs, facts.failed_syncs))),
         ("Drops", Some(facts.drops.to_string())),
         ("Exits after losing the Lease", Some(facts.lost_leases.to_string())),
-        ("Writes audited", facts.audited_writes.map(|writes| writes.to_string())),
+        ("Writes audited", audited(facts.audited_writes.to_string())),
+        ("Lists", audited(format!("{streamed_lists} streamed, {paged_lists} others"))),
+        ("Partitions", audited(partitions)),
         ("Time to converge", convergence),
-        ("The leader's memory", memory),
-        ("Leaks", Some(facts.leaks.clone().unwrap_or(unjudged.into()))),
     ];
-    rows.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    let mut rows =
+        Vec::from_iter(rows.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
+    let unjudged = "not judged: that takes a finished run of 30 minutes or more";
+    for (program, readings) in &facts.usage {
+        let megabytes = |reading: Option<&(_, Usage)>| reading.map_or(0.0, |it| it.1.memory / 1e6);
+        let (first, last) = (megabytes(readings.first()), megabytes(readings.last()));
+        let memory = format!("{first:.1} MB at the start, {last:.1} MB at the end");
+        rows.push((format!("Memory of the {program}"), memory));
+        let leaks = facts.leaks.get(program).map_or(unjudged, String::as_str);
+        rows.push((format!("Leaks of the {program}"), leaks.into()));
+    }
+    rows
 }
 
 fn plots(facts: &Facts) -> String {
@@ -111,7 +129,10 @@ fn plots(facts: &Facts) -> String {
         (now.at, (now.retries - before.retries) / (now.at - before.at).as_secs_f64())
     });
     let times = facts.convergences.iter().map(|(at, took)| (*at, took.as_secs_f64()));
-    let readings = facts.usage.iter().map(|(at, usage)| (*at, usage.memory / 1e6));
+    let readings = |program| {
+        let all = facts.usage.get(&program).into_iter().flatten();
+        Vec::from_iter(all.map(|(at, usage)| (*at, usage.memory / 1e6)))
+    };
     let plots = [
         Plot::new("Queue depth, in keys").with("", Style::Line, over_time(|s| Some(s.depth))),
         Plot::new("Retries and timed requeues per second").with("", Style::Line, rates.collect()),
@@ -119,7 +140,10 @@ fn plots(facts: &Facts) -> String {
         Plot::new("Resident memory, in MB")
             .with("standby", Style::Faint, over_time(|s| Some(s.standby_memory? / 1e6)))
             .with("leader", Style::Line, over_time(|s| Some(s.leader_memory? / 1e6)))
-            .with("leader, with only the fixtures", Style::Dots, readings.collect()),
+            .with("leader, with only the fixtures", Style::Dots, readings(Program::Controllers)),
+        Plot::new("Resident memory of the others, with only the fixtures, in MB")
+            .with("examples", Style::Line, readings(Program::Examples))
+            .with("partitions", Style::Faint, readings(Program::Partitions)),
         Plot::new("Time to converge after healing, in seconds").with(
             "",
             Style::Dots,
@@ -134,14 +158,15 @@ fn family(fault: Fault) -> (&'static str, &'static str) {
     match fault {
         _ if fault.ends_a_replica() => ("replica", "the leader is ended"),
         Fault::Drop | Fault::Rights | Fault::Answer(_) => ("refusal", "requests are refused"),
-        Fault::Expire | Fault::Restart => ("gap", "watches expire"),
+        Fault::Expire | Fault::Restart | Fault::RestartEtcd => ("gap", "watches expire"),
         _ => ("network", "connections break"),
     }
 }
 
-fn table<'a>(rows: impl IntoIterator<Item = (&'a str, String)>) -> String {
-    let row =
-        |(name, value): (_, String)| format!("<tr><th>{}<td>{}", escape(name), escape(&value));
+fn table(rows: impl IntoIterator<Item = (String, String)>) -> String {
+    let row = |(name, value): (String, String)| {
+        format!("<tr><th>{}<td>{}", escape(&name), escape(&value))
+    };
     format!("<table>{}</table>", String::from_iter(rows.into_iter().map(row)))
 }
 

@@ -1,70 +1,51 @@
-//! The Deployment of `deploy/soak`, in a cluster that someone else runs.
+//! The Deployment of `deploy/soak`, in a real cluster. On kind it has [more](Kind).
 
-use std::{collections::HashMap, path::Path, sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
-use http_body_util::BodyExt;
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
-use kube::{
-    ResourceExt,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use kube::config::{KubeConfigOptions, Kubeconfig};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::{
-    task::JoinHandle,
-    time::{Instant, sleep},
-};
-use watchkeep_testkit::DEADLINE;
+use tokio::time::Instant;
+use watchkeep_testkit::{Metrics, Request};
 
-use super::{NAMESPACE, Pace, Rig};
+use super::{Rig, kind::Kind};
 use crate::{
-    api::{self, Api, Clusters, Kind, Side},
-    checks::log::{Endpoint, Log},
+    Options,
+    api::{self, Api, Clusters, Side},
+    node::Node,
+    program::{NAMESPACE, Program},
     record::Record,
-    schedule::Fault,
+    replicas::{Pods, Replicas},
+    schedule::Fault::{self, *},
     world::World,
 };
 
-const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments");
-const POD: Kind = Kind::new("v1", "Pod", "pods");
-const CONFIG_MAP: Kind = Kind::new("v1", "ConfigMap", "configmaps");
-const ROLE: Kind = Kind::new("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles");
+const CONFIG_MAP: api::Kind = api::Kind::new("v1", "ConfigMap", "configmaps");
+const ROLE: api::Kind =
+    api::Kind::new("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles");
 /// `deploy/soak/install` gives it to the roles.
 const ROLE_PREFIX: &str = "watchkeep-soak-";
 /// For how long after a change of version the Pods are nudged.
 const NUDGING: Duration = Duration::from_secs(2);
-const NOT_RUN: [&str; 5] = [
-    "cut, silent and slow connections",
-    "429, 500, 503, 410 and API server restarts",
-    "SIGKILL and SIGSTOP",
-    "the checks by audit log, for writes after settling and writes by a standby",
+const NOT_IN_A_CLUSTER: [&str; 2] = [
+    "slow connections, 429, 500, 503 and a held-back watch, which need a proxy",
     "the check for timers that could hide a lost trigger",
+];
+const ONLY_ON_KIND: [&str; 3] = [
+    "cut and silent connections, 410, restarts of the servers, SIGKILL and SIGSTOP",
+    "the checks by audit log, for writes after settling and writes by a standby",
+    "the examples, the webhooks and the partitions",
 ];
 
 pub struct Cluster {
     clusters: Clusters,
-    /// As they were found, to be put back: the Pod template, and each role's path and rules.
-    template: Value,
+    controllers: Pods,
+    kind: Option<Kind>,
+    /// Each role's path and rules as they were found, to be put back.
     roles: Vec<(String, Value)>,
-    /// By replica, which is a Pod's name and its number of restarts.
-    replicas: Mutex<HashMap<String, Follower>>,
     version_changed: Mutex<Option<Instant>>,
-    began: Timestamp,
-    record: Arc<Record>,
-}
-
-struct Follower {
-    pod: String,
-    log: Option<JoinHandle<Result<()>>>,
-}
-
-impl Drop for Follower {
-    fn drop(&mut self) {
-        self.log.iter().for_each(JoinHandle::abort);
-    }
 }
 
 async fn connect(file: &Path, any_context: bool) -> Result<Api> {
@@ -85,224 +66,148 @@ async fn connect(file: &Path, any_context: bool) -> Result<Api> {
     Ok(api)
 }
 
-fn deployment() -> String {
-    DEPLOYMENT.at(NAMESPACE, "watchkeep").path()
-}
-
 impl Cluster {
-    pub async fn attach(
-        local: &Path,
-        admin: Option<&Path>,
-        any_context: bool,
-        record: Arc<Record>,
-    ) -> Result<Self> {
-        let api = connect(local, any_context).await?;
-        let admin = match admin {
-            Some(file) => Some((connect(file, any_context).await?, std::fs::read_to_string(file)?)),
+    pub async fn attach(local: &Path, options: &Options, record: Arc<Record>) -> Result<Self> {
+        let local = connect(local, options.any_context).await?;
+        let admin = match &options.admin_kubeconfig {
+            Some(file) => {
+                Some((connect(file, options.any_context).await?, std::fs::read_to_string(file)?))
+            }
             None => None,
         };
-        let found = api.get(&deployment()).await?;
-        let found = found.context("the soak's Deployment is missing: run deploy/soak/install")?;
-        let roles = api.list(&ROLE.path("")).await?.into_iter().filter_map(|role| {
+        let roles = local.list(&ROLE.path("")).await?.into_iter().filter_map(|role| {
             let name = role["metadata"]["name"].as_str().filter(|n| n.starts_with(ROLE_PREFIX))?;
             Some((ROLE.at("", name).path(), role["rules"].clone()))
         });
-        let no_agent = admin.is_none().then_some("the agent, which needs --admin-kubeconfig");
-        record.facts().not_run = NOT_RUN.into_iter().chain(no_agent).collect();
-        Ok(Self {
-            template: found["spec"]["template"].clone(),
-            roles: roles.collect(),
-            clusters: Clusters { local: api, admin },
-            replicas: Mutex::default(),
-            version_changed: Mutex::default(),
-            began: Timestamp::now(),
-            record,
-        })
-    }
+        let roles = roles.collect();
+        let node = options.kind.as_ref().map(|kind| Node(kind.node.clone()));
+        let (place, name) = ((&local, node.as_ref()), (NAMESPACE, "watchkeep"));
+        let controllers = Pods::attach(Program::Controllers, place, name, record.clone()).await?;
 
-    fn api(&self) -> &Api {
-        &self.clusters.local
-    }
-
-    fn pod_of(&self, replica: &str) -> Result<String> {
-        let pod = self.replicas.lock().get(replica).map(|follower| follower.pod.clone());
-        pod.with_context(|| format!("{replica} has gone"))
-    }
-
-    async fn set_template(&self, template: &Value) -> Result<()> {
-        let replace = json!([{"op": "replace", "path": "/spec/template", "value": template}]);
-        self.api().json_patch(&deployment(), &replace).await?.required("the Deployment")
-    }
-
-    async fn roll_out(&self, pace: Pace) -> Result<()> {
-        let mut template = self.template.clone();
-        template["metadata"]["annotations"]["soak.watchkeep/rollout"] = json!(Timestamp::now());
-        let variables = template["spec"]["containers"][0]["env"].as_array_mut();
-        let added = pace.variables().map(|(name, value)| json!({"name": name, "value": value}));
-        variables.context("the Deployment has no variables")?.extend(added);
-        self.set_template(&template).await
+        let mut not_run = NOT_IN_A_CLUSTER.to_vec();
+        not_run.extend(ONLY_ON_KIND.into_iter().filter(|_| node.is_none()));
+        not_run.extend(admin.is_none().then_some("the agent, which needs --admin-kubeconfig"));
+        record.facts().not_run = not_run;
+        let clusters = Clusters { local, admin };
+        let kind = match &options.kind {
+            Some(kind) => {
+                Some(Kind::install(kind, options, &clusters, controllers.image(), record).await?)
+            }
+            None => None,
+        };
+        Ok(Self { clusters, controllers, kind, roles, version_changed: Mutex::default() })
     }
 
     async fn keep_rules(&self, mut keep: impl FnMut(&Value) -> bool) -> Result<()> {
         for (path, rules) in &self.roles {
             let kept = Vec::from_iter(rules.as_array().into_iter().flatten().filter(|r| keep(r)));
-            self.api().merge(path, &json!({"rules": kept})).await?.required(path)?;
+            self.clusters.local.merge(path, &json!({"rules": kept})).await?.required(path)?;
         }
         Ok(())
     }
 
-    /// The kubelet refreshes a mounted ConfigMap once a minute, or when its Pod changes.
-    async fn nudge(&self, pods: &[Pod]) -> Result<()> {
-        let Some(changed) = self.version_changed.lock().take() else { return Ok(()) };
-        if changed.elapsed() < NUDGING {
-            self.version_changed.lock().get_or_insert(changed);
-        }
-        let nudge =
-            json!({"metadata": {"annotations": {"soak.watchkeep/nudge": Timestamp::now()}}});
-        for pod in pods {
-            self.api().merge(&POD.at(NAMESPACE, &pod.name_any()).path(), &nudge).await?;
-        }
-        Ok(())
-    }
-
-    /// Fails if the container has ended during the run other than by deletion or a lost Lease.
-    fn check_exits(&self, pod: &Pod, status: &ContainerStatus, is_new: bool) -> Result<()> {
-        let states = status.state.iter().chain(&status.last_state);
-        for exit in states.filter_map(|state| state.terminated.as_ref()) {
-            let message = exit.message.as_deref().unwrap_or_default();
-            let lost_lease = exit.exit_code == 1 && message.contains("leader election lost");
-            let deleted = exit.exit_code == 0 && pod.metadata.deletion_timestamp.is_some();
-            if exit.finished_at.as_ref().is_some_and(|at| at.0 > self.began) {
-                self.record.facts().lost_leases += u64::from(lost_lease && is_new);
-                let (name, last) = (pod.name_any(), message.lines().last().unwrap_or_default());
-                ensure!(lost_lease || deleted, "{name} ended with {}: {last}", exit.exit_code);
-            }
-        }
-        Ok(())
-    }
-
-    /// Ends well if the stream just breaks off, and is then started again.
-    fn follow(&self, pod: String, midway: bool) -> JoinHandle<Result<()>> {
-        let (api, record) = (self.api().clone(), self.record.clone());
-        tokio::spawn(async move {
-            let (mut log, tail) =
-                if midway { (Log::midway(), "&tailLines=0") } else { Default::default() };
-            let path = format!("{}/log?follow=true{tail}", POD.at(NAMESPACE, &pod).path());
-            let began = Instant::now();
-            let mut body = loop {
-                match api.open(&path).await {
-                    Err(_) if began.elapsed() < DEADLINE => sleep(Duration::from_secs(1)).await,
-                    outcome => break outcome.context("cannot read a replica's log")?,
-                }
-            };
-            while let Some(Ok(frame)) = body.frame().await {
-                let bytes = frame.into_data().unwrap_or_default();
-                log.read(&bytes, &mut record.facts()).with_context(|| pod.clone())?;
-            }
-            Ok(())
-        })
+    fn kind(&self) -> Result<&Kind> {
+        self.kind.as_ref().context("it needs kind")
     }
 }
 
 impl Rig for Cluster {
-    const FAULTS: &[Fault] = &[Fault::DeletePod, Fault::Rollout, Fault::Drop, Fault::Rights];
+    type Replicas = Pods;
+
     /// The version comes through the kubelet.
     const LONGEST_LAG: Duration = Duration::from_secs(90);
     const ISOLATED: bool = false;
 
-    fn describe(fault: Fault, _: Side) -> String {
-        fault.to_string()
+    fn owns_servers(&self) -> bool {
+        self.kind.is_some()
+    }
+
+    #[rustfmt::skip]
+    fn faults(&self) -> &'static [Fault] {
+        match self.kind {
+            Some(_) => &[
+                Terminate, Kill, Freeze, Rollout, Drop, Rights, Cut, Silence, Expire, Restart,
+                RestartEtcd,
+            ],
+            None => &[Terminate, Rollout, Drop, Rights],
+        }
+    }
+
+    fn side_of(&self, fault: Fault, drawn: Side) -> Side {
+        // The agent has the admin cluster's own kubeconfig.
+        if fault == Rights { Side::Local } else { drawn }
     }
 
     fn clusters(&self) -> &Clusters {
         &self.clusters
     }
 
-    fn replicas(&self) -> Vec<String> {
-        self.replicas.lock().keys().cloned().collect()
+    fn replicas(&self, program: Program) -> Option<&Pods> {
+        match program {
+            Program::Controllers => Some(&self.controllers),
+            Program::Examples => self.kind.as_ref().map(|kind| &kind.examples),
+            Program::Partitions => self.kind.as_ref().map(|kind| &kind.partitions),
+        }
     }
 
-    async fn page(&self, replica: &str, endpoint: Endpoint, path: &str) -> Result<String> {
-        let port = match endpoint {
-            Endpoint::Metrics => 8080,
-            Endpoint::Probes => 8081,
-            Endpoint::Debug => 8082,
-        };
-        let pod = POD.at(NAMESPACE, &self.pod_of(replica)?).path();
-        api::text(self.api().open(&format!("{pod}:{port}/proxy{path}")).await?).await
+    async fn scraped(&self, replica: &str) -> Result<Metrics> {
+        match &self.kind {
+            Some(kind) => kind.scraped(&self.controllers.pod_name(replica)?).await,
+            None => self.controllers.metrics(replica).await,
+        }
     }
 
-    async fn start_replicas(&self) -> Result<()> {
-        Ok(())
+    async fn grant_rights(&self) -> Result<()> {
+        self.keep_rules(|_| true).await
     }
 
-    async fn supervise(&self) -> Result<()> {
-        let pods = Value::from(self.api().list(&POD.path(NAMESPACE)).await?);
-        let pods: Vec<Pod> = serde_json::from_value(pods)?;
-        self.nudge(&pods).await?;
+    async fn poll(&self) -> Result<Vec<(Program, Request)>> {
+        let changed = *self.version_changed.lock();
+        if let Some(changed) = changed {
+            self.controllers.nudge().await?;
+            self.version_changed.lock().take_if(|at| *at == changed && at.elapsed() > NUDGING);
+        }
+        self.kind.as_ref().map_or(Ok(Vec::new()), Kind::take_requests)
+    }
 
-        let mut replicas = self.replicas.lock();
-        let mut before = std::mem::take(&mut *replicas);
-        for pod in &pods {
-            let status = pod.status.iter().flat_map(|s| &s.container_statuses).flatten().next();
-            let status = status.cloned().unwrap_or_default();
-            let name = format!("{} #{}", pod.name_any(), status.restart_count);
-            self.check_exits(pod, &status, !before.contains_key(&name))?;
-            let new = || Follower { pod: pod.name_any(), log: None };
-            let mut follower = before.remove(&name).unwrap_or_else(new);
-            let ended = follower.log.as_mut().and_then(futures::FutureExt::now_or_never);
-            let broke_off = ended.transpose()?.transpose()?.is_some();
-            let started = status.state.and_then(|state| state.running?.started_at);
-            if broke_off || follower.log.is_none() {
-                let follow = |midway| self.follow(pod.name_any(), midway);
-                follower.log = started.map(|at| follow(broke_off || at.0 < self.began));
-            }
-            replicas.insert(name, follower);
+    async fn force_resync(&self, world: &World) -> Result<()> {
+        if let Some(kind) = &self.kind {
+            kind.expire_watches(Side::Local, world).await?;
+            kind.expire_watches(Side::Admin, world).await?;
         }
         Ok(())
     }
 
-    fn take_writes(&self) -> Option<String> {
-        None
-    }
-
     async fn set_version(&self, version: &str) -> Result<()> {
-        let map = CONFIG_MAP.at(NAMESPACE, "version");
-        self.api()
-            .merge(&map.path(), &json!({"data": {"version": version}}))
-            .await?
-            .required(map)?;
+        let (map, patch) =
+            (CONFIG_MAP.at(NAMESPACE, "version"), json!({"data": {"version": version}}));
+        self.clusters.local.merge(&map.path(), &patch).await?.required(map)?;
         *self.version_changed.lock() = Some(Instant::now());
         Ok(())
     }
 
-    async fn steady(&self) -> Result<()> {
-        self.roll_out(Pace::Steady).await
-    }
-
-    async fn begin(&self, fault: Fault, _: Side, leader: &str, rng: &mut Rng) -> Result<()> {
+    async fn begin(&self, fault: Fault, side: Side, rng: &mut Rng) -> Result<()> {
         match fault {
-            // If it has just been restarted, its Pod is still there.
-            Fault::DeletePod => {
-                let pod = leader.split(' ').next().unwrap_or(leader);
-                self.api().delete(&POD.at(NAMESPACE, pod).path()).await.map(drop)
-            }
-            Fault::Rollout => self.roll_out(Pace::Quick).await,
-            Fault::Drop => {
-                self.keep_rules(|rule| rule["resources"][0] != "clusteroperators/status").await
-            }
-            Fault::Rights => self.keep_rules(|_| rng.bool()).await,
-            _ => bail!("it needs the soak's own servers"),
+            Drop => self.keep_rules(|rule| rule["resources"][0] != "clusteroperators/status").await,
+            Rights => self.keep_rules(|_| rng.bool()).await,
+            _ => self.kind()?.begin(fault, side).await,
         }
     }
 
-    async fn end(&self, _: Fault, _: Side, _: &World) -> Result<()> {
-        self.keep_rules(|_| true).await
+    async fn end(&self, fault: Fault, side: Side, world: &World, rng: &mut Rng) -> Result<()> {
+        match fault {
+            Drop | Rights => self.grant_rights().await,
+            _ => self.kind()?.end(fault, side, world, rng).await,
+        }
     }
 
     async fn clean_up(self, world: &mut World) -> Result<()> {
-        self.keep_rules(|_| true).await?;
-        self.set_template(&self.template).await?;
-        world.tear_down().await
+        // kind's clusters are about to be deleted, and a failure's logs must stay as they are.
+        if self.kind.is_none() {
+            self.grant_rights().await?;
+            self.controllers.restore().await?;
+            world.tear_down().await?;
+        }
+        Ok(())
     }
 }

@@ -9,19 +9,19 @@ use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde_json::{Value, json};
 use watchkeep_testkit::{
     self as testkit, Access, Answer, ControlPlane, HttpProxy, Identity, Match, NewConnections,
-    Request, Scope, TcpProxy, parse_yaml, rule,
+    Scope, TcpProxy, parse_yaml, rule,
 };
 
-use super::NAMESPACE;
 use crate::{
     api::{Api, Kind},
+    program::NAMESPACE,
     schedule::Fault,
     world::MANAGED_NAMESPACES,
 };
 
 pub struct Plane {
     pub servers: ControlPlane,
-    identity: Identity,
+    pub identity: Identity,
     rights: BTreeMap<Scope, Vec<PolicyRule>>,
     http: HttpProxy,
     pub tcp: TcpProxy,
@@ -46,8 +46,7 @@ impl Plane {
                 .into_iter()
                 .for_each(|scope| rights.entry(scope).or_default().extend(rules.clone()));
         }
-        let (identity, http) =
-            (servers.identity([]).await?, HttpProxy::start(&servers).await?.transparent());
+        let (identity, http) = (servers.identity([]).await?, HttpProxy::start(&servers).await?);
         Ok(Self { tcp: TcpProxy::start(&http).await?, servers, identity, rights, http })
     }
 
@@ -69,10 +68,9 @@ impl Plane {
         Ok(())
     }
 
-    /// The writes since the last call. Nothing of them is kept, however long the run.
-    pub async fn take_writes(&self) -> Result<Vec<Request>> {
+    /// Frees what the proxy has recorded, so that a long run keeps nothing.
+    pub fn forget_requests(&self) {
         self.http.clear_seen();
-        Ok(self.identity.take_requests().await?.into_iter().filter(Request::is_write).collect())
     }
 
     /// Tells each open watch that its version has expired.
@@ -144,7 +142,7 @@ impl Plane {
             Fault::Expire => {
                 let expire =
                     |kind: Kind| self.servers.expire_watches((kind.api_version, kind.name));
-                try_join_all(kinds.filter(|kind| kind.is_custom()).map(expire)).await?;
+                try_join_all(kinds.filter(|kind| kind.crd_name().is_some()).map(expire)).await?;
             }
             // This expires the watches of every kind.
             Fault::Restart => self.servers.restart_server().await?,

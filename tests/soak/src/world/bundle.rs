@@ -8,7 +8,7 @@ use super::{
     Change, Moment, Part, come_or_go, pick,
     snapshot::{Snapshot, expect, expect_condition, is_terminating, items},
 };
-use crate::api::{Kind, Side, Target};
+use crate::api::{self, Clusters, Kind, Side, Target};
 
 const BUNDLE: Kind = Kind::new("example.com/v1", "Bundle", "bundles");
 /// One of each stage in which kinds are applied, so that a finalizer on one holds up the prune of the next.
@@ -18,13 +18,36 @@ const KINDS: [Kind; 3] = [
     Kind::new("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers"),
 ];
 /// It is in both clusters, with the tenant's rights and the kubeconfig.
-pub const NAMESPACE: &str = "bundles";
-pub const TENANT: &str = "tenant";
-pub const KUBECONFIG: &str = "admin";
+const NAMESPACE: &str = "bundles";
+const TENANT: &str = "tenant";
+const KUBECONFIG: &str = "admin";
 const BUNDLES: [(&str, Side); 3] =
     [("here", Side::Local), ("near", Side::Local), ("far", Side::Admin)];
 
 pub struct Bundles;
+
+/// Lets the tenant do anything in its namespace of both clusters, and tells the example how to reach the admin one.
+pub async fn admit_tenant(clusters: &Clusters, admin_kubeconfig: &str) -> Result<()> {
+    let rbac = "rbac.authorization.k8s.io";
+    for api in [Side::Local, Side::Admin].map(|side| clusters.on(side)) {
+        api.create(&api::NAMESPACE.at("", NAMESPACE), json!({})).await?;
+        let binding = json!({
+            "apiVersion": format!("{rbac}/v1"),
+            "kind": "RoleBinding",
+            "metadata": {"name": TENANT, "namespace": NAMESPACE},
+            "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": "cluster-admin"},
+            "subjects": [{"kind": "ServiceAccount", "name": TENANT, "namespace": NAMESPACE}],
+        });
+        api.apply(&binding).await?;
+    }
+    let kubeconfig = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": KUBECONFIG, "namespace": NAMESPACE, "labels": {"example.com/kubeconfig": ""}},
+        "stringData": {"value": admin_kubeconfig},
+    });
+    clusters.local.apply(&kubeconfig).await
+}
 
 fn children((bundle, side): (&str, Side)) -> Vec<Target> {
     let pair = |kind: Kind| {

@@ -1,4 +1,4 @@
-//! Owners that compete for names, and their children. No garbage is collected, so a deleted owner's children stay.
+//! Owners that compete for names, and their children. The local servers collect no garbage, so there a deleted owner's children stay.
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;

@@ -7,6 +7,7 @@ mod agent;
 pub mod bundle;
 mod change;
 mod cluster_operator;
+mod database;
 mod fleet;
 mod klusterlet;
 mod openstack;
@@ -86,18 +87,19 @@ impl World {
         if has_examples {
             parts.push((Box::new(fleet::Fleets), 4));
             parts.push((Box::new(bundle::Bundles), 4));
+            parts.push((Box::new(database::Databases), 4));
         }
         let universe = parts.iter().flat_map(|(part, _)| part.universe()).collect();
         let (mends, uids, made) = Default::default();
         Self { clusters, parts, universe, mends, uids, made }
     }
 
-    pub fn kinds(&self) -> BTreeSet<(Side, Kind)> {
-        self.universe.iter().map(|target| (target.side, target.kind)).collect()
+    pub fn kinds(&self, side: Side) -> BTreeSet<Kind> {
+        self.universe.iter().filter(|target| target.side == side).map(|it| it.kind).collect()
     }
 
-    /// Makes the namespaces and the fixtures. Refuses a cluster where any of its names is taken.
-    pub async fn set_up(&mut self) -> Result<()> {
+    /// Makes the namespaces. Refuses a cluster where any of its names is taken.
+    pub async fn claim(&mut self) -> Result<()> {
         let seen = Snapshot::take(&self.clusters, &self.universe).await?;
         // The replicas make the ClusterOperator as soon as they run.
         if let Some(taken) = seen.targets().find(|found| found.kind != cluster_operator::KIND) {
@@ -115,7 +117,7 @@ impl World {
         }
         let ours = self.universe.iter().filter(|target| target.kind != cluster_operator::KIND);
         self.made.extend(ours.cloned());
-        self.restore_fixtures().await
+        Ok(())
     }
 
     /// Makes one change, and tells whether the server took it.
@@ -164,6 +166,15 @@ impl World {
         Snapshot::take(&self.clusters, &self.universe).await
     }
 
+    /// Stands in for the garbage collector, which the local servers lack, where a controller waits for it.
+    pub async fn collect_garbage(&self) -> Result<()> {
+        let universe = database::Databases.universe().into_iter().collect();
+        for target in database::garbage(&Snapshot::take(&self.clusters, &universe).await?) {
+            Change::Delete(target).apply(&self.clusters).await?;
+        }
+        Ok(())
+    }
+
     pub async fn judge(&self, seen: &Snapshot, now: &Moment) -> Result<()> {
         self.parts.iter().try_for_each(|(part, _)| part.judge(seen, now))?;
         fleet::judge_by_dry_runs(&self.clusters.local, seen).await
@@ -200,7 +211,7 @@ impl World {
         self.parts.iter().flat_map(|(part, _)| part.fixtures())
     }
 
-    async fn restore_fixtures(&self) -> Result<()> {
+    pub async fn restore_fixtures(&self) -> Result<()> {
         for (target, object) in self.fixtures() {
             let outcome = Change::Put(target.clone(), object).apply(&self.clusters).await;
             outcome.with_context(|| target.to_string())?.required(target)?;

@@ -4,20 +4,18 @@ use std::collections::HashMap;
 
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
-use watchkeep_testkit::Kind;
 
-const DEPLOYMENT: Kind = ("apps/v1", "Deployment");
 /// Where a Klusterlet's agents are by default.
 pub const AGENTS: &str = "open-cluster-management-agent";
 
-/// The work agent of this Klusterlet. None of its Pods is ever available.
+/// The work agent of this Klusterlet. It is paused, so that it has no Pods.
 pub fn deployment(klusterlet: &str, size: u32) -> Value {
     let (labels, container) = (json!({"app": "a"}), json!({"name": "a", "image": "none"}));
     let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [container]}});
     json!({
-        "apiVersion": DEPLOYMENT.0, "kind": DEPLOYMENT.1,
+        "apiVersion": "apps/v1", "kind": "Deployment",
         "metadata": {"namespace": AGENTS, "name": format!("{klusterlet}-work-agent")},
-        "spec": {"replicas": size, "selector": {"matchLabels": labels}, "template": template},
+        "spec": {"paused": true, "replicas": size, "selector": {"matchLabels": labels}, "template": template},
     })
 }
 

@@ -25,6 +25,8 @@ pub struct History {
     /// For each key, its latest writer and the time.
     writers: HashMap<String, (String, Timestamp)>,
     pub handovers: u64,
+    /// The time of the latest change.
+    pub latest: Timestamp,
 }
 
 fn at<T>(changes: &[(Timestamp, T)], time: Timestamp) -> Option<&T> {
@@ -35,6 +37,7 @@ impl History {
     pub fn lease(&mut self, lease: &Lease, is_the_leaders: bool) {
         let spec = lease.spec.clone().unwrap_or_default();
         let (Some(holder), Some(time)) = (spec.holder_identity, spec.renew_time) else { return };
+        self.latest = self.latest.max(time.0);
         let note =
             lease.metadata.annotations.as_ref().and_then(|all| all.get("watchkeep/partitions"));
         let note = note.and_then(|note| serde_json::from_str::<Note>(note).ok());
