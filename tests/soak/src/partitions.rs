@@ -58,6 +58,8 @@ pub struct Partitions<'a, R> {
 
 /// What is seen during one fault. Its watches never meet a server's restart, which would hide versions from them.
 struct Observed {
+    /// The history says nothing of earlier writes, such as the objects' first statuses.
+    since: Timestamp,
     history: Arc<Mutex<History>>,
     sizes: Arc<Mutex<Sizes>>,
     /// A replica has one worker, whose write a freeze can hold up. Each is the time of a thaw.
@@ -138,7 +140,7 @@ impl<'a, R: Replicas> Partitions<'a, R> {
         let synced = async { tokio::join!(leases.synced(), klusterlets.synced()) };
         let _ = timeout(self.options.settle_timeout, synced).await.context("cannot list")?;
         let _watches = Box::new((leases, klusterlets, on_lease, on_status));
-        Ok(Observed { history, sizes, excuses: Mutex::default(), _watches })
+        Ok(Observed { since: Timestamp::now(), history, sizes, excuses: Mutex::default(), _watches })
     }
 
     async fn damage(&self) -> Result<Infallible> {
@@ -260,12 +262,15 @@ impl<'a, R: Replicas> Partitions<'a, R> {
             return Err(anyhow!("the roles do not allow {refused:?}"));
         }
         let mut writes = Vec::from_iter(requests.into_iter().filter(is_repair));
+        writes.retain(|write| write.received > observed.since);
         writes.sort_by_key(|write| write.received);
         let (mut history, mut excuses) = (observed.history.lock(), observed.excuses.lock());
         for write in &writes {
             if let Err(overlap) = history.write(sender(write), &write.name, write.received) {
                 let excuse = excuses.iter().position(|thaw| thaw.contains(&write.received));
-                excuses.remove(excuse.ok_or(overlap)?);
+                let unexcused = || overlap.context(format!("with these thaws unused: {excuses:?}"));
+                let excuse = excuse.ok_or_else(unexcused)?;
+                excuses.remove(excuse);
             }
         }
         let (sizes, mut facts) = (observed.sizes.lock(), self.record.facts());

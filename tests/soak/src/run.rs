@@ -301,9 +301,7 @@ impl<'a, R: Rig> Run<'a, R> {
         if self.record.facts().drops > self.drops_revived {
             self.change_version().await?;
         }
-        if R::ISOLATED {
-            self.world.collect_garbage().await?;
-        }
+        self.world.collect_garbage().await?;
         self.idle().await?;
         let seen = self.world.look().await?;
         self.world.check_lasting(&seen).context(Final)?;

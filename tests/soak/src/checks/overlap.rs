@@ -61,11 +61,21 @@ impl History {
         note.is_some_and(|note| note.claims.contains(&(hash % note.count)))
     }
 
+    /// When the replica had the key, for a message.
+    fn claims_of(&self, replica: &str, key: &str) -> String {
+        let times = self.members.get(replica).into_iter().flatten().map(|(time, _)| *time);
+        let mut states = Vec::from_iter(times.map(|time| (time, self.has(replica, key, time))));
+        states.dedup_by_key(|state| state.1);
+        let words = |(time, has)| format!("{} {time}", if has { "from" } else { "not from" });
+        Vec::from_iter(states.into_iter().map(words)).join(", ")
+    }
+
     /// Call it in the order of the log.
     pub fn write(&mut self, replica: &str, key: &str, time: Timestamp) -> Result<()> {
         ensure!(
             self.has(replica, key, time),
-            "{replica} wrote {key} at {time} without a claim on it"
+            "{replica} wrote {key} at {time} without a claim on it; it had one {}",
+            self.claims_of(replica, key)
         );
         if let Some((former, since)) = self
             .writers

@@ -166,7 +166,8 @@ impl World {
         Snapshot::take(&self.clusters, &self.universe).await
     }
 
-    /// Stands in for the garbage collector, which the local servers lack, where a controller waits for it.
+    /// Deletes the garbage that a controller waits for. The local servers have no collector, and Kubernetes' own can
+    /// miss an owner that is replaced while its watch is down.
     pub async fn collect_garbage(&self) -> Result<()> {
         let universe = database::Databases.universe().into_iter().collect();
         for target in database::garbage(&Snapshot::take(&self.clusters, &universe).await?) {
