@@ -4,7 +4,7 @@ use tokio::time::Instant;
 
 use super::{
     freshness::Freshness,
-    status::{Scope, Scopes},
+    status::{Scope, Scopes, Status},
 };
 use crate::CacheError;
 
@@ -26,13 +26,26 @@ impl Scope {
         }
     }
 
+    /// Notes that a watch is open. After a failure, that is not enough until the cache has caught up.
+    pub fn set_watching(&self) {
+        match self.outdated() {
+            None => self.set_status(Status::Synced),
+            // No reader would ask for that, as readers wait for a failing watch to work.
+            Some(_) => self.want_what_is_doubted(),
+        }
+    }
+
+    fn want_what_is_doubted(&self) {
+        self.ask(|freshness| freshness.wanted = freshness.wanted.max(freshness.doubted));
+    }
+
     /// Whether the watch works, but the cache counts as behind. If so, it now catches up.
     fn must_catch_up(&self) -> bool {
         let progress = self.progress.lock();
         let is_behind = progress.status.is_synced() && progress.freshness.is_behind();
         drop(progress);
         if is_behind {
-            self.ask(|freshness| freshness.wanted = freshness.wanted.max(freshness.doubted));
+            self.want_what_is_doubted();
         }
         is_behind
     }

@@ -146,13 +146,6 @@ impl Scope {
         }
     }
 
-    /// Notes that a watch is open. After a failure, that is not enough until the cache has caught up.
-    pub fn set_watching(&self) {
-        if self.outdated().is_none() {
-            self.set_status(Status::Synced);
-        }
-    }
-
     /// The version that the cache has reached, if that is a number.
     pub fn version(&self) -> Option<u64> {
         self.progress.lock().resource_version.parse().ok()

@@ -264,3 +264,25 @@ async fn the_success_of_others_does_not_hurry_a_kind_that_fails_alone() {
         assert!(failed.load(Ordering::Relaxed) < 30, "{failure:?}: {failed:?} requests");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_failing_cache_recovers_although_its_first_good_watch_is_cut_short() {
+    // Three watches end at once, each followed by a list. The next brings a change before it ends too.
+    const GOOD_WATCH: usize = 7;
+    let lists: Script = |n| match n < GOOD_WATCH {
+        true => good_list(n),
+        false => once(200, json!({"metadata": {"resourceVersion": "6"}, "items": []})),
+    };
+    let watches: Script = |n| match n {
+        ..GOOD_WATCH => (200, stream::empty().boxed()),
+        GOOD_WATCH => once(200, json!({"type": "MODIFIED", "object": object("a", 6)})),
+        _ => quiet_watch(n),
+    };
+    let (informer, requests) = start(lists, watches);
+    while requests.load(Ordering::Relaxed) <= GOOD_WATCH {
+        sleep(SECOND / 10).await;
+    }
+    sleep(5 * SECOND).await;
+    assert!(informer.status().is_synced(), "{informer:?}");
+    assert_eq!(names(informer.list().complete().unwrap()), ["a"]);
+}

@@ -7,10 +7,16 @@ use super::fixtures::*;
 use crate::harness::{Operator, Outcome, Stage, send_as_modified};
 
 async fn converged_behind_a_proxy() -> Outcome<(Stage, HttpProxy, Operator)> {
+    converged_behind(|proxy| proxy).await
+}
+
+async fn converged_behind(
+    adjust: fn(HttpProxy) -> HttpProxy,
+) -> Outcome<(Stage, HttpProxy, Operator)> {
     let stage = stage().await?;
     healthy_agents(&stage.plane, NS, K).await?;
     stage.plane.create(&klusterlet(K, json!({}))).await?;
-    let proxy = HttpProxy::start(&stage.plane).await?;
+    let proxy = adjust(HttpProxy::start(&stage.plane).await?);
     let operator = stage.launch().access(stage.identity.via(&proxy)).start().await?;
     operator.idle_after(1.0).await;
     Ok((stage, proxy, operator))
@@ -82,7 +88,8 @@ async fn deployments_that_cannot_be_listed_are_not_reported_missing() -> Outcome
 
 #[tokio::test]
 async fn an_undecodable_object_fails_alone_and_is_not_reported_missing() -> Outcome {
-    let (stage, proxy, operator) = converged_behind_a_proxy().await?;
+    // Only JSON can hold a list where a Deployment has a number.
+    let (stage, proxy, operator) = converged_behind(HttpProxy::plain).await?;
     let plane = &stage.plane;
     let before = reports(plane, K, healthy(K)).await;
     let work = format!("{NS}/{WORK}");
