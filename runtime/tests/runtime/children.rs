@@ -103,7 +103,7 @@ async fn nothing_is_pruned_after_a_failed_apply() -> Check {
 
 #[tokio::test]
 async fn a_cache_that_is_incomplete_or_behind_prunes_nothing_wrongly() -> Check {
-    let world = World::new().await?;
+    let world = World::new().await?.plain();
     let (owner, other) = (world.map("owner").await?, world.map("other").await?);
     let (earlier, _running) = world.context().await?;
     for name in ["released", "recreated", "edited"] {

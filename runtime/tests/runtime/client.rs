@@ -53,7 +53,7 @@ async fn watches_and_writes_go_on_when_the_token_is_rotated_and_the_old_one_revo
 
 #[tokio::test]
 async fn retry_after_is_honoured_on_a_list_a_watch_and_a_write() -> Check {
-    let world = World::new().await?;
+    let world = World::new().await?.plain();
     let kinds = [Match::any().reads(), Match::any().watches(), Match::any().writes()];
     for requests in kinds.clone() {
         world.proxy.add(requests.times(1), Fault::Answer(Answer::status(429).retry_after(1)));
@@ -98,7 +98,7 @@ async fn requests_keep_to_the_limit_and_say_who_sent_them() -> Check {
 
 #[tokio::test]
 async fn a_users_own_client_works_with_short_watches_on_fresh_connections() -> Check {
-    let world = World::new().await?;
+    let world = World::new().await?.plain();
     let running = marker(&world, Manager::new(world.access().client()?));
     gets_marked(&world, "a").await?;
     let watch = &world.proxy.seen(Match::any().watches())[0];

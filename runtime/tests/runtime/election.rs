@@ -174,7 +174,7 @@ async fn a_new_leader_whose_watch_was_held_back_reads_nothing_older_than_the_las
         world.create(CONFIG_MAP, "a", json!({"data": {"host": "old"}})).await?;
         let (leader, led) = reader(&world, &world.proxy).await?;
         led.reaches(2).await;
-        let proxy = HttpProxy::start(&world.plane).await?;
+        let proxy = HttpProxy::start(&world.plane).await?.plain();
         proxy.add(requests, fault);
         let (_standby, read) = reader(&world, &proxy).await?;
         world.patch(CONFIG_MAP, "a", json!({"data": {"host": "new"}})).await?;

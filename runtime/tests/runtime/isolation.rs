@@ -146,7 +146,8 @@ async fn missing_rights_to_list_or_watch_are_named_and_recovery_needs_no_restart
     running.ready().await;
     synced.expect(&["a"]).await;
 
-    identity.withdraw(namespace, right("list")).await?;
+    // A streaming list needs only the right to watch.
+    identity.withdraw(namespace, [right("list"), right("watch")].concat()).await?;
     maps.relist();
     running.unready(&["cannot list"]).await;
     assert_eq!(maps.status().error().and_then(|error| error.code()), Some(403));
@@ -242,7 +243,7 @@ async fn a_sync_cannot_read_a_namespace_whose_watch_is_failing_and_the_others_ar
 
 #[tokio::test]
 async fn after_a_broken_watch_the_cache_catches_up_when_a_sync_needs_it() -> Check {
-    let world = World::new().await?;
+    let world = World::new().await?.plain();
     world.create(GADGET, "a", json!({"spec": {"size": 1}})).await?;
     let watches = || Match::path("/gadgets").watches();
     world.proxy.add(watches().times(2), Fault::Stall(0));

@@ -62,7 +62,7 @@ async fn if_the_event_never_comes_the_cache_catches_up_and_a_generated_child_is_
         (vec![(watches(), Fault::HoldEvents)], 0.0),
         (vec![stuck(), lost_reply], 1.0),
     ] {
-        let world = World::new().await?;
+        let world = World::new().await?.plain();
         faults.into_iter().for_each(|(requests, fault)| drop(world.proxy.add(requests, fault)));
         let (running, syncs) = parent(&world, settings()).await?;
         world.map("owner").await?;

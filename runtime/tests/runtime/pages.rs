@@ -14,7 +14,7 @@ const MAPS: usize = 1001;
 #[tokio::test]
 async fn a_first_list_reads_ahead_and_loses_nothing_when_a_page_stalls() -> Check {
     // Its own server, as other tests' operators cache every ConfigMap.
-    let world = World::on(ControlPlane::start().await?).await?;
+    let world = World::on(ControlPlane::start().await?).await?.plain();
     let maps = (0..MAPS).map(|n| world.manifest(CONFIG_MAP, &format!("m{n}"), json!({})));
     world.plane.create_all(maps).await?;
     let mut settings = settings();

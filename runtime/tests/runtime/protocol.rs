@@ -16,9 +16,9 @@ use crate::{
 #[tokio::test]
 async fn a_list_that_takes_longer_than_the_silence_timeout_succeeds() -> Check {
     for (http1, tries) in [(false, 1), (true, 2)] {
-        let mut world = World::new().await?;
+        let mut world = World::new().await?.plain();
         if http1 {
-            world.proxy = HttpProxy::start_http1(&world.plane).await?;
+            world.proxy = HttpProxy::start_http1(&world.plane).await?.plain();
         }
         world.proxy.add(Match::any().reads().times(tries), Fault::Delay(Duration::from_secs(6)));
         let mut settings = settings();
@@ -32,7 +32,7 @@ async fn a_list_that_takes_longer_than_the_silence_timeout_succeeds() -> Check {
 
 #[tokio::test]
 async fn a_controller_starts_although_a_proxy_holds_its_watchs_headers_back() -> Check {
-    let world = World::new().await?;
+    let world = World::new().await?.plain();
     world.map("listed").await?;
     let held = world.proxy.add(Match::any().watches(), Fault::Hang);
     let (manager, synced) = (world.manager().await?, Tally::new());

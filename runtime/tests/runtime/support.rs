@@ -138,6 +138,11 @@ impl World {
         Ok(Self { plane, namespace, proxy })
     }
 
+    /// For a test that tells a list's requests from a watch's. A streaming list is both.
+    pub fn plain(self) -> Self {
+        Self { proxy: self.proxy.plain(), ..self }
+    }
+
     pub fn access(&self) -> Access {
         self.plane.access().via(&self.proxy)
     }

@@ -56,7 +56,7 @@ impl Match {
         Self { watch: Some(true), ..self }
     }
 
-    /// Only gets and lists.
+    /// Only gets, and lists in pages.
     pub fn reads(self) -> Self {
         Self { watch: Some(false), ..self.method("GET") }
     }
@@ -115,7 +115,7 @@ pub enum Fault {
     ///
     /// Also applies to watches that are already open, and ignores [`Match::skip`] and [`Match::times`].
     DelayEvents(Duration),
-    /// Holds watch events back, and delivers them in order when the rule is removed.
+    /// Holds watch events back, and delivers them in order when the rule is removed. A streaming list's objects pass.
     ///
     /// Also applies to watches that are already open, and ignores [`Match::skip`] and [`Match::times`].
     HoldEvents,
@@ -198,8 +198,7 @@ impl Rules {
         })
     }
 
-    /// Returns when an event of this watch may go to the client.
-    pub(super) async fn release_event(&self, watch: &Seen, arrived: Instant) {
+    pub(super) async fn delay_event(&self, watch: &Seen, arrived: Instant) {
         if let Some(rule) = self.hit(|entry| {
             matches!(entry.fault, Fault::DelayEvents(_)) && entry.requests.matches(watch)
         }) && let Fault::DelayEvents(delay) = rule.fault()
@@ -209,6 +208,9 @@ impl Rules {
                 () = rule.removed() => {}
             }
         }
+    }
+
+    pub(super) async fn hold_event(&self, watch: &Seen) {
         while let Some(rule) = self
             .hit(|entry| matches!(entry.fault, Fault::HoldEvents) && entry.requests.matches(watch))
         {

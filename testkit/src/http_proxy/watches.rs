@@ -50,10 +50,16 @@ impl Watches {
         watches.retain(|watch| !watch.ended.is_cancelled());
         watches.push(watch.clone());
         tokio::spawn(async move {
-            let (queue, mut queued) = mpsc::channel(HELD_EVENTS);
+            let (queue, mut queued) = mpsc::channel::<(Instant, Event)>(HELD_EVENTS);
             let deliver = async {
+                let mut is_listing = watch.request.param("sendInitialEvents") == Some("true");
                 while let Some((arrived, event)) = queued.recv().await {
-                    rules.release_event(&watch.request, arrived).await;
+                    rules.delay_event(&watch.request, arrived).await;
+                    if is_listing {
+                        is_listing = !event.as_ref().is_ok_and(|bytes| ends_the_list(bytes));
+                    } else {
+                        rules.hold_event(&watch.request).await;
+                    }
                     let _ = client.send(event).await;
                 }
             };
@@ -99,6 +105,12 @@ impl Watches {
             .cloned()
             .collect()
     }
+}
+
+/// Whether this is the bookmark after a streaming list's objects, in either format.
+fn ends_the_list(event: &[u8]) -> bool {
+    const ANNOTATION: &[u8] = b"k8s.io/initial-events-end";
+    event.windows(ANNOTATION.len()).any(|bytes| bytes == ANNOTATION)
 }
 
 /// Reads ahead of delivery, so that each event's delay counts from its own arrival.

@@ -32,7 +32,7 @@ async fn a_new_holder_whose_watch_was_held_back_catches_up_first_with_no_full_li
     rig.world.create(GADGET, "shared", json!({"spec": {"size": 1}})).await?;
     let (first, seen_by_first) = reader(&rig, &rig.world.proxy).await?;
     seen_by_first.reaches(KEYS).await;
-    let proxy = HttpProxy::start(&rig.world.plane).await?;
+    let proxy = HttpProxy::start(&rig.world.plane).await?.plain();
     let (second, sizes) = reader(&rig, &proxy).await?;
     shares(&[&first, &second]).await;
     sizes.reaches(1).await;
