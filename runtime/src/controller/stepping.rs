@@ -1,6 +1,6 @@
 //! Runs a controller's syncs one at a time, for a test.
 
-use std::{any::Any, sync::Arc};
+use std::{any::Any, collections::HashMap, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
@@ -30,6 +30,14 @@ pub struct Step {
     pub(crate) replaced: Vec<Replacement>,
 }
 
+/// The keys whose last step failed or asked for a later sync. Only a stepped controller has any.
+pub(super) type Unfinished<Q> = Mutex<HashMap<Q, Remainder>>;
+
+pub(super) enum Remainder {
+    Timer,
+    Error(String),
+}
+
 /// A controller with no workers.
 pub(crate) trait Stepping: Send + Sync {
     /// Ends once the first triggers are in the queue.
@@ -40,6 +48,12 @@ pub(crate) trait Stepping: Send + Sync {
 
     /// Syncs each key that is in the queue now.
     fn sync_queued(self: Arc<Self>) -> BoxFuture<'static, Vec<Step>>;
+
+    /// Queues each key whose last sync asked for a later one, and tells whether there was any.
+    fn fire_timers(&self) -> bool;
+
+    /// The error of each key whose last sync failed, after the controller's name and the key.
+    fn errors(&self) -> Vec<String>;
 }
 
 impl<Q: QueueKey> Stepping for Workers<Q> {
@@ -64,6 +78,22 @@ impl<Q: QueueKey> Stepping for Workers<Q> {
             steps
         })
     }
+
+    fn fire_timers(&self) -> bool {
+        let mut unfinished = self.unfinished.lock();
+        let timed = unfinished.extract_if(|_, remainder| matches!(remainder, Remainder::Timer));
+        let timed = Vec::from_iter(timed);
+        timed.iter().for_each(|(key, _)| self.feed.add_as(key.clone(), Trigger::Timer));
+        !timed.is_empty()
+    }
+
+    fn errors(&self) -> Vec<String> {
+        let describe = |(key, remainder): (&Q, &Remainder)| match remainder {
+            Remainder::Error(error) => Some(format!("{} fails on {key}: {error}", self.name)),
+            Remainder::Timer => None,
+        };
+        self.unfinished.lock().iter().filter_map(describe).collect()
+    }
 }
 
 impl<Q: QueueKey> Workers<Q> {
@@ -77,6 +107,14 @@ impl<Q: QueueKey> Workers<Q> {
         if result.as_ref().is_err_and(|error| !error.is_terminal()) {
             self.feed.add_as(key.clone(), Trigger::Retry);
         }
+        let remainder = match &result {
+            Ok(next) => next.delay().map(|_| Remainder::Timer),
+            Err(error) => Some(Remainder::Error(error.to_string())),
+        };
+        match remainder {
+            Some(remainder) => self.unfinished.lock().insert(key.clone(), remainder),
+            None => self.unfinished.lock().remove(key),
+        };
         let Journal { writes, events, replaced, .. } = std::mem::take(&mut *journal.lock());
         Step {
             controller: self.name.to_string(),

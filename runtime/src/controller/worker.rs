@@ -29,6 +29,7 @@ use super::{
     readers::Readers,
     report::RecentDrops,
     retries::{Attempt, Retries, Verdict},
+    stepping::Unfinished,
     subject::Subject,
     sync::{SyncFn, Syncing},
     tracked_reads::TrackedReads,
@@ -96,6 +97,7 @@ pub(super) struct Workers<Q> {
     pub timeout: Duration,
     /// Set once the first triggers are in the queue.
     pub started: SetOnce<()>,
+    pub unfinished: Unfinished<Q>,
     pub stop: CancellationToken,
 }
 

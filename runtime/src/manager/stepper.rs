@@ -2,7 +2,7 @@
 
 use std::{iter::repeat, sync::Arc, time::Duration};
 
-use futures::FutureExt;
+use futures::{FutureExt, future::try_join_all};
 use tokio::{
     task::JoinSet,
     time::{sleep, timeout},
@@ -23,6 +23,10 @@ const CACHE_DEADLINE: Duration = Duration::from_secs(60);
 const BETWEEN_LOOKS: Duration = Duration::from_millis(10);
 /// How often `settle` empties the queues before it gives up.
 const MOST_ROUNDS: usize = 30;
+/// After this many rounds of the same failures, `come_to_rest` expects nothing new of a retry.
+const FAILED_ROUNDS: usize = 3;
+/// A key that writes at each of its timers would never let `come_to_rest` end.
+const MOST_TIMERS: usize = 5;
 
 /// A manager whose caches and triggers run, but whose keys are synced only when a test says so.
 ///
@@ -128,6 +132,22 @@ fn unsynced(informers: &[AnyInformer]) -> String {
     Vec::from_iter(problems).join("; ")
 }
 
+/// Whether a round is empty, or one of several in a row in which every sync failed after the same writes.
+fn only_failures_repeat() -> impl FnMut(&[Step]) -> bool {
+    let (mut last, mut times) = (Vec::new(), 0);
+    move |round| {
+        let writes = round.iter().flat_map(|step| &step.writes);
+        let writes = Vec::from_iter(writes.map(ToString::to_string));
+        times = match round.iter().all(|step| step.result.is_err()) {
+            true if writes == last => times + 1,
+            true => 1,
+            false => 0,
+        };
+        last = writes;
+        round.is_empty() || times == FAILED_ROUNDS
+    }
+}
+
 impl Stepper {
     /// Runs one sync of `key`, whether or not it is queued. The controllers of scopes are left to [`settle`](Self::settle).
     pub async fn sync(&mut self, controller: &str, key: impl QueueKey) -> Result<Step, StepError> {
@@ -142,14 +162,49 @@ impl Stepper {
     ///
     /// A key that fails is retried at once, unless its error is terminal.
     pub async fn settle(&mut self) -> Result<Vec<Step>, StepError> {
+        self.sync_until(<[Step]>::is_empty).await
+    }
+
+    /// Does what the workers would do in time, and returns the error of each key whose last sync failed.
+    ///
+    /// Unlike [`settle`](Self::settle), it leaves a key that keeps failing in the same way until the next call. It also
+    /// syncs each key that has asked for a [later sync](crate::Next::After), and again while that writes, up to five
+    /// times. Pass it to the test kit's `change_sweep`.
+    pub async fn come_to_rest(&mut self) -> Result<Vec<String>, StepError> {
+        self.sync_until(only_failures_repeat()).await?;
+        for _ in 0..MOST_TIMERS {
+            let all = self.directory.all();
+            if all.iter().filter(|controller| controller.stepping.fire_timers()).count() == 0 {
+                break;
+            }
+            let mut steps = self.sync_queued().await;
+            steps.extend(self.sync_until(only_failures_repeat()).await?);
+            if steps.iter().all(|step| step.writes.is_empty()) {
+                break;
+            }
+        }
+        let all = self.directory.all();
+        Ok(all.iter().flat_map(|controller| controller.stepping.errors()).collect())
+    }
+
+    async fn sync_queued(&mut self) -> Vec<Step> {
+        let mut steps = Vec::new();
+        for controller in self.directory.all() {
+            steps.extend(controller.stepping.clone().sync_queued().await);
+        }
+        steps
+    }
+
+    async fn sync_until(
+        &mut self,
+        mut is_last_round: impl FnMut(&[Step]) -> bool,
+    ) -> Result<Vec<Step>, StepError> {
         let mut steps = Vec::new();
         for _ in 0..MOST_ROUNDS {
             self.catch_up().await?;
             let before = steps.len();
-            for controller in self.directory.all() {
-                steps.extend(controller.stepping.clone().sync_queued().await);
-            }
-            if steps.len() == before {
+            steps.extend(self.sync_queued().await);
+            if is_last_round(&steps[before..]) {
                 return Ok(steps);
             }
         }
@@ -194,7 +249,7 @@ impl Stepper {
     async fn equal_servers(clusters: &[Cluster]) -> Result<(), StepError> {
         let informers =
             clusters.iter().flat_map(|cluster| repeat(cluster).zip(cluster.factory().all()));
-        for (cluster, informer) in Vec::from_iter(informers) {
+        let waits = Vec::from_iter(informers).into_iter().map(|(cluster, informer)| async move {
             let mut problem = informer.kind().to_string();
             let caught_up = async {
                 loop {
@@ -206,10 +261,9 @@ impl Stepper {
                     sleep(BETWEEN_LOOKS).await;
                 }
             };
-            if timeout(CACHE_DEADLINE, caught_up).await.is_err() {
-                return Err(StepError::CacheBehind(problem));
-            }
-        }
-        Ok(())
+            let waited = timeout(CACHE_DEADLINE, caught_up).await;
+            waited.map_err(|_| StepError::CacheBehind(problem))
+        });
+        try_join_all(waits).await.map(drop)
     }
 }

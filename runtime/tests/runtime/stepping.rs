@@ -62,6 +62,23 @@ async fn settling_names_the_key_that_never_comes_to_rest() -> Check {
 }
 
 #[tokio::test]
+async fn coming_to_rest_returns_the_error_of_a_key_for_as_long_as_it_fails() -> Check {
+    let world = World::new().await?;
+    let mut stepper = stepper(&world).await?;
+    world.map("calm").await?;
+    world.map("fail").await?;
+    for _ in 0..2 {
+        let error = format!("c fails on {}: as told", world.key("fail"));
+        assert_eq!(stepper.come_to_rest().await?, [error]);
+    }
+    world.delete(CONFIG_MAP, "fail").await?;
+    assert_eq!(stepper.come_to_rest().await?, [""; 0]);
+    world.map("flap").await?;
+    assert!(matches!(stepper.come_to_rest().await, Err(StepError::Restless { .. })));
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_passing_test_logs_no_error_from_the_start_of_its_server_to_the_end() -> Check {
     let logs = Logs::capture(tracing::Level::ERROR);
     let world = World::on(ControlPlane::start().await?).await?;
