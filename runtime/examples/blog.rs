@@ -20,6 +20,7 @@ use kube::{CustomResource, CustomResourceExt, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, from_value, json};
+use sha2::{Digest, Sha256};
 use watchkeep::{
     Controller, Cx, Informer, Key, Manager, Next, ObjectCx, Result,
     manifests::{Rule, Verb::*},
@@ -93,9 +94,9 @@ async fn unlist(cx: &Cx, blog: &Key) -> Result<()> {
     Ok(())
 }
 
-/// A name may be too long for a label.
+/// A name may be too long for a label. The UID would not do: a selector is immutable, and a restore changes the UID.
 fn labels(blog: &Blog) -> Value {
-    json!({"example.com/blog": blog.uid()})
+    json!({"example.com/blog": hex::encode(&Sha256::digest(blog.name_any())[..16])})
 }
 
 fn deployment_for(blog: &Blog, pages: &ConfigMap) -> serde_json::Result<Deployment> {

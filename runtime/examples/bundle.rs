@@ -29,6 +29,7 @@ use watchkeep::{
 #[serde(rename_all = "camelCase")]
 pub struct BundleSpec {
     /// The ServiceAccount whose rights apply. It is in the target cluster, in a namespace named as the Bundle's.
+    #[schemars(length(min = 1))]
     pub service_account: String,
     /// A Secret beside the Bundle, with the label example.com/kubeconfig and the key "value". Default: this cluster.
     pub kubeconfig_secret: Option<String>,

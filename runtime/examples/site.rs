@@ -14,6 +14,7 @@ use kube::{CustomResource, CustomResourceExt, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use sha2::{Digest, Sha256};
 use watchkeep::{Controller, Logging, Manager, Next, Settings, SetupError, flags, status::Status};
 
 /// A web site.
@@ -39,8 +40,8 @@ pub struct Flags {
 }
 
 fn deployment_for(site: &Site) -> serde_json::Result<Deployment> {
-    // A name may be too long for a label.
-    let labels = json!({"example.com/site": site.metadata.uid});
+    // A name may be too long for a label. The UID would not do: a selector is immutable, and a restore changes the UID.
+    let labels = json!({"example.com/site": hex::encode(&Sha256::digest(site.name_any())[..16])});
     serde_json::from_value(json!({
         "metadata": {"name": site.name_any()},
         "spec": {
