@@ -1,5 +1,7 @@
 use std::{fmt::Display, io, iter::successors, path::PathBuf, process::ExitStatus, time::Duration};
 
+use crate::ChangeFailure;
+
 /// The result of this crate's fallible operations.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -68,6 +70,9 @@ pub enum Error {
     #[error("with the cache of {resource} behind: {cause}")]
     #[non_exhaustive]
     Lag { resource: String, cause: String },
+    /// A change sweep has found a bug.
+    #[error(transparent)]
+    Change(Box<ChangeFailure>),
     /// An argument, file or answer cannot be used.
     #[error("invalid {what}")]
     #[non_exhaustive]

@@ -43,6 +43,7 @@
 //! | Break requests and watch events | [`HttpProxy`] |
 //! | Run a program and read its endpoints | [`Process`], [`free_addr`], [`http_get`], [`Metrics`] |
 //! | Crash a controller after each of its writes, or hold each of its caches behind | [`crash_sweep`], [`lag_sweep`] |
+//! | Find bugs by changing an object's spec, with no assertion to write | [`change_sweep()`] |
 //! | Wait | [`eventually`], [`consistently`], [`wait_for`] |
 //!
 //! A control plane is etcd and kube-apiserver alone ([`Binaries`] says where they come from). No
@@ -59,6 +60,7 @@
 mod access;
 mod audit;
 mod binaries;
+mod change_sweep;
 mod error;
 mod http_proxy;
 mod metrics;
@@ -77,6 +79,7 @@ mod watchdog;
 pub use access::Access;
 pub use audit::Request;
 pub use binaries::{Binaries, Progress};
+pub use change_sweep::{ChangeFailure, ChangeReport, ChangeSweep, Property, change_sweep};
 pub use error::{Error, Result};
 pub use http_proxy::{Answer, Fault, HttpProxy, Match, Rule, Seen};
 pub use metrics::Metrics;

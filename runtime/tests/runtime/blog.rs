@@ -2,7 +2,7 @@
 
 #[path = "../../examples/blog.rs"]
 #[expect(dead_code, reason = "its `main` would take over this process's logging and signals")]
-mod example;
+pub mod example;
 
 use std::time::Duration;
 

@@ -2,7 +2,7 @@
 
 #[path = "../../examples/bundle.rs"]
 #[expect(dead_code, reason = "the tests have a `main` of their own")]
-mod example;
+pub mod example;
 
 use std::time::Duration;
 

@@ -2,7 +2,7 @@
 
 #[path = "../../examples/site.rs"]
 #[expect(dead_code, reason = "its `main` would take over this process's logging and signals")]
-mod site;
+pub mod site;
 
 use clap::Parser;
 use kube::CustomResourceExt;

@@ -2,7 +2,7 @@
 
 #[path = "../../examples/fleet.rs"]
 #[expect(dead_code, reason = "its `main` would take over this process's logging and signals")]
-mod example;
+pub mod example;
 
 use std::time::Duration;
 

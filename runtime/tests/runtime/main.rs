@@ -6,6 +6,7 @@ mod apply;
 mod apply_oracle;
 mod blog;
 mod bundle;
+mod change_sweep;
 mod children;
 mod client;
 mod connection;

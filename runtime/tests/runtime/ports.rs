@@ -5,7 +5,7 @@
 mod from_client_go;
 #[path = "../../examples/from_kube_runtime.rs"]
 #[expect(dead_code, reason = "its `main` would take over this process's logging and signals")]
-mod from_kube_runtime;
+pub mod from_kube_runtime;
 
 use std::{sync::Arc, time::Duration};
 

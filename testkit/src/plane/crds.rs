@@ -24,7 +24,7 @@ use crate::{
     wait::Poll,
 };
 
-pub(super) const CRD: Kind = ("apiextensions.k8s.io/v1", "CustomResourceDefinition");
+pub(crate) const CRD: Kind = ("apiextensions.k8s.io/v1", "CustomResourceDefinition");
 const FINGERPRINT: &str = "watchkeep-testkit-fingerprint";
 
 /// Where [`ControlPlane::install_crds`] gets its definitions. Converts from YAML text, from a `&Path`

@@ -25,8 +25,8 @@ const BETWEEN_CHECKS: Duration = Duration::from_millis(200);
 /// test to [`run`](Self::run).
 pub struct Installation {
     identity: Identity,
-    namespace: String,
-    webhooks: Webhooks,
+    pub(crate) namespace: String,
+    pub(crate) webhooks: Webhooks,
 }
 
 /// A ServiceAccount, a role or a binding.
@@ -159,16 +159,15 @@ impl Installation {
 
     async fn check_rights(&self) -> Check {
         let requests = self.identity.requests().await?;
-        let rules = BTreeSet::from_iter(
-            requests.iter().filter(|request| request.lacks_right).map(rule_for),
-        );
-        crate::ensure!(
-            rules.is_empty(),
-            "the operator's roles lack: {}",
-            Vec::from_iter(rules).join("; ")
-        );
-        Ok(())
+        missing_rights(&requests).map_or(Ok(()), |missing| Err(missing.into()))
     }
+}
+
+/// A sentence that names the rules for lack of which some of these requests were refused.
+pub(crate) fn missing_rights(requests: &[Request]) -> Option<String> {
+    let refused = requests.iter().filter(|request| request.lacks_right);
+    let rules = Vec::from_iter(BTreeSet::from_iter(refused.map(rule_for)));
+    (!rules.is_empty()).then(|| format!("the operator's roles lack: {}", rules.join("; ")))
 }
 
 fn rule_for(

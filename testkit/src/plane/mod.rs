@@ -10,6 +10,7 @@ mod identity;
 mod installation;
 mod objects;
 mod rest;
+mod rollout;
 mod webhooks;
 
 use std::{
@@ -34,6 +35,12 @@ pub use self::{
     installation::Installation,
     objects::parse_yaml,
     rest::Kind,
+};
+pub(crate) use self::{
+    crds::CRD,
+    installation::missing_rights,
+    rest::{JSON, MERGE_PATCH, optional},
+    rollout::Rollout,
 };
 use crate::{Access, Binaries, Process, Result, audit, error::describe, wait::Poll};
 

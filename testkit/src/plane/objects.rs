@@ -109,25 +109,6 @@ impl ControlPlane {
         self.json(Method::PATCH, &path, Some((MERGE_PATCH, patch))).await
     }
 
-    /// Gives a Deployment the status of a rollout that has ended, as its controller would once the Pods are up.
-    pub async fn finish_rollout(&self, key: &str) -> Result<Value> {
-        const DEPLOYMENT: Kind = ("apps/v1", "Deployment");
-        let deployment = self.get(DEPLOYMENT, key).await?.unwrap_or_default();
-        let replicas = &deployment["spec"]["replicas"];
-        let status = serde_json::json!({
-            "observedGeneration": deployment["metadata"]["generation"],
-            "replicas": replicas,
-            "updatedReplicas": replicas,
-            "readyReplicas": replicas,
-            "availableReplicas": replicas,
-            "conditions": [
-                {"type": "Available", "status": "True"},
-                {"type": "Progressing", "status": "True", "reason": "NewReplicaSetAvailable"},
-            ],
-        });
-        self.patch_status(DEPLOYMENT, key, &serde_json::json!({"status": status})).await
-    }
-
     /// Asks for an object's deletion, and tells whether it existed. Finalizers may keep it for now.
     pub async fn delete(&self, kind: Kind<'_>, key: &str) -> Result<bool> {
         // Some kinds would otherwise get a finalizer that only the garbage collector removes.
@@ -141,7 +122,7 @@ impl ControlPlane {
         Ok((resource, field(object, "/metadata/namespace").unwrap_or("default")))
     }
 
-    async fn path_of(&self, object: &Value) -> Result<String> {
+    pub(crate) async fn path_of(&self, object: &Value) -> Result<String> {
         let (resource, namespace) = self.locate(object).await?;
         Ok(resource.object(Some(namespace), field(object, "/metadata/name")?))
     }

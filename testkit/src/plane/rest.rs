@@ -22,8 +22,8 @@ use crate::{Error, Reply, Result, reply::send, wait::Poll};
 /// An `apiVersion` and a `kind`, such as `("apps/v1", "Deployment")`.
 pub type Kind<'a> = (&'a str, &'a str);
 
-pub(super) const JSON: &str = "application/json";
-pub(super) const MERGE_PATCH: &str = "application/merge-patch+json";
+pub(crate) const JSON: &str = "application/json";
+pub(crate) const MERGE_PATCH: &str = "application/merge-patch+json";
 pub(super) const APPLY_PATCH: &str = "application/apply-patch+yaml";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 
@@ -79,7 +79,7 @@ impl ControlPlane {
     }
 
     /// [`call`](Self::call), with the answer decoded.
-    pub(super) async fn json<T: DeserializeOwned>(
+    pub(crate) async fn json<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &str,
@@ -94,14 +94,14 @@ impl ControlPlane {
     }
 
     /// Lists without the objects' content, which may be huge or unreadable.
-    pub(super) async fn list_metadata(&self, path: &str) -> Result<ObjectList<PartialObjectMeta>> {
+    pub(crate) async fn list_metadata(&self, path: &str) -> Result<ObjectList<PartialObjectMeta>> {
         let label = format!("GET {path}");
         let response = self.open(&Method::GET, path, METADATA_LIST, None).await?;
         decode(path, &Reply::read(&label, response).await?.success(&label)?)
     }
 
     /// Waits out any 429, which the server sends while a cache fills and which changes nothing.
-    pub(super) async fn open(
+    pub(crate) async fn open(
         &self,
         method: &Method,
         path: &str,
@@ -171,7 +171,7 @@ impl ControlPlane {
 }
 
 /// Turns a 404 into `None`.
-pub(super) fn optional<T>(result: Result<T>) -> Result<Option<T>> {
+pub(crate) fn optional<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.code() == Some(404) => Ok(None),
         other => other.map(Some),

@@ -15,8 +15,8 @@ const PROBE_LABEL: &str = "watchkeep-testkit-probe";
 /// How the API server reports the 404 with which an operator answers a probe.
 const REACHED: &str = "could not find the requested resource";
 
-pub(super) struct Webhooks {
-    plane: ControlPlane,
+pub(crate) struct Webhooks {
+    pub plane: ControlPlane,
     pub addr: SocketAddr,
     configurations: Vec<Configuration>,
     /// The names of the CRDs that have a conversion.
