@@ -140,7 +140,13 @@ impl<'a, R: Replicas> Partitions<'a, R> {
         let synced = async { tokio::join!(leases.synced(), klusterlets.synced()) };
         let _ = timeout(self.options.settle_timeout, synced).await.context("cannot list")?;
         let _watches = Box::new((leases, klusterlets, on_lease, on_status));
-        Ok(Observed { since: Timestamp::now(), history, sizes, excuses: Mutex::default(), _watches })
+        Ok(Observed {
+            since: Timestamp::now(),
+            history,
+            sizes,
+            excuses: Mutex::default(),
+            _watches,
+        })
     }
 
     async fn damage(&self) -> Result<Infallible> {
