@@ -24,9 +24,8 @@ use anyhow::Result;
 use clap::{Args, Parser};
 
 use crate::{
-    kind::{Engine, with_clusters},
+    kind::{Engine, Place, with_clusters},
     process::{Run, is_interrupted, outlive_ctrl_c, target_folder},
-    programs::Programs,
     soak::Soak,
 };
 
@@ -65,21 +64,6 @@ enum Task {
     /// Make what --offline needs ahead of its first use.
     #[command(hide = true)]
     PrepareOffline,
-}
-
-#[derive(Args)]
-struct Place {
-    /// Make the Docker engine and the node image from packages, in private namespaces. Needs root and cgroup v1
-    #[arg(long)]
-    offline: bool,
-}
-
-impl Place {
-    /// Fails before any build if the clusters could not be made.
-    fn check(&self, also_needed: &str) -> Result<Programs> {
-        let programs = Programs::find(&format!("kind kubectl prometheus {also_needed}"))?;
-        Engine::check(self.offline, &programs).map(|()| programs)
-    }
 }
 
 #[derive(Args)]
@@ -132,7 +116,7 @@ fn build_image(source: Source, tag: &str, output: Option<PathBuf>) -> Result<Str
 }
 
 fn prepare_offline() -> Result<String> {
-    let (_, node) = Engine::prepare(&Place { offline: true }.check("")?)?;
+    let (_, node) = Engine::prepare(&Place { offline: true, node_image: None }.check("")?)?;
     Ok(format!("the node's files are in {}", node.display()))
 }
 
@@ -152,7 +136,7 @@ fn test(source: &Source, place: &Place) -> Result<String> {
     // A binary that is given may be a debug build, whose size says nothing.
     let (limit_size, logs) = (source.binary.is_none(), target_folder()?.join("in-cluster"));
     outlive_ctrl_c()?;
-    with_clusters(place.offline, programs, &logs, |main, admin| {
+    with_clusters(place, programs, &logs, |main, admin| {
         scenario::run(main, admin, &binary, &generated, &example, limit_size)
     })?;
     Ok(format!("passed in {} s", began.elapsed().as_secs()))
@@ -162,8 +146,23 @@ fn soak(options: soak::Options, source: &Source, place: &Place) -> Result<String
     let programs = place.check("")?;
     let (soak, binary, began) = (Soak::build(options)?, source.binary()?, Instant::now());
     outlive_ctrl_c()?;
-    with_clusters(place.offline, programs, &soak.report, |main, admin| {
-        soak.run(main, admin, &binary)
-    })?;
+    with_clusters(place, programs, &soak.report, |main, admin| soak.run(main, admin, &binary))?;
     Ok(format!("passed in {} s", began.elapsed().as_secs()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bad_duration_is_refused_before_anything_is_built() {
+        let parse = |duration| Task::try_parse_from(["cargo", "kind", "--duration", duration]);
+        assert!(parse("1h30m").is_ok());
+        for bad in ["", "2", "0s", "two hours"] {
+            assert!(
+                parse(bad).is_err_and(|error| error.to_string().contains("--duration")),
+                "{bad}"
+            );
+        }
+    }
 }

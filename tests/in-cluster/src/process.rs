@@ -115,3 +115,20 @@ pub fn build(arguments: &str) -> Result<PathBuf> {
         _ => bail!("`cargo build {arguments}` failed"),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_clean_up_waits_for_our_end_in_a_group_that_ctrl_c_does_not_reach() -> Result<()> {
+        let file = tempfile::NamedTempFile::new()?;
+        let mut shell = Command::new("sh");
+        shell.args(["-c", r#"kill -0 -$$ && ! read -r _ && rm "$0""#]).arg(file.path());
+        let clean_up = CleanUp::start(&mut shell)?;
+        assert!(file.path().exists());
+        drop(clean_up);
+        assert!(!file.path().exists());
+        Ok(())
+    }
+}

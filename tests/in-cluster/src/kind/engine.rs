@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use clap::Args;
 
 use super::{cache, eventually, node_image};
 use crate::{
@@ -37,31 +38,48 @@ pub struct Engine {
     _clean_up: CleanUp,
 }
 
-impl Engine {
-    /// Fails at once if the engine could not be had.
-    pub fn check(offline: bool, programs: &Programs) -> Result<()> {
+/// Which engine and node image to use.
+#[derive(Args)]
+pub struct Place {
+    /// Make the Docker engine and the node image from packages, in private namespaces. Needs root and cgroup v1
+    #[arg(long)]
+    pub offline: bool,
+    /// Use this node image, as for another Kubernetes. Default: kind's own for 1.34.3
+    #[arg(long, value_name = "IMAGE", conflicts_with = "offline")]
+    pub node_image: Option<String>,
+}
+
+impl Place {
+    /// Fails before any build if the clusters could not be made.
+    pub fn check(&self, also_needed: &str) -> Result<Programs> {
         let user = fs::metadata("/proc/self").context("it needs Linux")?.uid();
-        if offline {
+        let programs = Programs::find(&format!("kind kubectl prometheus {also_needed}"))?;
+        if self.offline {
             ensure!(user == 0, "--offline needs root, to make namespaces and run containers");
             let is_v1 = Path::new("/sys/fs/cgroup/memory/tasks").exists();
             ensure!(is_v1, "--offline needs cgroup v1: use a Docker engine instead");
             Programs::find(NEEDED_OFFLINE)?;
-            return node_image::etcd().map(drop);
+            node_image::etcd()?;
+        } else {
+            let mut info = Command::new("docker");
+            let answer = info.env("PATH", programs.search_path()?).args(["ps", "--quiet"]).run();
+            answer
+                .context("found no working Docker engine: start one, or use --offline as root")?;
         }
-        let info = Command::new("docker").env("PATH", programs.search_path()?).arg("info").run();
-        info.map(drop)
-            .context("found no working Docker engine: start one, or use --offline as root")
+        Ok(programs)
     }
+}
 
+impl Engine {
     /// Returns the name of the node image too.
-    pub fn start(offline: bool, programs: Programs) -> Result<(Self, &'static str)> {
-        if !offline {
+    pub fn start(place: &Place, programs: Programs) -> Result<(Self, &str)> {
+        if !place.offline {
             let folder = shared_folder()?;
             let mut remove = Command::new("sh");
             remove.args(["-c", r#"read -r _; rm -rf "$0""#]).arg(&folder);
             return Ok((
                 Self::new(programs, folder, None, CleanUp::start(&mut remove)?)?,
-                NODE_IMAGE,
+                place.node_image.as_deref().unwrap_or(NODE_IMAGE),
             ));
         }
         let (packages, image) = Self::prepare(&programs)?;

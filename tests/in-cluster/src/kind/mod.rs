@@ -16,7 +16,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 
-pub use self::engine::Engine;
+pub use self::engine::{Engine, Place};
 use crate::{
     image,
     process::{CleanUp, Run, is_interrupted, target_folder},
@@ -37,12 +37,12 @@ pub struct Cluster<'a> {
 
 /// Creates both clusters, does `work`, and deletes them however it ends. A failure leaves their logs in `logs`.
 pub fn with_clusters(
-    offline: bool,
+    place: &Place,
     programs: Programs,
     logs: &Path,
     work: impl FnOnce(&Cluster, &Cluster) -> Result<()>,
 ) -> Result<()> {
-    let (engine, image) = Engine::start(offline, programs)?;
+    let (engine, image) = Engine::start(place, programs)?;
     let policy = engine.folder.join("audit-policy.yaml");
     fs::write(&policy, include_str!("../../kind/audit-policy.yaml"))?;
     fs::set_permissions(&policy, Permissions::from_mode(0o644))?;

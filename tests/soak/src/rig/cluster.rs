@@ -211,3 +211,17 @@ impl Rig for Cluster {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_context_that_is_not_kinds_is_refused() -> Result<()> {
+        let file = tempfile::NamedTempFile::new()?;
+        std::fs::write(&file, "current-context: production")?;
+        let refusal = connect(file.path(), false).await.err().context("it was accepted")?;
+        assert!(refusal.to_string().contains("--any-context"), "{refusal}");
+        Ok(())
+    }
+}
