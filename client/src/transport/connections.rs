@@ -35,14 +35,13 @@ pub(super) fn open(
     if let Some(proxy) = &proxy {
         tracing::info!(server = config.cluster_url.host(), %proxy, "connecting through a proxy");
     }
-    let connector = Connector { tls, proxy, offer_http2: true, timeout: silence.mul_f64(0.4) };
+    let connector = Connector { tls, proxy, for_upgrades: false, timeout: silence.mul_f64(0.4) };
 
     // An idle HTTP/1.1 connection is not pinged, so calls keep none for long.
     let briefly = Some(silence.mul_f64(0.6));
     let watches = pool(connector.clone(), silence, None);
     let calls = pool(connector.clone(), silence, briefly);
-    // HTTP/2 has no `Upgrade`, which exec, attach and portforward need.
-    let upgrades = pool(Connector { offer_http2: false, ..connector }, silence, briefly);
+    let upgrades = pool(Connector { for_upgrades: true, ..connector }, silence, briefly);
     let send = move |request: Request| {
         let pool = if request.headers().contains_key(UPGRADE) {
             &upgrades

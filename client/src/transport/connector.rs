@@ -66,7 +66,8 @@ impl Tls {
 pub(super) struct Connector {
     pub tls: Tls,
     pub proxy: Option<Arc<Proxy>>,
-    pub offer_http2: bool,
+    /// Whether its connections are to be upgraded, as for exec. HTTP/2 cannot do that.
+    pub for_upgrades: bool,
     /// The caller's deadline, within which every address gets its turn.
     pub timeout: Duration,
 }
@@ -103,13 +104,14 @@ impl Connector {
     }
 
     async fn connect_to(&self, address: SocketAddr, server: Uri) -> Result<Stream, BoxError> {
+        let tcp = tcp(address, self.for_upgrades);
         let hop = match &self.proxy {
-            Some(proxy) => self.tunnel(proxy, tcp(address), server.clone()).await?,
-            None => MaybeHttpsStream::Http(dial(tcp(address), server.clone()).await?),
+            Some(proxy) => self.tunnel(proxy, tcp, server.clone()).await?,
+            None => MaybeHttpsStream::Http(dial(tcp, server.clone()).await?),
         };
         let mut hop = Some(hop);
         let connected = service_fn(move |_: Uri| ready(hop.take().ok_or("the stream is taken")));
-        dial(self.tls.over(connected, self.offer_http2), server).await
+        dial(self.tls.over(connected, !self.for_upgrades), server).await
     }
 
     /// A stream to `server`, whose name the proxy resolves. `tcp` leads to the proxy.
@@ -145,14 +147,22 @@ where
     connector.oneshot(url).map(|result| result.map_err(Into::into)).boxed()
 }
 
-fn tcp(address: SocketAddr) -> Tcp {
+fn tcp(address: SocketAddr, for_upgrades: bool) -> Tcp {
     let resolved = service_fn(move |_: Name| ready(Ok::<_, Infallible>(once(address))));
     let mut tcp = HttpConnector::new_with_resolver(resolved);
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_keepalive(Some(TCP_KEEPALIVE));
     tcp.set_keepalive_interval(Some(TCP_KEEPALIVE));
-    Tcp::new(tcp.map_err(BoxError::from))
+    Tcp::new(tcp.map_err(BoxError::from).map_result(move |stream| {
+        // Else the kernel goes on sending a write that we have given up on, and it can land after later ones.
+        // The last bytes of a tunnel are still wanted.
+        let stream: TokioIo<TcpStream> = stream?;
+        if !for_upgrades {
+            stream.inner().set_zero_linger()?;
+        }
+        Ok::<_, BoxError>(stream)
+    }))
 }
 
 /// Starts each attempt when an earlier one fails or is slow, and all within the first half of `deadline`.
@@ -183,7 +193,7 @@ async fn first_success<T>(
 mod tests {
     use kube::client::ConfigExt;
     use tokio::{
-        io::AsyncReadExt,
+        io::{AsyncReadExt, AsyncWriteExt},
         net::{TcpListener, TcpSocket},
         time::{Instant, sleep},
     };
@@ -242,12 +252,32 @@ mod tests {
         let mut config = kube::Config::new(Uri::from_static("https://localhost"));
         config.root_cert = Some(Vec::new());
         let tls = Tls { config: config.rustls_client_config()?, server_name: None };
-        let connector = Connector { tls, proxy: None, offer_http2: true, timeout: DEADLINE };
+        let connector = Connector { tls, proxy: None, for_upgrades: false, timeout: DEADLINE };
         let first_byte = async { last.accept().await?.0.read_u8().await };
         const TLS_HANDSHAKE: u8 = 22;
         tokio::select! {
             ended = connector.connect_to_any(addresses, &config.cluster_url) => panic!("{:?}", ended.err()),
             byte = timeout(DEADLINE, first_byte) => assert_eq!(byte??, TLS_HANDSHAKE),
+        }
+        Ok(())
+    }
+
+    #[tokio::test]
+    async fn what_a_dropped_connection_has_not_sent_never_arrives_unless_it_is_a_tunnel()
+    -> Result<(), BoxError> {
+        for for_upgrades in [false, true] {
+            let socket = TcpSocket::new_v4()?;
+            socket.set_recv_buffer_size(1024)?;
+            socket.bind(([127, 0, 0, 1], 0).into())?;
+            let (address, server) = (socket.local_addr()?, socket.listen(1)?);
+            let url = format!("http://{address}").parse()?;
+            let mut client = dial(tcp(address, for_upgrades), url).await?.into_inner();
+            let mut accepted = server.accept().await?.0;
+            let written = client.write(&[0; 32 << 10]).await?;
+            drop(client);
+            let mut received = Vec::new();
+            let _ = timeout(DEADLINE, accepted.read_to_end(&mut received)).await?;
+            assert_eq!(received.len() == written, for_upgrades, "{written} bytes");
         }
         Ok(())
     }

@@ -28,6 +28,7 @@ use crate::{Check, Error, Installation, Result, error::BoxError};
 const DEFAULT_STEPS: usize = 100;
 
 type StatusOf<'a> = Box<dyn Fn(&Value) -> Value + 'a>;
+type IsReady<'a> = Box<dyn Fn(&Value) -> Option<bool> + 'a>;
 
 /// Finds bugs in an operator by changing one object, with no assertion to write.
 ///
@@ -90,7 +91,7 @@ pub struct ChangeSweep<'a> {
     skipped: Vec<Property>,
     statuses: BTreeMap<String, StatusOf<'a>>,
     /// `None` for an object that does not say.
-    is_ready: Box<dyn Fn(&Value) -> Option<bool> + 'a>,
+    is_ready: IsReady<'a>,
     seed: u64,
     steps: usize,
     replay: Option<String>,

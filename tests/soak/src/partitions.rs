@@ -197,7 +197,10 @@ impl<'a, R: Replicas> Partitions<'a, R> {
                 let hold = self.replicas.hold_back(&names[usual - 1], "deployments");
                 let rises = || observed.sizes.lock().rises;
                 let enough = rises() + 2 * (KEYS / GROWING) as u64;
-                let ahead = async || Ok(ensure!(rises() > enough));
+                let ahead = async || {
+                    ensure!(rises() > enough);
+                    Ok(())
+                };
                 self.until("the others get ahead", ahead).await?;
                 self.replicas.signal(chosen, Signal::Term).await?;
                 self.settle().await?;
@@ -248,7 +251,8 @@ impl<'a, R: Replicas> Partitions<'a, R> {
             let writes = audit.of_partitions.iter().flatten().filter(|write| is_repair(write));
             let recent = writes.filter(|write| write.code == Some(200) && write.received > since);
             let waiting = KEYS - HashSet::<_>::from_iter(recent.map(|write| &write.name)).len();
-            Ok(ensure!(waiting == 0, "{waiting} keys are not served"))
+            ensure!(waiting == 0, "{waiting} keys are not served");
+            Ok(())
         };
         self.until("each key is repaired", served).await
     }
@@ -256,12 +260,16 @@ impl<'a, R: Replicas> Partitions<'a, R> {
     async fn judge(&self, observed: &Observed) -> Result<()> {
         let repaired = async || {
             let all = self.api.list(&KLUSTERLET.path("")).await?;
-            Ok(ensure!(all.iter().all(|one| one["status"]["conditions"].is_array())))
+            ensure!(all.iter().all(|one| one["status"]["conditions"].is_array()));
+            Ok(())
         };
         self.until("the last damage is repaired", repaired).await?;
         let requests = self.record.audit.lock().await.of_partitions.take().unwrap_or_default();
         let end = Timestamp::now();
-        let caught_up = async || Ok(ensure!(observed.history.lock().latest > end));
+        let caught_up = async || {
+            ensure!(observed.history.lock().latest > end);
+            Ok(())
+        };
         self.until("a Lease is renewed", caught_up).await?;
 
         if let Some(refused) = requests.iter().find(|request| request.lacks_right) {

@@ -105,7 +105,8 @@ impl<'a, R: Rig> Run<'a, R> {
             }
         }
         let judged = async |run: &mut Self| {
-            Ok(ensure!(run.record.audit.lock().await.unjudged.is_empty(), "the Lease is not seen"))
+            ensure!(run.record.audit.lock().await.unjudged.is_empty(), "the Lease is not seen");
+            Ok(())
         };
         self.until("the last writes were not judged", judged).await?;
         supervise(self.rig, self.record).await?;
