@@ -112,8 +112,12 @@ async fn with_a_users_own_client_a_silent_watch_is_not_replaced_by_silent_idle_c
 
 async fn silent_list(protocol: Protocol) -> Check {
     let (world, link, manager) = linked(protocol).await?;
-    let large = json!({"data": {"text": "x".repeat(50_000)}});
-    let maps = (0..10).map(|n| world.manifest(CONFIG_MAP, &format!("m{n}"), large.clone()));
+    // Random, so that the list is still large once it is compressed.
+    let mut random = fastrand::Rng::with_seed(1);
+    let maps = (0..10).map(|n| {
+        let text = String::from_iter((0..50_000).map(|_| random.alphanumeric()));
+        world.manifest(CONFIG_MAP, &format!("m{n}"), json!({"data": {"text": text}}))
+    });
     world.plane.create_all(maps).await?;
 
     link.silence_after(200_000, NewConnections::Work);
