@@ -14,7 +14,7 @@ mod yaml;
 #[cfg(feature = "webhooks")]
 pub(crate) use self::yaml::without_nulls;
 pub(crate) use self::{
-    names::{NAME_LABEL, Names},
+    names::{CA_SECRET_SUFFIX, NAME_LABEL, Names},
     yaml::to_yaml,
 };
 pub use self::{

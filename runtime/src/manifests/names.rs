@@ -6,6 +6,7 @@ use super::yaml::without_nulls;
 use crate::SetupError;
 
 pub(crate) const NAME_LABEL: &str = "app.kubernetes.io/name";
+pub(crate) const CA_SECRET_SUFFIX: &str = "-webhooks-ca";
 
 /// A program in a namespace.
 #[derive(Clone, PartialEq)]
@@ -27,6 +28,11 @@ impl Names {
     /// For objects outside the namespace. A namespace has no dot, so two installs never share such a name.
     pub fn qualified(&self) -> String {
         format!("{}.{}", self.name, self.namespace)
+    }
+
+    /// The Secret of the webhooks' certificate authority.
+    pub fn ca_secret(&self) -> String {
+        format!("{}{CA_SECRET_SUFFIX}", self.name)
     }
 
     /// A Service's name is the strictest of all.

@@ -17,7 +17,7 @@ use crate::{
     Cluster, Result,
     caches::list_uncached,
     crd::{self, Crd},
-    manifests::{NAME_LABEL, Names, Role},
+    manifests::{CA_SECRET_SUFFIX, NAME_LABEL, Names, Role},
 };
 
 /// What a release prints.
@@ -91,9 +91,7 @@ impl Installed<'_> {
         }
 
         let printed = |resource: &str, name: &str| match resource {
-            "secrets" if name.ends_with("-webhooks-ca") => {
-                format!("{}-webhooks-ca", release.names.name)
-            }
+            "secrets" if name.ends_with(CA_SECRET_SUFFIX) => release.names.ca_secret(),
             _ if resource.ends_with("webhookconfigurations") && self.is_own(name) => {
                 release.names.qualified()
             }

@@ -37,7 +37,7 @@ pub(super) fn service(names: &Names) -> Key {
 }
 
 pub(super) fn secret(names: &Names) -> Key {
-    Key::new(&names.namespace, &format!("{}-webhooks-ca", names.name))
+    Key::new(&names.namespace, &names.ca_secret())
 }
 
 /// A ServiceAccount's name as a user.
