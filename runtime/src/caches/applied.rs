@@ -23,16 +23,23 @@ impl Applied {
     }
 
     /// The object and its applies, if it is in the current cache of an informer of `K` that has no transform.
+    ///
+    /// It is `None` if another cache has another version. That one's event may be what has triggered the sync.
     pub fn cached<K: Object>(
         factory: &Factory,
         kind: &Kind,
         key: &Key,
     ) -> Option<(Arc<K>, Option<Arc<Self>>)> {
-        factory.of_kind(kind).iter().find_map(|informer| {
+        let informers = factory.of_kind(kind);
+        let cached = informers.iter().find_map(|informer| {
             let is_whole = informer.kind() == kind && !informer.has_transform();
-            let cached = (is_whole && informer.is_current(key.namespace()))
-                .then(|| informer.get::<K>(key))??;
-            Some((cached.object, cached.attachment.and_then(|applied| applied.downcast().ok())))
-        })
+            (is_whole && informer.is_current(key.namespace())).then(|| informer.get::<K>(key))?
+        })?;
+        let version = cached.object.meta().resource_version.as_deref()?;
+        let mut caches = informers.iter().filter_map(|informer| informer.watched(key.namespace()));
+        if caches.any(|cache| cache.holds(key, |other| other.resource_version() != version)) {
+            return None;
+        }
+        Some((cached.object, cached.attachment.and_then(|applied| applied.downcast().ok())))
     }
 }

@@ -3,11 +3,11 @@
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{from_value, json};
 use watchkeep::{Controller, Informer, Manager, Next, NotOwned, Settings, Stepper};
-use watchkeep_testkit::{Check, Match, ensure, ensure_eq};
+use watchkeep_testkit::{Check, Fault, Match, ensure, ensure_eq, eventually};
 
 use crate::{
     deleting::names,
-    support::{CONFIG_MAP, GADGET, Gadget, World},
+    support::{CONFIG_MAP, GADGET, Gadget, Running, World},
 };
 
 const FINALIZER: &str = "example.com/maps";
@@ -118,5 +118,32 @@ async fn a_clean_up_removes_a_child_that_has_lost_the_label() -> Check {
     world.delete(GADGET, "g").await?;
     stepper.settle().await?;
     ensure!(names(&world, CONFIG_MAP).await?.is_empty() && names(&world, GADGET).await?.is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_edit_of_a_child_is_undone_while_another_cache_of_its_kind_lags() -> Check {
+    let world = World::new().await?;
+    let manager = world.manager().await?;
+    let lagging = manager.informers().of::<ConfigMap>().matching(world.here().name("a")).start();
+    let controller = Controller::named("gadgets")
+        .reconciles(&world.informer::<Gadget>(&manager))
+        .owns(&manager.children::<ConfigMap>())
+        .sync_object(async |gadget, cx| {
+            let map = json!({"metadata": {"name": "a"}, "data": {"a": "ours"}});
+            cx.children_of(&gadget).apply(&from_value::<ConfigMap>(map)?).await?;
+            Ok(Next::Done)
+        });
+    let _running = Running::with(manager, controller);
+    world.create(GADGET, "g", spec(0, &[])).await?;
+    eventually("it is cached", async || Ok(lagging.get(&world.key("a"))?.ok_or("not yet")?)).await;
+
+    world.proxy.add(Match::any().param("fieldSelector"), Fault::HoldEvents);
+    world.patch(CONFIG_MAP, "a", json!({"data": {"a": "theirs"}})).await?;
+    eventually("the edit is undone", async || {
+        ensure_eq!(world.get(CONFIG_MAP, "a").await?["data"]["a"], "ours");
+        Ok(())
+    })
+    .await;
     Ok(())
 }

@@ -82,7 +82,8 @@ impl<D: Clone> Cx<D> {
     /// scaled, which keeps its value for an autoscaler to change.
     ///
     /// It looks in an informer of `K` that has no transform, and asks the server if no informer would hold the
-    /// object. It keeps a digest of the manifest in an annotation, `watchkeep/applied-*`, one for each field manager.
+    /// object, or two disagree. It keeps a digest of the manifest in an annotation, `watchkeep/applied-*`, one for each
+    /// field manager.
     /// A Secret's digest leaves out its values, and its `stringData` is sent as `data`.
     pub async fn apply_if_changed<K: Writable + Addressable<D>>(
         &self,
