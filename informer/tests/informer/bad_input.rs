@@ -15,9 +15,13 @@ fn answer(code: u16, content_type: &str, body: &str) -> Answer {
 }
 
 /// Breaks these requests with each fault in turn, and expects its complaint.
-async fn survives(requests: Match, faults: Vec<(Fault, &str)>) -> Outcome {
+async fn survives(
+    start: impl AsyncFn() -> Outcome<Rig>,
+    requests: Match,
+    faults: Vec<(Fault, &str)>,
+) -> Outcome {
     for (fault, complaint) in faults {
-        let rig = Rig::shared().await?;
+        let rig = start().await?;
         rig.fill(2).await?;
         let widgets = synced(rig.widgets().start()).await;
         let rule = rig.http.add(requests.clone(), fault);
@@ -56,7 +60,7 @@ async fn a_bad_list_costs_no_object_and_the_informer_recovers() -> Outcome {
     ];
     let mut faults = Vec::from(answers.map(|(answer, says)| (Fault::Answer(answer), says)));
     faults.push((Fault::Truncate(700), "the list is truncated"));
-    survives(Match::any().reads(), faults).await
+    survives(Rig::paged, Match::any().reads(), faults).await
 }
 
 #[tokio::test]
@@ -71,7 +75,7 @@ async fn a_bad_watch_costs_no_object_and_the_informer_recovers() -> Outcome {
         (json(r#"{"type":"ADDED","object":""#).endless(), OVER_THE_DEFAULT),
     ];
     let faults = answers.map(|(answer, says)| (Fault::Answer(answer), says));
-    survives(Match::any().watches(), faults.into()).await
+    survives(Rig::shared, Match::any().watches(), faults.into()).await
 }
 
 #[tokio::test]
@@ -86,6 +90,7 @@ async fn an_object_over_the_size_limit_is_unreadable_and_stops_nothing_else() ->
     };
     create("listed").await?;
     let widgets = synced(rig.widgets().start()).await;
+    rig.http.clear_seen();
     create("watched").await?;
     rig.put("plain", 1).await?;
     eventually("the next object arrives", async || {
@@ -102,7 +107,7 @@ async fn an_object_over_the_size_limit_is_unreadable_and_stops_nothing_else() ->
     rig.delete("listed").await?;
     rig.plane.patch(WIDGET, &rig.key("watched").to_string(), &json!({"filler": null})).await?;
     rig.cache_equals_the_server(&widgets).await;
-    assert_eq!(rig.lists().len(), 1);
+    assert_eq!(rig.list_requests(), 0);
     Ok(())
 }
 
@@ -119,6 +124,7 @@ async fn an_object_that_is_too_deep_is_unreadable_and_stops_nothing_else() -> Ou
     create("listed").await?;
     let builder = rig.informers.dynamic(&ApiResource::erase::<Widget>(&()));
     let widgets = synced(builder.matching(rig.query()).start()).await;
+    rig.http.clear_seen();
     create("watched").await?;
     rig.put("plain", 1).await?;
     eventually("the next object arrives", async || {
@@ -130,6 +136,6 @@ async fn an_object_that_is_too_deep_is_unreadable_and_stops_nothing_else() -> Ou
         let Err(CacheError::Unreadable(object)) = widgets.get(&rig.key(name)) else { panic!() };
         assert!(object.problem().ends_with("nested too deeply"), "{object}");
     }
-    assert_eq!((rig.lists().len(), rig.watches().len()), (1, 1));
+    assert_eq!((rig.lists().len(), rig.watches().len()), (0, 0));
     Ok(())
 }

@@ -16,7 +16,7 @@ use crate::support::*;
 
 #[tokio::test]
 async fn a_stuck_watch_is_passed_by_a_list_of_one_object_and_a_short_watch() -> Outcome {
-    let rig = Rig::shared().await?;
+    let rig = Rig::paged().await?;
     rig.fill(3).await?;
     rig.http.add(Match::any().watches().times(1), Fault::Stall(0));
     let widgets = synced(rig.widgets().start()).await;
@@ -38,7 +38,7 @@ async fn a_stuck_watch_is_passed_by_a_list_of_one_object_and_a_short_watch() -> 
 
 #[tokio::test]
 async fn a_cache_that_only_triggers_is_not_asked_to_catch_up() -> Outcome {
-    let rig = Rig::shared().await?;
+    let rig = Rig::paged().await?;
     let _widgets = synced(rig.widgets().triggers_only().start()).await;
     Factory::of(&rig.informers).catch_up().await;
     assert_eq!((rig.version_checks().len(), rig.watches().len()), (0, 1));

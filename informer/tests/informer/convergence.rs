@@ -57,7 +57,7 @@ async fn the_cache_equals_a_live_list_after_churn_a_cut_and_a_real_410() -> Outc
 async fn real_bookmarks_move_the_resume_point_and_the_cache_still_survives_a_410() -> Outcome {
     // Short watches, as the server sends a bookmark just before each ends.
     let rig = Rig::leased(&WITH_BOOKMARKS).await?;
-    let rig = rig.with(|options| options.silence_timeout = std::time::Duration::from_secs(7))?;
+    let rig = rig.without_pings(std::time::Duration::from_secs(7))?;
     let widgets = synced(rig.widgets().start()).await;
     let metadata = json!({"namespace": rig.namespace, "name": "other-kind"});
     let other = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata});

@@ -53,7 +53,7 @@ where
 #[tokio::test]
 async fn live_objects_of_built_in_kinds_equal_their_json() -> Outcome {
     for pool in POOLS {
-        let rig = Rig::transparent(pool).await?;
+        let rig = Rig::shared_in(pool).await?;
         rig.plane.apply_yaml(&OBJECTS.replace("NAMESPACE", &rig.namespace)).await?;
         macro_rules! each {
             ($query:expr; $($kind:ty)*) => {$(equals_its_json::<$kind>(&rig, $query).await?;)*};
@@ -77,7 +77,7 @@ async fn live_objects_of_built_in_kinds_equal_their_json() -> Outcome {
 #[tokio::test]
 async fn metadata_is_protobuf_and_custom_resources_and_dynamic_objects_are_json() -> Outcome {
     for pool in POOLS {
-        let mut rig = Rig::transparent(pool).await?;
+        let mut rig = Rig::shared_in(pool).await?;
         let stored = rig.put("a", 1).await?;
         let metadata = rig.informers.of::<PartialObjectMeta<Widget>>().matching(rig.query());
         let metadata = synced(metadata.with_managed_fields().start()).await;
@@ -90,7 +90,7 @@ async fn metadata_is_protobuf_and_custom_resources_and_dynamic_objects_are_json(
             synced(rig.widgets().start()).await,
             synced(dynamic.matching(rig.query()).start()).await,
         );
-        rig.connect(|options| options.protobuf = false)?;
+        rig = rig.with(|options| options.protobuf = false)?;
         let _forced =
             synced(rig.informers.of::<core::Secret>().matching(rig.query()).start()).await;
         assert_eq!((rig.metric("watches"), rig.metric("protobuf_watches")), (4.0, 1.0));
@@ -136,7 +136,7 @@ impl k8s_openapi::Metadata for Switch {
 async fn in_protobuf_a_bad_secret_stops_nothing_and_is_not_logged_and_a_relist_decodes_nothing()
 -> Outcome {
     for pool in POOLS {
-        let rig = Rig::transparent(pool).await?;
+        let rig = Rig::shared_in(pool).await?;
         let put = async |name: &str, state: &str| {
             let metadata = json!({"namespace": rig.namespace, "name": name});
             let data = json!({"password": "hunter2"});
@@ -180,7 +180,7 @@ async fn in_protobuf_a_bad_secret_stops_nothing_and_is_not_logged_and_a_relist_d
 #[tokio::test]
 async fn a_refusal_in_protobuf_keeps_its_message_and_a_damaged_event_leads_to_a_relist() -> Outcome
 {
-    let rig = Rig::transparent(&POOL).await?;
+    let rig = Rig::shared().await?;
     let config_maps = || rig.informers.of::<core::ConfigMap>().matching(rig.query());
     let refused = config_maps().matching(Query::all().field("unheard.of", "1")).start();
     let error = failure(&refused).await;
@@ -197,8 +197,7 @@ async fn a_refusal_in_protobuf_keeps_its_message_and_a_damaged_event_leads_to_a_
 
 /// 600 kB that compress well, where the server compresses from 128 kB.
 async fn with_large_config_maps() -> Outcome<Rig> {
-    let mut rig = Rig::transparent(&POOL).await?;
-    rig.connect(|options| options.streaming_lists = false)?;
+    let rig = Rig::shared().await?.with(|options| options.streaming_lists = false)?;
     let config_map = |n| {
         let (metadata, data) =
             (json!({"namespace": rig.namespace, "name": format!("c{n}")}), "x".repeat(200_000));
@@ -214,7 +213,7 @@ async fn a_list_comes_compressed_unless_the_kubeconfig_forbids_it() -> Outcome {
     // Only a compressed list gets through.
     rig.http.add(Match::any().reads(), Fault::Truncate(20_000));
     for protobuf in [true, false] {
-        rig.connect(|options| options.protobuf = protobuf)?;
+        rig = rig.with(|options| options.protobuf = protobuf)?;
         let all = synced(rig.informers.of::<core::ConfigMap>().matching(rig.query()).start()).await;
         let sizes = all.list().complete()?.into_iter().map(|c| c.data.as_ref().unwrap()["x"].len());
         assert_eq!(Vec::from_iter(sizes), [200_000; 3]);
@@ -238,7 +237,8 @@ async fn a_list_comes_compressed_unless_the_kubeconfig_forbids_it() -> Outcome {
 async fn the_size_limit_applies_to_what_a_list_expands_to() -> Outcome {
     let mut rig = with_large_config_maps().await?;
     for (protobuf, watched) in [(true, "d0"), (false, "d1")] {
-        rig.connect(|options| (options.protobuf, options.max_object_size) = (protobuf, 100_000))?;
+        rig =
+            rig.with(|options| (options.protobuf, options.max_object_size) = (protobuf, 100_000))?;
         let all = synced(rig.informers.of::<core::ConfigMap>().matching(rig.query()).start()).await;
         let (metadata, data) = (
             json!({"namespace": rig.namespace, "name": watched}),
@@ -262,8 +262,7 @@ async fn the_size_limit_applies_to_what_a_list_expands_to() -> Outcome {
 
 #[tokio::test]
 async fn a_server_may_answer_in_json_when_asked_for_protobuf() -> Outcome {
-    let mut rig = Rig::transparent(&POOL).await?;
-    rig.connect(|options| options.streaming_lists = false)?;
+    let rig = Rig::shared().await?.with(|options| options.streaming_lists = false)?;
     let item = json!({"metadata": {"namespace": rig.namespace, "name": "a"}});
     let list = json!({"metadata": {"resourceVersion": "1"}, "items": [item]}).to_string();
     rig.http.add(Match::any().reads(), Fault::Answer(Answer::raw(200, "application/json", list)));

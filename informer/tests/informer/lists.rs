@@ -7,7 +7,7 @@ use crate::support::*;
 
 #[tokio::test]
 async fn a_list_comes_in_pages_and_asks_for_no_version() -> Outcome {
-    let rig = Rig::shared().await?.with(|options| options.page_size = 4)?;
+    let rig = Rig::paged().await?.with(|options| options.page_size = 4)?;
     rig.fill(10).await?;
     let widgets = synced(rig.widgets().start()).await;
     assert_eq!(widgets.list().complete()?.len(), 10);
@@ -21,7 +21,7 @@ async fn a_list_comes_in_pages_and_asks_for_no_version() -> Outcome {
 
 #[tokio::test]
 async fn nothing_shows_before_the_last_page_and_no_write_between_pages_is_missed() -> Outcome {
-    let rig = Rig::shared().await?.with(|options| options.page_size = 2)?;
+    let rig = Rig::paged().await?.with(|options| options.page_size = 2)?;
     rig.fill(3).await?;
     let second_page = rig.http.add(Match::any().param("continue"), Fault::Hang);
     let widgets = rig.widgets().start();
@@ -41,7 +41,7 @@ async fn nothing_shows_before_the_last_page_and_no_write_between_pages_is_missed
 
 #[tokio::test]
 async fn an_expired_continue_token_is_followed_by_one_unpaged_list() -> Outcome {
-    let rig = Rig::shared().await?.with(|options| options.page_size = 2)?;
+    let rig = Rig::paged().await?.with(|options| options.page_size = 2)?;
     rig.fill(3).await?;
     rig.http.add(Match::any().param("continue"), Fault::Answer(Answer::status(410)));
     let widgets = rig.widgets().start();
@@ -57,7 +57,7 @@ async fn an_expired_continue_token_is_followed_by_one_unpaged_list() -> Outcome 
 
 #[tokio::test]
 async fn a_relist_keeps_unchanged_objects_undecoded_and_shows_them_as_resyncs() -> Outcome {
-    let rig = Rig::shared().await?.with(|options| options.page_size = 2)?;
+    let rig = Rig::paged().await?.with(|options| options.page_size = 2)?;
     rig.fill(3).await?;
     let census = Census::default();
     let widgets = synced(rig.widgets().transform(census.transform()).start()).await;
@@ -92,7 +92,7 @@ async fn managed_fields_are_skipped_unless_asked_for() -> Outcome {
 
 #[tokio::test]
 async fn a_later_page_that_meets_a_429_is_asked_for_again() -> Outcome {
-    let rig = Rig::shared().await?.with(|options| options.page_size = 2)?;
+    let rig = Rig::paged().await?.with(|options| options.page_size = 2)?;
     rig.fill(3).await?;
     let busy = Fault::Answer(Answer::status(429).retry_after(1));
     rig.http.add(Match::any().param("continue").times(1), busy);

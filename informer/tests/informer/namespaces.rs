@@ -38,12 +38,13 @@ async fn a_forbidden_namespace_holds_back_no_other_and_joins_when_granted() -> O
     events.hears(&["listed c 1"]).await;
     healthy(&widgets).await;
 
+    rig.http.clear_seen();
     widgets.relist_in(&b);
     events.hears(&["resynced b 1"]).await;
     rig.plane.apply(&widget(&a, "a", 2)).await?;
     events.hears(&["updated a 1 2"]).await;
     assert_eq!(widgets.list().complete()?.len(), 3);
-    assert_eq!(rig.http.seen(Match::path(format!("/{a}/")).reads()).len(), 1);
+    assert_eq!(rig.http.seen(Match::path(format!("/{a}/"))).len(), 0);
     Ok(())
 }
 
@@ -57,13 +58,15 @@ async fn namespaces_come_and_go_behind_one_view() -> Outcome {
     widgets.set_namespaces([&a, &b]);
     events.hears(&["listed b 1"]).await;
     rig.watching(2).await;
+    assert_eq!(rig.metric("relists_total"), 0.0);
+    rig.http.clear_seen();
 
     widgets.set_namespaces([&b]);
     events.hears(&["tombstone a 1"]).await;
     assert!(widgets.get(&Key::new(&a, "a"))?.is_none());
     assert_eq!(names(by_size.get(&1).complete()?), ["b"]);
     rig.watching(1).await;
-    assert_eq!(rig.lists().len(), 2);
+    assert_eq!(rig.list_requests(), 0);
 
     widgets.set_namespaces([""; 0]);
     assert!(widgets.has_synced() && widgets.list().complete()?.is_empty());
@@ -91,6 +94,6 @@ async fn a_name_that_cannot_be_a_namespace_fails_with_no_request() -> Outcome {
         let error = failure(&rig.widgets().start_in([name])).await;
         assert_eq!(error.to_string(), format!("{name:?} is not a valid name"));
     }
-    assert!(rig.lists().is_empty());
+    assert!(rig.http.seen(Match::any()).is_empty());
     Ok(())
 }

@@ -138,7 +138,7 @@ async fn greater_and_less_select_as_the_server_does() -> Outcome {
 async fn a_metadata_informer_takes_whole_objects_from_a_server_without_that_view() -> Outcome {
     use watchkeep_testkit::{Answer, Fault, Match};
 
-    let rig = Rig::shared().await?;
+    let rig = Rig::paged().await?;
     let stored = rig.plane.create(&config_map(&rig, "listed")).await?;
     let version = json!({"resourceVersion": stored["metadata"]["resourceVersion"]});
     let list = json!({"kind": "ConfigMapList", "metadata": version, "items": [stored]});

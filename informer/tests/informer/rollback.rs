@@ -65,6 +65,7 @@ async fn a_plain_reconnect_costs_a_list_of_one_object_and_no_relist() -> Outcome
     rig.fill(3).await?;
     rig.put("newest", 1).await?;
     let widgets = synced(rig.widgets().start()).await;
+    rig.http.clear_seen();
     rig.tcp.cut();
     let check = eventually("the version is checked", async || {
         let check = rig.version_checks().pop().ok_or("not yet")?;
@@ -75,6 +76,6 @@ async fn a_plain_reconnect_costs_a_list_of_one_object_and_no_relist() -> Outcome
     assert_eq!(check.param("fieldSelector"), Some("metadata.name=newest"));
     rig.put("later", 1).await?;
     rig.cache_equals_the_server(&widgets).await;
-    assert_eq!((rig.lists().len(), rig.metric("rollbacks_total")), (1, 0.0));
+    assert_eq!((rig.list_requests(), rig.metric("rollbacks_total")), (0, 0.0));
     Ok(())
 }

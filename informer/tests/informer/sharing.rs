@@ -7,7 +7,7 @@ use crate::support::*;
 
 #[tokio::test]
 async fn two_subscribers_share_one_list_one_watch_and_one_copy() -> Outcome {
-    let rig = Rig::shared().await?;
+    let rig = Rig::paged().await?;
     let one = synced(rig.widgets().start()).await;
     let two = rig.informers.clone().of::<Widget>().matching(rig.query()).compact().start();
     let (first, second) = (Recorder::new(&one), Recorder::new(&two));

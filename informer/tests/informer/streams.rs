@@ -23,7 +23,7 @@ fn streams_and_lists(rig: &Rig) -> (usize, usize) {
 
 #[tokio::test]
 async fn one_request_is_both_the_list_and_the_watch() -> Outcome {
-    let rig = Rig::transparent(&STREAMING).await?;
+    let rig = Rig::shared_in(&STREAMING).await?;
     rig.fill(3).await?;
     let widgets = rig.widgets().start();
     let events = Recorder::new(&widgets);
@@ -39,8 +39,8 @@ async fn one_request_is_both_the_list_and_the_watch() -> Outcome {
 
 #[tokio::test]
 async fn on_a_connection_without_pings_a_short_watch_follows_the_stream() -> Outcome {
-    let rig = Rig::transparent(&STREAMING).await?;
-    let rig = rig.with(|options| options.silence_timeout = std::time::Duration::from_secs(25))?;
+    let rig = Rig::shared_in(&STREAMING).await?;
+    let rig = rig.without_pings(std::time::Duration::from_secs(25))?;
     rig.fill(3).await?;
     let widgets = synced(rig.widgets().start()).await;
     let watch = rig.watch_request(1).await;
@@ -53,7 +53,7 @@ async fn on_a_connection_without_pings_a_short_watch_follows_the_stream() -> Out
 
 #[tokio::test]
 async fn a_relist_is_streamed_and_decodes_only_what_changed() -> Outcome {
-    let rig = Rig::transparent(&STREAMING).await?;
+    let rig = Rig::shared_in(&STREAMING).await?;
     rig.fill(3).await?;
     let census = Census::default();
     let widgets = synced(rig.widgets().transform(census.transform()).start()).await;
@@ -74,7 +74,7 @@ async fn a_relist_is_streamed_and_decodes_only_what_changed() -> Outcome {
 #[tokio::test]
 async fn nothing_shows_of_a_stream_that_never_reaches_its_bookmark_and_pages_take_over() -> Outcome
 {
-    let rig = Rig::transparent(&STREAMING).await?;
+    let rig = Rig::shared_in(&STREAMING).await?;
     rig.fill(3).await?;
     // About two of the objects.
     rig.http.add(streams(), Fault::Stall(1200));
@@ -96,7 +96,7 @@ async fn nothing_shows_of_a_stream_that_never_reaches_its_bookmark_and_pages_tak
 
 #[tokio::test]
 async fn a_stream_that_is_cut_deletes_nothing_and_only_a_second_cut_ends_streaming() -> Outcome {
-    let rig = Rig::transparent(&STREAMING).await?;
+    let rig = Rig::shared_in(&STREAMING).await?;
     rig.fill(3).await?;
     let widgets = synced(rig.widgets().start()).await;
     let events = Recorder::new(&widgets);
@@ -112,7 +112,7 @@ async fn a_stream_that_is_cut_deletes_nothing_and_only_a_second_cut_ends_streami
 
 #[tokio::test]
 async fn a_server_that_refuses_streams_is_asked_once_and_never_shows_as_failing() -> Outcome {
-    let rig = Rig::transparent(&NOT_STREAMING).await?;
+    let rig = Rig::shared_in(&NOT_STREAMING).await?;
     rig.fill(3).await?;
     // The first watch of a new CRD may meet a 429.
     synced(rig.widgets().start()).await;
@@ -130,7 +130,7 @@ async fn a_server_that_refuses_streams_is_asked_once_and_never_shows_as_failing(
 
 #[tokio::test]
 async fn an_error_event_or_an_ordinary_watch_is_remembered_as_a_refusal() -> Outcome {
-    let rig = Rig::transparent(&STREAMING).await?;
+    let rig = Rig::shared_in(&STREAMING).await?;
     rig.fill(3).await?;
     for body in [
         r#"{"type":"ERROR","object":{"kind":"Status","code":500}}"#,
@@ -154,7 +154,7 @@ async fn an_error_event_or_an_ordinary_watch_is_remembered_as_a_refusal() -> Out
 
 #[tokio::test]
 async fn a_busy_server_is_asked_for_a_stream_again_rather_than_for_pages() -> Outcome {
-    let rig = Rig::transparent(&STREAMING).await?;
+    let rig = Rig::shared_in(&STREAMING).await?;
     rig.http.add(streams().times(2), Fault::Answer(Answer::status(429)));
     synced(rig.widgets().start()).await;
     assert_eq!(streams_and_lists(&rig), (3, 0));
@@ -167,8 +167,7 @@ async fn a_busy_server_is_asked_for_a_stream_again_rather_than_for_pages() -> Ou
 
 #[tokio::test]
 async fn a_setting_turns_streaming_off() -> Outcome {
-    let mut rig = Rig::transparent(&STREAMING).await?;
-    rig.connect(|options| options.streaming_lists = false)?;
+    let rig = Rig::shared_in(&STREAMING).await?.with(|options| options.streaming_lists = false)?;
     synced(rig.widgets().start()).await;
     assert_eq!(streams_and_lists(&rig), (0, 1));
     Ok(())

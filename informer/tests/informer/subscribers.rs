@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::timeout;
 use watchkeep_informer::{Event, predicate};
-use watchkeep_testkit::{DEADLINE, ensure_eq, eventually};
+use watchkeep_testkit::{DEADLINE, Match, ensure_eq, eventually};
 
 use crate::support::*;
 
@@ -115,6 +115,7 @@ async fn a_resync_period_repeats_the_cache_to_its_subscriber_alone_with_no_reque
     let rig = Rig::shared().await?;
     rig.put("a", 1).await?;
     let widgets = synced(rig.widgets().start()).await;
+    rig.http.clear_seen();
     let started = std::time::Instant::now();
     let periodic = Recorder::new(widgets.resync(Duration::from_millis(1)));
     let never = Recorder::new(widgets.resync(Duration::ZERO));
@@ -122,7 +123,7 @@ async fn a_resync_period_repeats_the_cache_to_its_subscriber_alone_with_no_reque
     assert!(started.elapsed() >= Duration::from_secs(2), "the least period is a second");
     rig.put("a", 2).await?;
     never.hears(&["listed a 1", "updated a 1 2"]).await;
-    assert_eq!((rig.lists().len(), rig.watches().len()), (1, 1));
+    assert_eq!(rig.http.seen(Match::any()).len(), 0);
     Ok(())
 }
 

@@ -129,8 +129,8 @@ impl Census {
     }
 }
 
-/// A namespace of its own, and a factory whose requests pass through both proxies. Its lists are pages of JSON, which
-/// tests can count.
+/// A namespace of its own, and a factory whose requests pass through both proxies. As in production, its lists stream
+/// where the server can, and its client pings.
 pub struct Rig {
     pub informers: Informers,
     pub tcp: TcpProxy,
@@ -143,53 +143,40 @@ pub struct Rig {
 
 impl Rig {
     pub async fn shared() -> Outcome<Self> {
-        Self::on_shared(&POOL).await
+        Self::shared_in(&POOL).await
     }
 
-    async fn on_shared(pool: &'static Pool) -> Outcome<Self> {
+    pub async fn shared_in(pool: &'static Pool) -> Outcome<Self> {
         static INSTALLING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
         let plane = pool.shared().await?;
         let _alone = INSTALLING.lock().await;
         Self::on(plane, None).await
     }
 
-    /// Its proxy lets protobuf, gzip and streaming lists through, and its client is watchkeep's own, which pings.
-    pub async fn transparent(pool: &'static Pool) -> Outcome<Self> {
-        let rig = Self::on_shared(pool).await?;
-        let mut rig = Self { http: rig.http.transparent(), ..rig };
-        rig.connect(|_| {})?;
-        Ok(rig)
+    /// Its lists are pages of JSON, for tests that count or break them.
+    pub async fn paged() -> Outcome<Self> {
+        let rig = Self::shared().await?;
+        Ok(Self { http: rig.http.plain(), ..rig })
     }
 
-    /// Replaces the factory with one on watchkeep's own client.
-    pub fn connect(&mut self, adjust: impl FnOnce(&mut Options)) -> Outcome {
-        let mut options = self.informers.options().clone();
-        adjust(&mut options);
-        let config = self.plane.access().via(&self.tcp).config();
-        let client = Client::builder((&options).into()).connect(config)?;
-        self.informers = Factory::start(client, options, Default::default());
-        Ok(())
-    }
-
-    /// For tests that expire watches. Its lists stream where the server can.
+    /// For tests that expire watches.
     pub async fn leased(pool: &'static Pool) -> Outcome<Self> {
         let lease = pool.lease().await?;
-        let rig = Self::on(lease.clone(), Some(lease)).await?;
-        Ok(Self { http: rig.http.transparent(), ..rig })
+        Self::on(lease.clone(), Some(lease)).await
     }
 
     async fn on(plane: ControlPlane, lease: Option<Lease>) -> Outcome<Self> {
         record_logs();
         plane.install_crds(crd(WIDGET.1)).await?;
         let namespace = plane.fresh_namespace().await?;
-        let http = HttpProxy::start(&plane).await?.plain();
+        let http = HttpProxy::start(&plane).await?;
         let tcp = TcpProxy::start(&http).await?;
         let (registry, mut options) = (Registry::new(), Options::default());
         options.metrics = Some(InformerMetrics::register(&registry)?);
         options.watch_max_delay = Duration::from_millis(50);
         // So that no watch ends by itself during a test.
         options.silence_timeout = Duration::from_secs(600);
-        let informers = Informers::with_options(plane.access().via(&tcp).client()?, options);
+        let informers = factory(plane.access().via(&tcp), options)?;
         Ok(Self { informers, tcp, http, namespace, plane, registry, _lease: lease })
     }
 
@@ -197,13 +184,21 @@ impl Rig {
     pub fn reconnect(&mut self, access: Access, adjust: impl FnOnce(&mut Options)) -> Outcome {
         let mut options = self.informers.options().clone();
         adjust(&mut options);
-        self.informers = Informers::with_options(access.via(&self.tcp).client()?, options);
+        self.informers = factory(access.via(&self.tcp), options)?;
         Ok(())
     }
 
     pub fn with(mut self, adjust: impl FnOnce(&mut Options)) -> Outcome<Self> {
         self.reconnect(self.plane.access(), adjust)?;
         Ok(self)
+    }
+
+    /// Replaces the factory with one on `kube`'s client, whose watches are shorter than `silence_timeout`.
+    pub fn without_pings(self, silence_timeout: Duration) -> Outcome<Self> {
+        let mut options = self.informers.options().clone();
+        options.silence_timeout = silence_timeout;
+        let client = self.plane.access().via(&self.tcp).client()?;
+        Ok(Self { informers: Informers::with_options(client, options), ..self })
     }
 
     pub fn query(&self) -> Query {
@@ -322,6 +317,11 @@ impl Rig {
         })
         .await;
     }
+}
+
+fn factory(access: Access, options: Options) -> Outcome<Informers> {
+    let client = Client::builder((&options).into()).connect(access.config())?;
+    Ok(Factory::start(client, options, Default::default()))
 }
 
 pub fn versioned(meta: &ObjectMeta) -> (Key, String) {
