@@ -159,7 +159,6 @@ fn prepare<Q: QueueKey>(spec: Spec<Q>, sync: SyncFn<Q>, environment: &Environmen
         keys: Arc::new(Keys::new()),
         readers: Arc::new(Readers::new()),
         started: Default::default(),
-        unfinished: Default::default(),
         cluster: environment.cluster.clone(),
         applies: Arc::default(),
         timeout: environment.settings.sync_timeout,

@@ -1,6 +1,6 @@
 //! Runs a controller's syncs one at a time, for a test.
 
-use std::{any::Any, collections::HashMap, sync::Arc};
+use std::{any::Any, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
@@ -28,14 +28,6 @@ pub struct Step {
     /// The Events that it recorded.
     pub events: Vec<RecordedEvent>,
     pub(crate) replaced: Vec<Replacement>,
-}
-
-/// The keys whose last step failed or asked for a later sync. Only a stepped controller has any.
-pub(super) type Unfinished<Q> = Mutex<HashMap<Q, Remainder>>;
-
-pub(super) enum Remainder {
-    Timer,
-    Error(String),
 }
 
 /// A controller with no workers.
@@ -80,19 +72,18 @@ impl<Q: QueueKey> Stepping for Workers<Q> {
     }
 
     fn fire_timers(&self) -> bool {
-        let mut unfinished = self.unfinished.lock();
-        let timed = unfinished.extract_if(|_, remainder| matches!(remainder, Remainder::Timer));
-        let timed = Vec::from_iter(timed);
-        timed.iter().for_each(|(key, _)| self.feed.add_as(key.clone(), Trigger::Timer));
+        let mut timed = self.keys.all();
+        timed.retain(|key| self.keys.update(key, |state| state.triggers.forget_timer()));
+        timed.iter().for_each(|key| self.feed.add_as(key.clone(), Trigger::Timer));
         !timed.is_empty()
     }
 
     fn errors(&self) -> Vec<String> {
-        let describe = |(key, remainder): (&Q, &Remainder)| match remainder {
-            Remainder::Error(error) => Some(format!("{} fails on {key}: {error}", self.name)),
-            Remainder::Timer => None,
+        let describe = |key: Q| {
+            let error = self.keys.update(&key, |state| state.failures.last_error.clone())?;
+            Some(format!("{} fails on {key}: {error}", self.name))
         };
-        self.unfinished.lock().iter().filter_map(describe).collect()
+        self.keys.all().into_iter().filter_map(describe).collect()
     }
 }
 
@@ -103,18 +94,18 @@ impl<Q: QueueKey> Workers<Q> {
         let journal = Arc::new(Mutex::new(Journal::whole()));
         let sync = self.run(key, Attempt::STEPPED, self.marks(key), None, journal.clone());
         let result = sync.instrument(span).await.outcome;
-        self.keys.update(key, |state| state.triggers.ended(Instant::now(), None, None));
+        self.keys.update(key, |state| {
+            state.triggers.forget_timer();
+            state.triggers.ended(
+                Instant::now(),
+                result.as_ref().ok().and_then(|it| it.delay()),
+                None,
+            );
+            state.failures.last_error = result.as_ref().err().map(|error| error.to_string().into());
+        });
         if result.as_ref().is_err_and(|error| !error.is_terminal()) {
             self.feed.add_as(key.clone(), Trigger::Retry);
         }
-        let remainder = match &result {
-            Ok(next) => next.delay().map(|_| Remainder::Timer),
-            Err(error) => Some(Remainder::Error(error.to_string())),
-        };
-        match remainder {
-            Some(remainder) => self.unfinished.lock().insert(key.clone(), remainder),
-            None => self.unfinished.lock().remove(key),
-        };
         let Journal { writes, events, replaced, .. } = std::mem::take(&mut *journal.lock());
         Step {
             controller: self.name.to_string(),

@@ -87,9 +87,9 @@ impl Triggers {
         }
     }
 
-    /// For a queue that has given up the key's timer for a retry.
-    pub fn forget_timer(&mut self) {
-        self.timer = None;
+    /// For a timer that the queue does not have. Tells whether there was one.
+    pub fn forget_timer(&mut self) -> bool {
+        self.timer.take().is_some()
     }
 
     pub fn is_any_due(&self) -> bool {

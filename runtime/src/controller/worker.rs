@@ -29,7 +29,6 @@ use super::{
     readers::Readers,
     report::RecentDrops,
     retries::{Attempt, Retries, Verdict},
-    stepping::Unfinished,
     subject::Subject,
     sync::{SyncFn, Syncing},
     tracked_reads::TrackedReads,
@@ -97,7 +96,6 @@ pub(super) struct Workers<Q> {
     pub timeout: Duration,
     /// Set once the first triggers are in the queue.
     pub started: SetOnce<()>,
-    pub unfinished: Unfinished<Q>,
     pub stop: CancellationToken,
 }
 
