@@ -3,12 +3,17 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::api::{
-    admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
+    admissionregistration::v1::{
+        MutatingWebhookConfiguration, ValidatingWebhookConfiguration, WebhookClientConfig,
+    },
     apps::v1::Deployment,
     core::v1::Service,
-    rbac::v1::{ClusterRole, ClusterRoleBinding, Role as NamespacedRole, RoleBinding, Subject},
+    rbac::v1::{
+        ClusterRole, ClusterRoleBinding, PolicyRule, Role as NamespacedRole, RoleBinding, Subject,
+    },
 };
 use kube::ResourceExt;
+use serde::Deserialize;
 use serde_json::Value;
 use watchkeep_client::{Call, CallVerb, Key, Kind, Object, Query, Selector};
 
@@ -34,6 +39,38 @@ struct Installed<'a> {
     cluster: &'a Cluster,
     release: &'a Release,
     deployment: Arc<Deployment>,
+}
+
+/// A Role or a ClusterRole.
+#[derive(Deserialize)]
+struct AnyRole {
+    rules: Option<Vec<PolicyRule>>,
+}
+
+/// A configuration of mutating or of validating webhooks.
+#[derive(Deserialize)]
+struct Configuration {
+    webhooks: Option<Vec<Webhook>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Webhook {
+    client_config: WebhookClientConfig,
+}
+
+impl Configuration {
+    /// The paths that its webhooks call on Services in `namespace`.
+    fn paths_in(self, namespace: &str) -> BTreeSet<String> {
+        let services =
+            self.webhooks.into_iter().flatten().filter_map(|it| it.client_config.service);
+        let here = services.filter(|service| service.namespace == namespace);
+        here.map(|service| service.path.unwrap_or_default()).collect()
+    }
+}
+
+fn first_port(service: &Service) -> Option<&str> {
+    service.spec.as_ref()?.ports.iter().flatten().find_map(|port| port.name.as_deref())
 }
 
 async fn list<K: Object<DynamicType = ()>>(cluster: &Cluster, query: Query) -> Result<Vec<Arc<K>>> {
@@ -106,11 +143,10 @@ impl Installed<'_> {
                 }
                 _ => (Kind::of::<ClusterRole>(&()), Key::named(&role.name)),
             };
-            let mut rules: Value = match client.call(Call::new(&kind, &key, CallVerb::Get)).await {
+            let AnyRole { rules } = match client.call(Call::new(&kind, &key, CallVerb::Get)).await {
                 Err(error) if error.is_not_found() => continue,
                 reply => reply?.whole()?,
             };
-            let rules: Option<Vec<_>> = serde_json::from_value(rules["rules"].take())?;
             let rules = rules.unwrap_or_default();
             all.add(namespace.as_deref(), &rules, printed);
             if self.is_own(&role.name) {
@@ -160,21 +196,15 @@ impl Installed<'_> {
             release.objects.iter().filter(move |object| object["kind"] == kind)
         };
 
-        let ports = BTreeSet::from_iter(
-            printed("Service").filter_map(|it| it["spec"]["ports"][0]["name"].as_str()),
-        );
-        let services =
-            list::<Service>(cluster, ours.clone().namespace(&release.names.namespace)).await?;
-        for service in &services {
-            let port = service
-                .spec
-                .iter()
-                .flat_map(|spec| spec.ports.iter().flatten())
-                .find_map(|it| it.name.as_deref());
-            if port.is_some_and(|port| {
+        let namespace = &release.names.namespace;
+        let wanted: Vec<Service> =
+            printed("Service").map(Service::deserialize).collect::<Result<_, _>>()?;
+        let ports = BTreeSet::from_iter(wanted.iter().filter_map(first_port));
+        for service in list::<Service>(cluster, ours.clone().namespace(namespace)).await? {
+            if first_port(&service).is_some_and(|port| {
                 ["metrics", "webhooks"].contains(&port) && !ports.contains(port)
             }) {
-                findings.add(Effect::Leftover, format!("Service {}", Key::of(&**service)), "");
+                findings.add(Effect::Leftover, format!("Service {}", Key::of(&*service)), "");
             }
         }
 
@@ -183,12 +213,12 @@ impl Installed<'_> {
             (Kind::of::<ValidatingWebhookConfiguration>(&()), "ValidatingWebhookConfiguration"),
         ];
         for (kind, name) in configurations {
-            let wanted = printed(name).next();
+            let wanted = printed(name).next().map(Configuration::deserialize).transpose()?;
+            let wanted = wanted.map(|wanted| wanted.paths_in(namespace));
             for stored in stored_objects(&cluster.0.client, &kind, &ours).await? {
-                let (object, subject) = (stored.json()?, format!("{name} {}", stored.key));
-                let is_here = |called: &&Value| called["namespace"] == *release.names.namespace;
-                let installed = BTreeSet::from_iter(called(&object).filter(is_here).map(path));
-                let Some(wanted) = wanted else {
+                let installed = Configuration::deserialize(stored.json()?)?.paths_in(namespace);
+                let subject = format!("{name} {}", stored.key);
+                let Some(wanted) = &wanted else {
                     if !installed.is_empty() {
                         findings.add(
                             Effect::WebhookRefusal,
@@ -198,24 +228,11 @@ impl Installed<'_> {
                     }
                     continue;
                 };
-                for gone in installed.difference(&called(wanted).map(path).collect()) {
+                for gone in installed.difference(wanted) {
                     findings.add(Effect::Leftover, &subject, format!("the webhook at {gone}"));
                 }
             }
         }
         Ok(())
     }
-}
-
-/// The Service that each webhook of a configuration calls.
-fn called(configuration: &Value) -> impl Iterator<Item = &Value> {
-    configuration["webhooks"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(|it| &it["clientConfig"]["service"])
-}
-
-fn path(service: &Value) -> &str {
-    service["path"].as_str().unwrap_or_default()
 }
