@@ -1,8 +1,8 @@
 //! Runs a release against a cluster without storing anything.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use watchkeep_client::layers::DryRun;
 use watchkeep_informer::{CacheError, untyped::AnyInformer};
 
@@ -16,7 +16,6 @@ use crate::{
 
 /// In a live cluster, keys keep coming. Later rounds only repeat what has failed or changed since.
 const ROUNDS: usize = 3;
-const BETWEEN_LOOKS: Duration = Duration::from_millis(10);
 
 impl Manager {
     /// What the subcommand `plan` reports, for the install in `namespace`. It stores nothing, even if it is cancelled.
@@ -125,13 +124,7 @@ impl Stepper {
                 informer.flush();
             }
         }
-        let is_starting = || self.scopes.all().iter().any(|scope| scope.state == State::Starting);
-        let started = async {
-            while is_starting() {
-                sleep(BETWEEN_LOOKS).await;
-            }
-        };
-        _ = timeout(LONGEST_FILL, started).await;
+        _ = timeout(LONGEST_FILL, self.scopes.set_up()).await;
         for scope in self
             .scopes
             .all()

@@ -15,7 +15,7 @@ use crate::{
     caches::equals_server,
     controller::{Directory, Entry, Running},
     lease::Role,
-    scope::{ScopeReports, State},
+    scope::ScopeReports,
 };
 
 /// How long a cache may take to fill, or to catch up with the server.
@@ -234,10 +234,7 @@ impl Stepper {
 
     /// Waits until each scope has followed its item, and each controller has queued its first triggers.
     async fn started(&self) -> Result<(), StepError> {
-        // The sync timeout ends each set-up.
-        while self.scopes.all().iter().any(|scope| scope.state == State::Starting) {
-            sleep(BETWEEN_LOOKS).await;
-        }
+        self.scopes.set_up().await;
         for controller in self.directory.all() {
             if timeout(CACHE_DEADLINE, controller.stepping.started()).await.is_err() {
                 return Err(StepError::CacheBehind(unsynced(&controller.needs)));

@@ -96,6 +96,14 @@ impl ScopeReports {
         self.failures.with_label_values(&[&**set])
     }
 
+    /// Waits until the scopes of each set have left [`State::Starting`]. The sync timeout ends each set-up.
+    pub async fn set_up(&self) {
+        let sets = Vec::from_iter(self.sets.lock().iter().filter_map(|(_, slots)| slots.upgrade()));
+        for slots in sets {
+            slots.set_up().await;
+        }
+    }
+
     pub fn all(&self) -> Vec<Report> {
         reports(&self.sets.lock())
     }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::handle::{Contents, SetUp};
 
@@ -26,7 +26,10 @@ pub(super) enum Phase {
 
 /// A name keeps its slot until its scope has ended, so an item that comes back never has two scopes at once.
 #[derive(Default)]
-pub(super) struct Slots(Mutex<BTreeMap<Arc<str>, Slot>>);
+pub(super) struct Slots {
+    all: Mutex<BTreeMap<Arc<str>, Slot>>,
+    moved_on: Notify,
+}
 
 struct Slot {
     item: watch::Sender<Option<SetUp>>,
@@ -36,7 +39,7 @@ struct Slot {
 impl Slots {
     /// Returns the name and its item if the slot is new, and so needs a keeper.
     pub fn put(&self, name: &str, item: Option<SetUp>) -> Option<(Arc<str>, Item)> {
-        let mut slots = self.0.lock();
+        let mut slots = self.all.lock();
         if let Some(slot) = slots.get_mut(name) {
             slot.phase = Phase::Changed;
             slot.item.send_replace(item);
@@ -49,24 +52,38 @@ impl Slots {
 
     /// The latest item. If that has gone, the slot is removed.
     pub fn latest(&self, name: &str, item: &mut Item) -> Option<SetUp> {
-        let mut slots = self.0.lock();
+        let mut slots = self.all.lock();
         let latest = item.borrow_and_update().clone();
         if latest.is_none() {
             slots.remove(name);
+            self.moved_on.notify_waiters();
         }
         latest
     }
 
     /// Does nothing if the item has changed since [`latest`](Self::latest).
     pub fn enter(&self, name: &str, item: &Item, phase: Phase) {
-        if let Some(slot) = self.0.lock().get_mut(name)
+        if let Some(slot) = self.all.lock().get_mut(name)
             && item.has_changed().is_ok_and(|has_changed| !has_changed)
         {
             slot.phase = phase;
+            self.moved_on.notify_waiters();
+        }
+    }
+
+    /// Waits until each scope has followed its item, and has been set up or has failed.
+    pub async fn set_up(&self) {
+        let is_starting = |slot: &Slot| matches!(slot.phase, Phase::Changed | Phase::SettingUp(_));
+        loop {
+            let moved_on = self.moved_on.notified();
+            if !self.all.lock().values().any(is_starting) {
+                return;
+            }
+            moved_on.await;
         }
     }
 
     pub fn phases(&self) -> Vec<(Arc<str>, Phase)> {
-        self.0.lock().iter().map(|(name, slot)| (name.clone(), slot.phase.clone())).collect()
+        self.all.lock().iter().map(|(name, slot)| (name.clone(), slot.phase.clone())).collect()
     }
 }
