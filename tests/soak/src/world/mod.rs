@@ -169,7 +169,7 @@ impl World {
     /// Deletes the garbage that a controller waits for. The local servers have no collector, and Kubernetes' own can
     /// miss an owner that is replaced while its watch is down.
     pub async fn collect_garbage(&self) -> Result<()> {
-        let universe = database::Databases.universe().into_iter().collect();
+        let universe = &BTreeSet::from_iter(database::Databases.universe()) & &self.universe;
         for target in database::garbage(&Snapshot::take(&self.clusters, &universe).await?) {
             Change::Delete(target).apply(&self.clusters).await?;
         }
@@ -241,5 +241,22 @@ fn come_or_go(rng: &mut Rng, target: Target, object: Value) -> Change {
         0..2 => Change::Delete(target),
         2..4 => Change::Recreate(target, object),
         _ => Change::Put(target, object),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use watchkeep_testkit::ControlPlane;
+
+    use super::*;
+    use crate::api::Api;
+
+    #[tokio::test]
+    async fn a_cluster_without_the_examples_is_not_asked_for_their_kinds() -> Result<()> {
+        let plane = ControlPlane::start().await?;
+        let clusters = Clusters { local: Api(plane.access().client()?), admin: None };
+        World::new(clusters.clone(), false).collect_garbage().await?;
+        assert!(World::new(clusters, true).collect_garbage().await.is_err());
+        Ok(())
     }
 }
