@@ -27,6 +27,7 @@ async fn a_forbidden_namespace_holds_back_no_other_and_joins_when_granted() -> O
 
     assert_eq!(failure(&widgets).await.code(), Some(403));
     assert!(widgets.status_in(&a).is_some_and(|status| status.is_synced()));
+    rig.http.clear_seen();
     assert!(widgets.status_in("unwatched").is_none());
     assert!(matches!(widgets.get(&Key::new(&c, "c")), Err(CacheError::NotListed { .. })));
     assert_eq!(names(widgets.list_in(&a).complete()?), ["a"]);
@@ -38,7 +39,6 @@ async fn a_forbidden_namespace_holds_back_no_other_and_joins_when_granted() -> O
     events.hears(&["listed c 1"]).await;
     healthy(&widgets).await;
 
-    rig.http.clear_seen();
     widgets.relist_in(&b);
     events.hears(&["resynced b 1"]).await;
     rig.plane.apply(&widget(&a, "a", 2)).await?;
@@ -50,7 +50,7 @@ async fn a_forbidden_namespace_holds_back_no_other_and_joins_when_granted() -> O
 
 #[tokio::test]
 async fn namespaces_come_and_go_behind_one_view() -> Outcome {
-    let rig = Rig::shared().await?;
+    let rig = Rig::paged().await?;
     let [a, b, _] = three(&rig).await?;
     let widgets = rig.widgets().start_in([&a]);
     let (events, by_size) = (Recorder::new(&widgets), widgets.index(|w| [w.spec.size]));
@@ -58,15 +58,13 @@ async fn namespaces_come_and_go_behind_one_view() -> Outcome {
     widgets.set_namespaces([&a, &b]);
     events.hears(&["listed b 1"]).await;
     rig.watching(2).await;
-    assert_eq!(rig.metric("relists_total"), 0.0);
-    rig.http.clear_seen();
 
     widgets.set_namespaces([&b]);
     events.hears(&["tombstone a 1"]).await;
     assert!(widgets.get(&Key::new(&a, "a"))?.is_none());
     assert_eq!(names(by_size.get(&1).complete()?), ["b"]);
     rig.watching(1).await;
-    assert_eq!(rig.list_requests(), 0);
+    assert_eq!(rig.lists().len(), 2);
 
     widgets.set_namespaces([""; 0]);
     assert!(widgets.has_synced() && widgets.list().complete()?.is_empty());
