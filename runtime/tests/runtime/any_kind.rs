@@ -6,12 +6,16 @@ use futures::{FutureExt, future::BoxFuture};
 use kube::core::{ApiResource, DynamicObject};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tracing::Level;
 use watchkeep::{Children, CleanUp, Controller, Cx, Manager, Next, Result, Step, Stepper};
-use watchkeep_testkit::{Check, Fault, Kind, Match, ensure, ensure_eq, eventually};
+use watchkeep_testkit::{Answer, Check, Fault, Kind, Match, ensure, ensure_eq, eventually};
 
-use crate::support::{
-    CONFIG_MAP, DEPLOYMENT, GADGET, Gadget, Running, World, deployment, install, kind_of,
-    manager_on, settings,
+use crate::{
+    logs::Logs,
+    support::{
+        CONFIG_MAP, DEPLOYMENT, GADGET, Gadget, POOL, Running, World, deployment, install, kind_of,
+        manager_on, settings,
+    },
 };
 
 pub const FINALIZER: &str = "example.com/children";
@@ -61,7 +65,11 @@ pub fn writes(step: Step) -> Vec<String> {
 
 impl Rig {
     pub async fn new(owners: &[&str]) -> Check<Self> {
-        let mut rig = Self { world: World::new().await?, body: Arc::default(), stepper: None };
+        Self::in_world(World::new().await?, owners).await
+    }
+
+    async fn in_world(world: World, owners: &[&str]) -> Check<Self> {
+        let mut rig = Self { world, body: Arc::default(), stepper: None };
         for owner in owners {
             let fields = json!({"metadata": {"finalizers": [FINALIZER]}, "spec": {}});
             rig.world.create(GADGET, owner, fields).await?;
@@ -119,6 +127,15 @@ impl Rig {
     async fn want(&mut self, owner: &str, manifests: &[DynamicObject]) -> Check<Step> {
         let manifests = manifests.to_vec();
         self.sync(owner, move |cx, owner| converge(cx, owner, manifests)).await
+    }
+
+    /// Discovery may show a new CRD a moment late.
+    async fn eventually_has(&mut self, owner: &str, manifests: &[DynamicObject]) {
+        eventually("the manifests are applied", async || {
+            self.want(owner, manifests).await?.result.map_err(|error| error.to_string())?;
+            Ok(())
+        })
+        .await;
     }
 
     async fn recorded(&self, owner: &str) -> Check<Value> {
@@ -204,6 +221,87 @@ async fn a_prune_covers_the_kinds_from_before_a_restart_and_only_this_owners_chi
     rig.restart(rig.world.manager().await?).await?;
     let written = writes(rig.want("other", &[empty(CONFIG_MAP, "b")]).await?);
     assert!(written.iter().any(|write| write == "delete secrets others"), "{written:?}");
+    Ok(())
+}
+
+/// What the server answers to a list with a selector while it fills its cache of the kind.
+fn filling() -> Fault {
+    Fault::Answer(Answer::status_saying(429, "storage is (re)initializing").retry_after(1))
+}
+
+#[tokio::test]
+async fn a_search_for_children_waits_for_a_kind_whose_cache_the_server_is_filling() -> Check {
+    let mut rig = Rig::new(&["g"]).await?;
+    let (widgets, inner) = (rig.world.own_kind(), format!("{}-inner", rig.world.namespace));
+    install(&rig.world.plane, &widgets, "Namespaced").await?;
+    rig.eventually_has("g", &[empty(NAMESPACE, &inner), empty(kind_of(&widgets), "w")]).await;
+
+    rig.world.patch(GADGET, "g", json!({"metadata": {"annotations": null}})).await?;
+    rig.restart(rig.world.manager().await?).await?;
+    let busy = [format!("{}/widgets", widgets.api_version), format!("{inner}/secrets")];
+    let busy = busy.map(|path| rig.world.proxy.add(Match::path(path).times(2), filling()));
+    let mut written = writes(rig.want("g", &[]).await?);
+    written.retain(|write| write != "patch gadgets g");
+    assert_eq!(written, ["delete widgets w".into(), format!("delete namespaces {inner}")]);
+    assert_eq!(busy.map(|rule| rule.hits()), [2, 2]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_search_for_children_that_meets_an_outage_is_made_again() -> Check {
+    let mut rig = Rig::new(&["g"]).await?;
+    let widgets = rig.world.own_kind();
+    install(&rig.world.plane, &widgets, "Namespaced").await?;
+    for (kind, paths) in
+        [(SECRET, &["/secrets"][..]), (kind_of(&widgets), &["/widgets", "/version"])]
+    {
+        rig.eventually_has("g", &[empty(kind, "old")]).await;
+        rig.world.patch(GADGET, "g", json!({"metadata": {"annotations": null}})).await?;
+        rig.restart(rig.world.manager().await?).await?;
+        for path in paths {
+            rig.world.proxy.add(Match::path(*path), Fault::Answer(Answer::status(503)));
+        }
+        assert!(rig.want("g", &[]).await?.result.is_err(), "{kind:?}");
+        rig.world.proxy.heal();
+        writes(rig.want("g", &[]).await?);
+        assert!(rig.world.list(kind).await?.is_empty(), "{kind:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn anothers_crd_with_a_dead_conversion_webhook_stops_no_new_owner() -> Check {
+    // A kind that cannot be listed would hold up the deletes of other tests' namespaces.
+    let (plane, logs) = (POOL.lease().await?, Logs::capture(Level::WARN));
+    install(&plane, &ApiResource::erase::<Gadget>(&()), "Namespaced").await?;
+    let mut rig = Rig::in_world(World::on((*plane).clone()).await?, &["g"]).await?;
+    let (widgets, home) = (rig.world.own_kind(), rig.world.namespace.clone());
+    install(&plane, &widgets, "Namespaced").await?;
+    rig.world.create(kind_of(&widgets), "theirs", json!({})).await?;
+    let version = |name| {
+        let schema = json!({"openAPIV3Schema": {"type": "object"}});
+        json!({"name": name, "served": true, "storage": name == "v2", "schema": schema})
+    };
+    let service = json!({"namespace": home, "name": "missing"});
+    let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"service": service}});
+    let spec = json!({
+        "versions": [version("v1"), version("v2")],
+        "conversion": {"strategy": "Webhook", "webhook": webhook},
+    });
+    let name = format!("widgets.{}", widgets.group);
+    plane.patch(CRD, &name, &json!({"spec": spec})).await?;
+    eventually("it cannot be read", async || {
+        let read = rig.world.get((&format!("{}/v2", widgets.group), "Widget"), "theirs").await;
+        ensure!(read.is_err_and(|error| error.to_string().contains("conversion webhook")));
+        Ok(())
+    })
+    .await;
+
+    let step = rig.want("g", &[empty(SECRET, "wanted")]).await;
+    let mended = json!({"spec": {"conversion": {"strategy": "None", "webhook": null}}});
+    plane.patch(CRD, &name, &mended).await?;
+    assert_eq!(writes(step?), ["patch gadgets g", "apply secrets wanted"]);
+    assert_eq!(logs.lines(&name).len(), 1, "{:?}", logs.lines(""));
     Ok(())
 }
 

@@ -9,6 +9,7 @@ mod prune_all;
 mod record;
 mod release;
 mod replace;
+mod search;
 
 use kube::{ResourceExt, core::params::PropagationPolicy};
 use watchkeep_client::{AsObject, Key, Kind, Object};

@@ -15,7 +15,6 @@ use watchkeep_informer::{
 
 use super::{
     Children,
-    owner::is_made_by,
     prune::{LOOK_AGAIN, metadata_of},
 };
 use crate::{
@@ -161,18 +160,16 @@ impl Children {
             return Ok(false);
         }
         let (cx, name) = (self.cx.as_program(), child.name.as_deref().unwrap_or_default());
-        let list = async |kind: &Kind, query: &Query| {
-            let mut kind = kind.clone();
-            kind.metadata_only = true;
-            cx.list_kind::<DynamicObject>(&kind, query).await.map(metadata_of)
-        };
-        let served = cx.cluster.0.client.served_kinds().await?;
         if is_crd {
+            let served = cx.cluster.0.client.served_kinds().await?;
             // A CRD that serves no version may still have objects stored.
-            let Some(defined) = served.iter().find(|kind| kind.to_string() == name) else {
+            let Some(mut defined) = served.into_iter().find(|kind| kind.to_string() == name) else {
                 return Ok(true);
             };
-            return Ok(!list(defined, &Query::all().cluster_wide()).await?.is_empty());
+            defined.metadata_only = true;
+            let objects =
+                cx.list_kind::<DynamicObject>(&defined, &Query::all().cluster_wide()).await?;
+            return Ok(!metadata_of(objects).is_empty());
         }
         // Neither the owner nor a child that this sync has released need have the label.
         let namespace = cx.id(kind, &child.into());
@@ -180,20 +177,6 @@ impl Children {
         if has_owner || cx.pending().wanted.keys().any(|object| object.is_inside(&namespace)) {
             return Ok(true);
         }
-        let inside = self.labelled()?.namespace(name);
-        for kind in served.iter().filter(|kind| !kind.is_cluster_scoped()) {
-            let is_child = |object: &ObjectMeta| {
-                object.deletion_timestamp.is_none()
-                    && is_made_by(&self.controllers(), kind, object) == Some(true)
-            };
-            match list(kind, &inside).await {
-                // The program cannot have made children of a kind that it cannot list.
-                Err(error) if matches!(error.code(), Some(403 | 404)) => {}
-                Err(error) => return Err(error.into()),
-                Ok(objects) if objects.iter().any(is_child) => return Ok(true),
-                Ok(_) => {}
-            }
-        }
-        Ok(false)
+        self.search_namespace(name).await
     }
 }

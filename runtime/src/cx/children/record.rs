@@ -4,16 +4,15 @@
 
 use std::collections::BTreeSet;
 
-use kube::core::DynamicObject;
 use serde_json::json;
 use watchkeep_client::ApiError;
 
-use super::{Children, owner::KINDS_ANNOTATION_PREFIX, prune::metadata_of};
+use super::{Children, owner::KINDS_ANNOTATION_PREFIX};
 use crate::{
     Result,
     cx::{
         apply::{ATTEMPTS, annotation_name},
-        inventory::{GroupKind, Inventory, KindsByOwner},
+        inventory::{GroupKind, Inventory},
         send::version_read,
     },
 };
@@ -51,25 +50,9 @@ impl Children {
     ///
     /// It is usually new, but `kubectl replace` removes the annotation too. All owners share one look at every kind.
     async fn unrecorded_kinds(&self) -> Result<BTreeSet<GroupKind>> {
-        let (cx, label) = (self.cx.as_program(), self.label());
-        let look = async || {
-            let mut by_owner = KindsByOwner::new();
-            for kind in cx.cluster.0.client.served_kinds().await?.iter() {
-                let mut kind = kind.clone();
-                kind.metadata_only = true;
-                let children = match cx.list_kind::<DynamicObject>(&kind, &self.labelled()?).await {
-                    // A kind that the program may not list has no children, and a broken aggregated API must stop nobody.
-                    Err(error) if matches!(error.code(), Some(403..=405 | 503)) => continue,
-                    listed => metadata_of(listed?),
-                };
-                for owner in children.into_iter().filter_map(|child| child.labels?.remove(&label)) {
-                    by_owner.entry(owner).or_default().insert(GroupKind::of(&kind.resource));
-                }
-            }
-            Result::<_>::Ok(by_owner)
-        };
-        let found = cx.sync.applies.kinds_by_owner(self.annotation());
-        Ok(found.get_or_try_init(look).await?.get(&self.owner.uid).cloned().unwrap_or_default())
+        let found = self.cx.sync.applies.kinds_by_owner(self.annotation());
+        let by_owner = found.get_or_try_init(|| self.search_kinds_by_owner()).await?;
+        Ok(by_owner.get(&self.owner.uid).cloned().unwrap_or_default())
     }
 
     /// Reads the kinds from the server, and writes them if `edit` changes them. It fails if the owner is gone.
