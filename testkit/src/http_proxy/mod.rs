@@ -98,13 +98,6 @@ impl HttpProxy {
         self
     }
 
-    /// Undoes [`plain`](Self::plain).
-    #[must_use]
-    pub fn transparent(self) -> Self {
-        self.shared.is_plain.store(false, Ordering::Relaxed);
-        self
-    }
-
     pub(crate) fn with_tripwire(self, tripwire: Arc<Tripwire>) -> Self {
         self.shared.tripwire.get_or_init(|| tripwire);
         self
