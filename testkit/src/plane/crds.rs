@@ -217,10 +217,14 @@ impl ControlPlane {
         optional(self.json(Method::GET, &self.object_path(CRD, name).await?, None).await)
     }
 
-    /// A CRD's metadata alone, which is far smaller than the whole.
-    async fn crd_metadata(&self, name: &str) -> Result<ObjectMeta> {
+    /// A CRD's metadata alone, which is far smaller than the whole. It is as of the resource version `at`, or now.
+    pub(super) async fn crd_metadata(&self, name: &str, at: Option<u64>) -> Result<ObjectMeta> {
+        let exact = at.into_iter().flat_map(|at| {
+            [("resourceVersion", at.to_string()), ("resourceVersionMatch", "Exact".into())]
+        });
         let query = form_urlencoded::Serializer::new(String::new())
             .append_pair("fieldSelector", &format!("metadata.name={name}"))
+            .extend_pairs(exact)
             .finish();
         let mut list = self
             .list_metadata(&format!("{}?{query}", self.resource(CRD).await?.collection(None)))
@@ -229,7 +233,7 @@ impl ControlPlane {
     }
 
     async fn install(&self, definition: &Definition) -> Result<()> {
-        let current = self.crd_metadata(&definition.name).await?;
+        let current = self.crd_metadata(&definition.name, None).await?;
         if fingerprint(&current) == fingerprint(&definition.summary.metadata)
             && current
                 .resource_version
@@ -255,7 +259,7 @@ impl ControlPlane {
                 poll.again(describe(&error)).await?;
             }
         }
-        let served = self.crd_metadata(&definition.name).await?;
+        let served = self.crd_metadata(&definition.name, None).await?;
         self.0.served_crds.lock().extend(served.resource_version);
         Ok(())
     }
@@ -270,7 +274,6 @@ impl ControlPlane {
         let mut object = definition.object.clone();
         object["metadata"]["resourceVersion"] = json!(current.metadata.resource_version);
         let stored = self.replace(&object).await?;
-        // The new schema is in force once the server has dropped the old one's watch cache.
         let kept = definition
             .summary
             .api_versions()
@@ -280,7 +283,7 @@ impl ControlPlane {
             && stored["metadata"]["generation"].as_i64() != current.metadata.generation
         {
             let resource = self.resource((&api_version, &current.spec.names.kind)).await?;
-            self.wait_until_expired(&resource, &stored).await?;
+            self.wait_until_taken_up(&resource, &stored).await?;
         }
         Ok(())
     }

@@ -11,10 +11,18 @@ use super::{
     crds::CRD,
     rest::{JSON, Resource},
 };
-use crate::{Reply, Result, random::unique, wait::Poll};
+use crate::{Error, Reply, Result, random::unique, wait::Poll};
 
 /// A watch that says nothing for this long is taken to be alive, and tried again.
 const QUIET_TIME: Duration = Duration::from_millis(500);
+
+fn version_of(object: &Value) -> Result<u64> {
+    parse_version(object["metadata"]["resourceVersion"].as_str())
+}
+
+fn parse_version(version: Option<&str>) -> Result<u64> {
+    version.unwrap_or_default().parse().map_err(|error| Error::invalid("resourceVersion", error))
+}
 
 impl ControlPlane {
     /// Makes the server answer 410 to any watch of this kind that resumes from before this call.
@@ -50,18 +58,30 @@ impl ControlPlane {
                 written
             }
         };
-        self.wait_until_expired(&resource, &written).await
+        self.wait_until_expired(&resource, version_of(&written)?).await
     }
 
-    /// Waits until a watch from just before the write that returned `written` gets a 410.
-    pub(super) async fn wait_until_expired(
-        &self,
-        resource: &Resource,
-        written: &Value,
-    ) -> Result<()> {
-        let version = written["metadata"]["resourceVersion"].as_str().unwrap_or_default();
-        let version: u64 =
-            version.parse().map_err(|error| crate::Error::invalid("resourceVersion", error))?;
+    /// Waits until the server has taken up the spec of `crd`, which defines `resource`. It then drops its watch cache.
+    ///
+    /// A write of the metadata or the status drops nothing, so this goes back to the write that changed the spec.
+    pub(super) async fn wait_until_taken_up(&self, resource: &Resource, crd: &Value) -> Result<()> {
+        let (name, mut written) =
+            (crd["metadata"]["name"].as_str().unwrap_or_default(), version_of(crd)?);
+        loop {
+            let before = match self.crd_metadata(name, Some(written.saturating_sub(1))).await {
+                // Only history that is minutes old is compacted.
+                Err(error) if error.code() == Some(410) => return Ok(()),
+                before => before?,
+            };
+            if before.generation != crd["metadata"]["generation"].as_i64() {
+                return self.wait_until_expired(resource, written).await;
+            }
+            written = parse_version(before.resource_version.as_deref())?;
+        }
+    }
+
+    /// Waits until a watch from just before `version` gets a 410.
+    async fn wait_until_expired(&self, resource: &Resource, version: u64) -> Result<()> {
         let path = format!(
             "{}?watch=true&resourceVersion={}",
             resource.collection(None),

@@ -101,11 +101,10 @@ impl Webhooks {
                 }
                 poll.again(format!("{name} has no caBundle")).await?;
             };
-            // The server drops a CRD's watch cache when it takes up a change.
             let (spec, version) = (&crd["spec"], text(&crd["status"]["storedVersions"][0]));
             let kind =
                 (&*format!("{}/{version}", text(&spec["group"])), &*text(&spec["names"]["kind"]));
-            self.plane.wait_until_expired(&self.plane.resource(kind).await?, &crd).await?;
+            self.plane.wait_until_taken_up(&self.plane.resource(kind).await?, &crd).await?;
         }
         Ok(())
     }

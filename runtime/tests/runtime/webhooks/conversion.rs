@@ -113,6 +113,12 @@ async fn objects_convert_both_ways_and_readiness_does_not_wait_for_a_cache_that_
     let _service =
         super::rollout::route(rig.installation.webhook_addr(), move || Some(address)).await?;
 
+    // A later write of the CRD's metadata leaves the server's cache as it is, and must not hold up `run`.
+    world.list(V1).await?;
+    let crds = ("apiextensions.k8s.io/v1", "CustomResourceDefinition");
+    let labelled = json!({"metadata": {"labels": {"test": world.namespace}}});
+    world.plane.patch(crds, v1::Shelf::crd_name(), &labelled).await?;
+
     rig.installation
         .run(async {
             let old = world.get(V2, "old").await?;
