@@ -29,14 +29,13 @@ impl Children {
         while let Some((kind, listed)) = lists.next().await {
             let name = GroupKind::of(&kind.resource);
             let children = match listed {
-                Ok(children) => children,
                 Err(error) if name.stage() == Stage::Custom && error.code().is_some() => {
                     // The result is kept, so an outage of the whole server must not pass for a fault of one kind.
                     client.server_version().await?;
                     tracing::warn!(%kind, %error, "not looking for unrecorded children of a kind that cannot be listed");
                     continue;
                 }
-                Err(error) => return Err(self.failed_search(&kind, error)),
+                listed => self.or_fail_sync(&kind, listed)?,
             };
             for owner in children.into_iter().filter_map(|child| child.labels?.remove(&label)) {
                 by_owner.entry(owner).or_default().insert(name.clone());
@@ -56,7 +55,7 @@ impl Children {
                 object.deletion_timestamp.is_none()
                     && is_made_by(&self.controllers(), &kind, object) == Some(true)
             };
-            if listed.map_err(|error| self.failed_search(&kind, error))?.iter().any(is_child) {
+            if self.or_fail_sync(&kind, listed)?.iter().any(is_child) {
                 return Ok(true);
             }
         }
@@ -101,10 +100,8 @@ impl Children {
         }
     }
 
-    fn failed_search(&self, kind: &Kind, error: ApiError) -> Error {
-        if let Some(wait) = error.retry_after() {
-            self.cx.hold_for(wait);
-        }
-        Error::from(error).context(format!("looking for children among {kind}"))
+    fn or_fail_sync<T>(&self, kind: &Kind, listed: Result<T, ApiError>) -> Result<T> {
+        let listed = self.cx.obey_retry_after(listed).map_err(Error::from);
+        listed.map_err(|error| error.context(format!("looking for children among {kind}")))
     }
 }
