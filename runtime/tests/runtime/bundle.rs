@@ -14,7 +14,7 @@ use watchkeep_testkit::{
 };
 
 use crate::{
-    any_kind::{SECRET, empty, manifest},
+    any_kind::rig::{SECRET, empty, manifest},
     support::{CONFIG_MAP, DEPLOYMENT, POOL, World, deployment, manager_on, settings},
     tenants::allow,
 };

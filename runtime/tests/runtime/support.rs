@@ -28,6 +28,7 @@ use watchkeep_testkit::{
 
 pub static POOL: Pool = Pool::new();
 pub const CONFIG_MAP: Kind = ("v1", "ConfigMap");
+pub const CRD: Kind = ("apiextensions.k8s.io/v1", "CustomResourceDefinition");
 pub const DEPLOYMENT: Kind = ("apps/v1", "Deployment");
 pub const SERVICE: Kind = ("v1", "Service");
 pub const GADGET: Kind = ("tests.example.com/v1", "Gadget");

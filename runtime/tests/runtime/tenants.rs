@@ -12,7 +12,7 @@ use watchkeep::{
 use watchkeep_testkit::{Check, ControlPlane, Match, ensure_eq, eventually, rule};
 
 use crate::{
-    any_kind::{FINALIZER, Rig, SECRET, empty, manifest, writes},
+    any_kind::rig::{FINALIZER, Rig, SECRET, empty, manifest, writes},
     support::{GADGET, Gadget, World, context_of, manager_on, offline, settings},
 };
 

@@ -6,6 +6,7 @@ use watchkeep::{Controller, Manager, Next, Settings, webhook::Conversion};
 use watchkeep_testkit::{Check, ensure, ensure_eq, eventually, free_addr};
 
 use super::{NAME, Rig};
+use crate::support::CRD;
 
 pub mod v1 {
     #[derive(
@@ -115,9 +116,8 @@ async fn objects_convert_both_ways_and_readiness_does_not_wait_for_a_cache_that_
 
     // A later write of the CRD's metadata leaves the server's cache as it is, and must not hold up `run`.
     world.list(V1).await?;
-    let crds = ("apiextensions.k8s.io/v1", "CustomResourceDefinition");
     let labelled = json!({"metadata": {"labels": {"test": world.namespace}}});
-    world.plane.patch(crds, v1::Shelf::crd_name(), &labelled).await?;
+    world.plane.patch(CRD, v1::Shelf::crd_name(), &labelled).await?;
 
     rig.installation
         .run(async {

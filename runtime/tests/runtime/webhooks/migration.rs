@@ -12,7 +12,7 @@ use watchkeep_testkit::{
 };
 
 use super::NAME;
-use crate::support::{A_WHILE, POOL, Running, World, settings};
+use crate::support::{A_WHILE, CRD, POOL, Running, World, settings};
 
 #[derive(Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
 pub struct Port {
@@ -68,7 +68,6 @@ mod v2 {
 
 const OLD: Kind = ("migration.example.com/v1", "Mill");
 const NEW: Kind = ("migration.example.com/v2", "Mill");
-const CRD: Kind = ("apiextensions.k8s.io/v1", "CustomResourceDefinition");
 const MILLS: &str = "mills.migration.example.com";
 const PROGRESS: &str = "watchkeep/storage-migration";
 

@@ -12,10 +12,9 @@ use watchkeep::{
 use watchkeep_testkit::{Check, Kind, ensure, ensure_eq, eventually, parse_yaml};
 
 use super::{NAME, Rig, VALIDATING, limit_size};
-use crate::support::{CONFIG_MAP, Gadget, Running, World, kubectl, settings};
+use crate::support::{CONFIG_MAP, CRD, Gadget, Running, World, kubectl, settings};
 
 const MUTATING: Kind = ("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration");
-const CRD: Kind = ("apiextensions.k8s.io/v1", "CustomResourceDefinition");
 
 fn both(manager: &mut Manager) {
     limit_size(manager);

@@ -1,46 +1,19 @@
 //! Children of any kind, by their manifests.
 
+pub mod rig;
+mod search;
+
 use std::sync::Arc;
 
-use futures::{FutureExt, future::BoxFuture};
 use kube::core::{ApiResource, DynamicObject};
-use parking_lot::Mutex;
-use serde_json::{Value, json};
-use tracing::Level;
-use watchkeep::{Children, CleanUp, Controller, Cx, Manager, Next, Result, Step, Stepper};
-use watchkeep_testkit::{Answer, Check, Fault, Kind, Match, ensure, ensure_eq, eventually};
+use serde_json::json;
+use watchkeep::{CleanUp, Cx};
+use watchkeep_testkit::{Check, Fault, Match, ensure, ensure_eq, eventually};
 
-use crate::{
-    logs::Logs,
-    support::{
-        CONFIG_MAP, DEPLOYMENT, GADGET, Gadget, POOL, Running, World, deployment, install, kind_of,
-        manager_on, settings,
-    },
+use self::rig::{FINALIZER, NAMESPACE, Rig, SECRET, by_label, converge, empty, manifest, writes};
+use crate::support::{
+    CONFIG_MAP, CRD, DEPLOYMENT, GADGET, Gadget, deployment, install, kind_of, manager_on, settings,
 };
-
-pub const FINALIZER: &str = "example.com/children";
-pub const SECRET: Kind = ("v1", "Secret");
-const NAMESPACE: Kind = ("v1", "Namespace");
-const CRD: Kind = ("apiextensions.k8s.io/v1", "CustomResourceDefinition");
-
-type Body = Arc<dyn Fn(Cx, Arc<Gadget>) -> BoxFuture<'static, Result<()>> + Send + Sync>;
-
-/// A controller of Gadgets whose sync a test replaces as it goes. It is named after the namespace, so its watches are its own.
-pub struct Rig {
-    pub world: World,
-    body: Arc<Mutex<Option<Body>>>,
-    stepper: Option<Stepper>,
-}
-
-pub fn manifest(kind: Kind, name: &str, mut fields: Value) -> DynamicObject {
-    (fields["apiVersion"], fields["kind"]) = (json!(kind.0), json!(kind.1));
-    fields["metadata"]["name"] = json!(name);
-    serde_json::from_value(fields).unwrap()
-}
-
-pub fn empty(kind: Kind, name: &str) -> DynamicObject {
-    manifest(kind, name, json!({}))
-}
 
 fn crd(resource: &ApiResource) -> DynamicObject {
     let ApiResource { group, kind, plural, .. } = resource;
@@ -51,108 +24,6 @@ fn crd(resource: &ApiResource) -> DynamicObject {
         "versions": [version],
     });
     manifest(CRD, &format!("{plural}.{group}"), json!({"spec": spec}))
-}
-
-fn by_label(cx: &Cx, owner: &Arc<Gadget>) -> Children {
-    cx.children_of(owner).held_by_label(FINALIZER)
-}
-
-/// The writes of a sync that has succeeded.
-pub fn writes(step: Step) -> Vec<String> {
-    step.result.unwrap();
-    step.writes.iter().map(ToString::to_string).collect()
-}
-
-impl Rig {
-    pub async fn new(owners: &[&str]) -> Check<Self> {
-        Self::in_world(World::new().await?, owners).await
-    }
-
-    async fn in_world(world: World, owners: &[&str]) -> Check<Self> {
-        let mut rig = Self { world, body: Arc::default(), stepper: None };
-        for owner in owners {
-            let fields = json!({"metadata": {"finalizers": [FINALIZER]}, "spec": {}});
-            rig.world.create(GADGET, owner, fields).await?;
-        }
-        rig.restart(rig.world.manager().await?).await?;
-        Ok(rig)
-    }
-
-    fn operator(&self, mut manager: Manager) -> Manager {
-        let (gadgets, body) = (self.world.informer::<Gadget>(&manager), self.body.clone());
-        let controller = Controller::named(&self.world.namespace).reconciles(&gadgets);
-        manager.add(controller.sync(async move |key, cx| {
-            let body = body.lock().clone();
-            if let Some((gadget, body)) = gadgets.get(&key)?.zip(body) {
-                body(cx, gadget).await?;
-            }
-            Ok(Next::Done)
-        }));
-        manager
-    }
-
-    pub async fn restart(&mut self, manager: Manager) -> Check {
-        self.stepper = None;
-        self.stepper = Some(self.operator(manager).stepped().await?);
-        Ok(())
-    }
-
-    /// From now on, workers sync the owners.
-    async fn run(&mut self) -> Check<Running> {
-        self.stepper = None;
-        Ok(Running::start(self.operator(self.world.manager().await?)))
-    }
-
-    fn set<F>(&self, body: impl Fn(Cx, Arc<Gadget>) -> F + Send + Sync + 'static)
-    where
-        F: Future<Output = Result<()>> + Send + 'static,
-    {
-        *self.body.lock() = Some(Arc::new(move |cx, owner| body(cx, owner).boxed()));
-    }
-
-    pub async fn sync<F>(
-        &mut self,
-        owner: &str,
-        body: impl FnOnce(Cx, Arc<Gadget>) -> F + Clone + Send + Sync + 'static,
-    ) -> Check<Step>
-    where
-        F: Future<Output = Result<()>> + Send + 'static,
-    {
-        self.set(move |cx, owner| body.clone()(cx, owner));
-        let stepper = self.stepper.as_mut().ok_or("it is running")?;
-        Ok(stepper.sync(&self.world.namespace, self.world.key(owner)).await?)
-    }
-
-    /// One sync that applies these manifests and prunes, or cleans up.
-    async fn want(&mut self, owner: &str, manifests: &[DynamicObject]) -> Check<Step> {
-        let manifests = manifests.to_vec();
-        self.sync(owner, move |cx, owner| converge(cx, owner, manifests)).await
-    }
-
-    /// Discovery may show a new CRD a moment late.
-    async fn eventually_has(&mut self, owner: &str, manifests: &[DynamicObject]) {
-        eventually("the manifests are applied", async || {
-            self.want(owner, manifests).await?.result.map_err(|error| error.to_string())?;
-            Ok(())
-        })
-        .await;
-    }
-
-    async fn recorded(&self, owner: &str) -> Check<Value> {
-        let owner = self.world.get(GADGET, owner).await?;
-        let mut annotations = owner["metadata"]["annotations"].as_object().into_iter().flatten();
-        let found = annotations.find(|(name, _)| name.starts_with("watchkeep/kinds-"));
-        Ok(found.map(|(_, kinds)| kinds.clone()).unwrap_or_default())
-    }
-}
-
-async fn converge(cx: Cx, owner: Arc<Gadget>, manifests: Vec<DynamicObject>) -> Result<()> {
-    let children = by_label(&cx, &owner);
-    if cx.with_clean_up(&owner, FINALIZER, children.clean_up()).await?.is_some() {
-        children.apply_all(&manifests).await?;
-        children.prune_all().await?;
-    }
-    Ok(())
 }
 
 #[tokio::test]
@@ -221,87 +92,6 @@ async fn a_prune_covers_the_kinds_from_before_a_restart_and_only_this_owners_chi
     rig.restart(rig.world.manager().await?).await?;
     let written = writes(rig.want("other", &[empty(CONFIG_MAP, "b")]).await?);
     assert!(written.iter().any(|write| write == "delete secrets others"), "{written:?}");
-    Ok(())
-}
-
-/// What the server answers to a list with a selector while it fills its cache of the kind.
-fn filling() -> Fault {
-    Fault::Answer(Answer::status_saying(429, "storage is (re)initializing").retry_after(1))
-}
-
-#[tokio::test]
-async fn a_search_for_children_waits_for_a_kind_whose_cache_the_server_is_filling() -> Check {
-    let mut rig = Rig::new(&["g"]).await?;
-    let (widgets, inner) = (rig.world.own_kind(), format!("{}-inner", rig.world.namespace));
-    install(&rig.world.plane, &widgets, "Namespaced").await?;
-    rig.eventually_has("g", &[empty(NAMESPACE, &inner), empty(kind_of(&widgets), "w")]).await;
-
-    rig.world.patch(GADGET, "g", json!({"metadata": {"annotations": null}})).await?;
-    rig.restart(rig.world.manager().await?).await?;
-    let busy = [format!("{}/widgets", widgets.api_version), format!("{inner}/secrets")];
-    let busy = busy.map(|path| rig.world.proxy.add(Match::path(path).times(2), filling()));
-    let mut written = writes(rig.want("g", &[]).await?);
-    written.retain(|write| write != "patch gadgets g");
-    assert_eq!(written, ["delete widgets w".into(), format!("delete namespaces {inner}")]);
-    assert_eq!(busy.map(|rule| rule.hits()), [2, 2]);
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_search_for_children_that_meets_an_outage_is_made_again() -> Check {
-    let mut rig = Rig::new(&["g"]).await?;
-    let widgets = rig.world.own_kind();
-    install(&rig.world.plane, &widgets, "Namespaced").await?;
-    for (kind, paths) in
-        [(SECRET, &["/secrets"][..]), (kind_of(&widgets), &["/widgets", "/version"])]
-    {
-        rig.eventually_has("g", &[empty(kind, "old")]).await;
-        rig.world.patch(GADGET, "g", json!({"metadata": {"annotations": null}})).await?;
-        rig.restart(rig.world.manager().await?).await?;
-        for path in paths {
-            rig.world.proxy.add(Match::path(*path), Fault::Answer(Answer::status(503)));
-        }
-        assert!(rig.want("g", &[]).await?.result.is_err(), "{kind:?}");
-        rig.world.proxy.heal();
-        writes(rig.want("g", &[]).await?);
-        assert!(rig.world.list(kind).await?.is_empty(), "{kind:?}");
-    }
-    Ok(())
-}
-
-#[tokio::test]
-async fn anothers_crd_with_a_dead_conversion_webhook_stops_no_new_owner() -> Check {
-    // A kind that cannot be listed would hold up the deletes of other tests' namespaces.
-    let (plane, logs) = (POOL.lease().await?, Logs::capture(Level::WARN));
-    install(&plane, &ApiResource::erase::<Gadget>(&()), "Namespaced").await?;
-    let mut rig = Rig::in_world(World::on((*plane).clone()).await?, &["g"]).await?;
-    let (widgets, home) = (rig.world.own_kind(), rig.world.namespace.clone());
-    install(&plane, &widgets, "Namespaced").await?;
-    rig.world.create(kind_of(&widgets), "theirs", json!({})).await?;
-    let version = |name| {
-        let schema = json!({"openAPIV3Schema": {"type": "object"}});
-        json!({"name": name, "served": true, "storage": name == "v2", "schema": schema})
-    };
-    let service = json!({"namespace": home, "name": "missing"});
-    let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"service": service}});
-    let spec = json!({
-        "versions": [version("v1"), version("v2")],
-        "conversion": {"strategy": "Webhook", "webhook": webhook},
-    });
-    let name = format!("widgets.{}", widgets.group);
-    plane.patch(CRD, &name, &json!({"spec": spec})).await?;
-    eventually("it cannot be read", async || {
-        let read = rig.world.get((&format!("{}/v2", widgets.group), "Widget"), "theirs").await;
-        ensure!(read.is_err_and(|error| error.to_string().contains("conversion webhook")));
-        Ok(())
-    })
-    .await;
-
-    let step = rig.want("g", &[empty(SECRET, "wanted")]).await;
-    let mended = json!({"spec": {"conversion": {"strategy": "None", "webhook": null}}});
-    plane.patch(CRD, &name, &mended).await?;
-    assert_eq!(writes(step?), ["patch gadgets g", "apply secrets wanted"]);
-    assert_eq!(logs.lines(&name).len(), 1, "{:?}", logs.lines(""));
     Ok(())
 }
 
